@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install quickstart test lint test-full test-pretrained test-packaging
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+quickstart: install
+	$(BIN)/python -m kcl.train --flagfile flags/quickstart.cfg
+
+test: install
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-full: install
+	$(BIN)/python -m pytest -m full_data
+
+test-pretrained: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[pretrained]'
+	$(BIN)/python -m pytest -m pretrained
+
+test-packaging: install
+	$(BIN)/python -m pytest -m packaging
