@@ -1,0 +1,25 @@
+"""The error that bad input raises, and help with wording it."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class InputError(ValueError):
+    """Options or data that cannot be used. The message names the cause and the fix."""
+
+
+def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """A sentence that suggests the nearest known word, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""
+
+
+def first_few(items: Sequence[str], limit: int = 10) -> str:
+    rest = len(items) - limit
+    return ", ".join(items[:limit]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut to fit inside a message of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__

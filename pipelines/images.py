@@ -1,0 +1,137 @@
+"""From files and arrays of any shape to the uint8 images that a network takes."""
+
+import io
+import math
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageOps
+
+from .errors import InputError
+
+MAX_PIXELS = 80_000_000
+DEFAULT_SIZE = 224
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+_CENTRAL_SHARE = {"crop": 1.0, "crop_margin": 224 / 256}
+
+
+def decode(file: str | Path | io.BytesIO) -> np.ndarray:
+    """An image file as upright RGB, whatever its extension says."""
+    with (
+        warnings.catch_warnings(action="ignore"),  # about damaged metadata, which we do not use
+        Image.open(file, formats=_FORMATS) as image,
+    ):
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError(f"more than {MAX_PIXELS:,} pixels")
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I;16"):  # Pillow's conversion clips these to white
+            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+        return np.asarray(upright.convert("RGB"))
+
+
+def to_uint8(values: np.ndarray, pixel_range: tuple[float, ...] | None) -> np.ndarray:
+    """Pixels as 0..255. Only uint8 says what its range is; for other types the caller does."""
+    if pixel_range is None:
+        if values.dtype == np.uint8:
+            return values
+        raise InputError(
+            f"The images are {values.dtype}, so their range must be stated: "
+            "set pixel_range, for example to 0,1 or 0,255."
+        )
+    low, high = pixel_range
+    scaled = np.rint((values.astype(np.float32) - low) * (255 / (high - low)))
+    if not ((scaled >= 0) & (scaled <= 255)).all():
+        raise InputError(
+            f"Pixels run from {values.min():g} to {values.max():g}, outside the stated "
+            f"pixel_range of {low:g},{high:g}. Correct the range or the data."
+        )
+    return scaled.astype(np.uint8)
+
+
+def with_channel_axis(image: np.ndarray) -> np.ndarray:
+    shaped = image[..., None] if image.ndim == 2 else image
+    if shaped.ndim != 3 or shaped.shape[-1] not in (1, 3, 4) or not shaped.size:
+        raise InputError(
+            "Expected images of shape (height, width) or (height, width, channels) with 1, 3 or "
+            f"4 channels. Received one of shape {image.shape}."
+        )
+    return shaped
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """The shape of a network's input, and how images of another shape are brought to it."""
+
+    height: int
+    width: int
+    channels: int
+    resize: str = "stretch"
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def fit(self, images: tf.Tensor) -> tf.Tensor:
+        """Resize one uint8 image or a batch. Training, prediction and the export all come here."""
+        if self.resize == "crop_only":
+            images = tf.image.resize_with_crop_or_pad(images, self.height, self.width)
+        elif self.resize in _CENTRAL_SHARE:
+            size = tf.cast(tf.shape(images)[-3:-1], tf.float32)
+            target = tf.constant([self.height, self.width], tf.float32)
+            # An image that has the right size already is never cropped.
+            share = tf.where(tf.reduce_all(size == target), 1.0, _CENTRAL_SHARE[self.resize])
+            kept = tf.round(target * tf.reduce_min(size / target) * share)
+            kept = tf.maximum(tf.cast(kept, tf.int32), 1)
+            images = tf.image.resize_with_crop_or_pad(images, kept[0], kept[1])
+        return self._stretch(images)
+
+    def _stretch(self, images: tf.Tensor) -> tf.Tensor:
+        resized = tf.image.resize(images, (self.height, self.width), antialias=True)
+        if resized.shape[-1] >= 3:
+            resized = resized[..., :3]
+            resized = tf.image.rgb_to_grayscale(resized) if self.channels == 1 else resized
+        elif self.channels == 3:
+            resized = tf.image.grayscale_to_rgb(resized)
+        return tf.saturate_cast(tf.round(resized), tf.uint8)
+
+    def conform(self, image: np.ndarray, crop: np.ndarray | None = None) -> np.ndarray:
+        """One image in this format; if `crop` is given, that part of the full-size image."""
+        if crop is None and image.shape == self.shape:
+            return image
+        with tf.device("CPU"):
+            if crop is None:
+                return self.fit(tf.constant(image)).numpy()
+            return self._stretch(tf.constant(_cut(image, *crop))).numpy()
+
+
+def _cut(image: np.ndarray, area: float, aspect: float, down: float, across: float) -> np.ndarray:
+    """The part with this share of the area and this aspect ratio, at a relative position."""
+    height, width = image.shape[:2]
+    part_height = min(height, max(1, round(math.sqrt(area * height * width / aspect))))
+    part_width = min(width, max(1, round(math.sqrt(area * height * width * aspect))))
+    top, left = int(down * (height - part_height + 1)), int(across * (width - part_width + 1))
+    return image[top : top + part_height, left : left + part_width]
+
+
+@dataclass(frozen=True)
+class FormatRequest:
+    """What the caller fixes of an `ImageFormat`. The data decides the rest."""
+
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    resize: str = "stretch"
+
+    @classmethod
+    def exactly(cls, wanted: ImageFormat) -> "FormatRequest":
+        return cls((wanted.height, wanted.width), wanted.channels, wanted.resize)
+
+    def settle(self, shapes: set[tuple[int, ...]]) -> ImageFormat:
+        """Small images of one size keep it; all others become 224 by 224."""
+        (height, width), *others = {shape[:2] for shape in shapes}
+        if others or max(height, width) > DEFAULT_SIZE:
+            height = width = DEFAULT_SIZE
+        channels = 1 if all(shape[2] == 1 for shape in shapes) else 3
+        return ImageFormat(*(self.size or (height, width)), self.channels or channels, self.resize)

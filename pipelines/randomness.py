@@ -1,0 +1,68 @@
+"""Stateless randomness: every draw is a function of (seed, purpose, task, step)."""
+
+import math
+import zlib
+from typing import Literal, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+_VALUES_PER_PHILOX_BLOCK = 4
+
+
+def generator(seed: int, purpose: str, *indices: int) -> np.random.Generator:
+    """A generator for draws made once, such as an epoch's order."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), *indices])
+
+
+class Noise(NamedTuple):
+    """Random numbers that a step needs: uniform in [0, 1) or standard normal."""
+
+    shape: tuple[int, ...]
+    kind: Literal["uniform", "normal"] = "uniform"
+
+
+class StepDraws(NamedTuple):
+    """Draws for a run of consecutive steps. A step gets the same ones in any run that holds it."""
+
+    seed: int
+    task: int
+    first_step: tf.Tensor
+    steps: tf.Tensor
+
+    def draw(self, purpose: str, noise: Noise) -> tf.Tensor:
+        size = math.prod(noise.shape)
+        blocks = -(-size // _VALUES_PER_PHILOX_BLOCK)
+        key = generator(self.seed, purpose, self.task).integers(2**63, size=1, dtype=np.uint64)
+        # Philox counts blocks, so a step's share of the sequence can be addressed directly.
+        counter = tf.stack([tf.cast(self.first_step, tf.int64) * blocks, 0])
+        values = tf.raw_ops.StatelessRandomUniformV2(
+            shape=[self.steps, blocks * _VALUES_PER_PHILOX_BLOCK],
+            key=key,
+            counter=tf.bitcast(counter, tf.uint64),
+            alg=tf.random.Algorithm.PHILOX.value,
+        )
+        values = tf.reshape(values[:, :size], [self.steps, *noise.shape])
+        return tf.math.ndtri(tf.maximum(values, 2.0**-24)) if noise.kind == "normal" else values
+
+
+def distinct_integers(uniforms: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
+    """For each row of `uniforms`, a uniformly drawn set of as many integers below its bound.
+
+    Floyd's algorithm, whose cost does not depend on the bound.
+    """
+    count = tf.shape(uniforms)[1]
+    tops = bounds[:, None] - count + tf.range(count)
+    scaled = tf.cast(uniforms, tf.float64) * tf.cast(tops + 1, tf.float64)
+    candidates = tf.cast(scaled, tf.int32)
+
+    def settle(column: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        taken = tf.reduce_any(chosen[:, :column] == candidates[:, column, None], 1, keepdims=True)
+        return column + 1, tf.where(taken & (tf.range(count) == column), tops, chosen)
+
+    return tf.while_loop(
+        lambda column, _: column < count,
+        settle,
+        (0, candidates),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, None])),
+    )[1]

@@ -1,0 +1,109 @@
+"""A source is labels plus a way to read images by row number."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .images import ImageFormat
+from .randomness import generator
+
+Reader = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    labels: np.ndarray
+    format: ImageFormat
+    reader: Reader
+
+    @classmethod
+    def from_loader(
+        cls, load: Callable[[int], np.ndarray], labels: np.ndarray, format: ImageFormat
+    ) -> "Source":
+        """Images that `load` fetches one at a time, at any size."""
+
+        def read(rows: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
+            images = np.empty((len(rows), *format.shape), np.uint8)
+            for i, row in enumerate(rows):
+                images[i] = format.conform(load(row), None if crops is None else crops[i])
+            return images
+
+        return cls(labels, format, read)
+
+    @classmethod
+    def from_array(cls, images: np.ndarray, labels: np.ndarray, format: ImageFormat) -> "Source":
+        """uint8 images of one size, in memory or mapped from a file."""
+        singly = cls.from_loader(images.__getitem__, labels, format)
+        if images.shape[1:] != format.shape:
+            return singly
+
+        def read(rows: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
+            return np.asarray(images[rows]) if crops is None else singly.read(rows, crops)
+
+        return cls(labels, format, read)
+
+    @classmethod
+    def join(cls, parts: Sequence["Source"]) -> "Source":
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *map(len, parts)])
+        format = parts[0].format
+
+        def read(rows: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
+            images = np.empty((len(rows), *format.shape), np.uint8)
+            owners = np.searchsorted(starts, rows, side="right") - 1
+            for owner in np.unique(owners):
+                own = owners == owner
+                own_crops = None if crops is None else crops[own]
+                images[own] = parts[owner].read(rows[own] - starts[owner], own_crops)
+            return images
+
+        return cls(np.concatenate([part.labels for part in parts]), format, read)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def read(self, rows: np.ndarray, crops: np.ndarray | None = None) -> np.ndarray:
+        """uint8 images in the source's format, each optionally cut from its full-size original."""
+        return self.reader(rows, crops)
+
+    def take(self, rows: np.ndarray) -> "Source":
+        return Source(self.labels[rows], self.format, lambda at, crops: self.read(rows[at], crops))
+
+    def relabel(self, new_label: np.ndarray) -> "Source":
+        """Label l becomes `new_label[l]`; images whose new label is negative are left out."""
+        labels = new_label[self.labels].astype(np.int32)
+        return replace(self, labels=labels).take(np.flatnonzero(labels >= 0))
+
+    def move_pixels(self, origins: np.ndarray) -> "Source":
+        """Pixel p shows what pixel `origins[p]` showed, or black where that is negative."""
+        black = np.flatnonzero(origins < 0)
+
+        def read(rows: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
+            images = self.read(rows, crops)
+            moved = images.reshape(len(rows), len(origins), self.format.channels).take(origins, 1)
+            moved[:, black] = 0
+            return moved.reshape(images.shape)
+
+        return replace(self, reader=read)
+
+    def hold_out(self, fraction: float, seed: int) -> tuple["Source", "Source"]:
+        """Split every class in two. Where it has two images or more, both parts get some."""
+        held = np.zeros(len(self), bool)
+        random = generator(seed, "validation")
+        for label in np.unique(self.labels):
+            rows = np.flatnonzero(self.labels == label)
+            count = min(max(1, round(fraction * len(rows))), len(rows) - 1)
+            held[random.choice(rows, count, replace=False)] = True
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+
+@dataclass(frozen=True)
+class Data:
+    """A labelled data set. The fingerprint changes whenever its content does."""
+
+    class_names: tuple[str, ...]
+    train: Source
+    test: Source | None
+    fingerprint: str

@@ -1,0 +1,130 @@
+"""Benchmarks: a data set cut into a sequence of tasks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .errors import InputError, first_few
+from .images import ImageFormat
+from .randomness import generator
+from .sources import Data, Source
+
+
+@dataclass(frozen=True)
+class Task:
+    classes: range
+    train: Source
+    test: Source
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Classes are numbered in order of arrival."""
+
+    class_names: tuple[str, ...]
+    tasks: tuple[Task, ...]
+    scenarios: tuple[str, ...]
+
+    def limited(self, train_images: int | None, test_images: int | None, seed: int) -> "Benchmark":
+        """At most this many images in each task, drawn afresh for each."""
+        tasks = (
+            replace(
+                task,
+                train=_sample(task.train, train_images, generator(seed, "train sample", index)),
+                test=_sample(task.test, test_images, generator(seed, "test sample", index)),
+            )
+            for index, task in enumerate(self.tasks)
+        )
+        return replace(self, tasks=tuple(tasks))
+
+
+def select_classes(data: Data, order_seed: int | None, count: int | None) -> Data:
+    """Put the classes in order of arrival, and keep the first `count`."""
+    total = len(data.class_names)
+    if count is not None and count > total:
+        raise InputError(f"The data set has {total} classes, so --classes cannot be {count}.")
+    # The legacy generator, because published class orders come from it.
+    seeded = order_seed is not None
+    order = np.random.RandomState(order_seed).permutation(total) if seeded else np.arange(total)
+    order = order[:count]
+    new_label = np.full(total, -1)
+    new_label[order] = np.arange(len(order))
+    return replace(
+        data,
+        class_names=tuple(data.class_names[label] for label in order),
+        train=data.train.relabel(new_label),
+        test=data.test and data.test.relabel(new_label),
+    )
+
+
+def split(data: Data, tasks: int, base_classes: int | None = None) -> Benchmark:
+    """Tasks with classes of their own: equal ones, or a base task and then `tasks` equal ones."""
+    train, test = _both_splits(data)
+    total, base = len(data.class_names), base_classes or 0
+    rest = total - base
+    if rest <= 0:
+        raise InputError(f"--base_classes={base} leaves none of the {total} classes. Lower it.")
+    if rest % tasks:
+        fitting = ", ".join(str(count) for count in range(1, rest + 1) if rest % count == 0)
+        which = f"The {rest} classes after the base task" if base else f"{total} classes"
+        raise InputError(f"{which} do not divide into {tasks} tasks. --tasks can be {fitting}.")
+    ends = list(range(base or rest // tasks, total + 1, rest // tasks))
+
+    def task(classes: range) -> Task:
+        own = [s.take(np.flatnonzero(np.isin(s.labels, classes))) for s in (train, test)]
+        if not len(own[1]):
+            names = first_few([repr(data.class_names[label]) for label in classes])
+            raise InputError(f"There are no test images of {names}. Add some.")
+        return Task(classes, *own)
+
+    sequence = tuple(task(range(start, end)) for start, end in zip([0, *ends], ends, strict=False))
+    return Benchmark(data.class_names, sequence, ("class_il", "task_il"))
+
+
+def permuted(data: Data, tasks: int, seed: int) -> Benchmark:
+    """Every task has all classes, under a permutation of the pixels of its own."""
+    pixels = data.train.format.height * data.train.format.width
+    return _domains(data, tasks, lambda t: generator(seed, "permutation", t).permutation(pixels))
+
+
+def rotated(data: Data, tasks: int, seed: int) -> Benchmark:
+    """Every task has all classes, turned by an angle of its own in [0, 180) degrees."""
+    angles = generator(seed, "rotation").uniform(0, 180, tasks)
+    return _domains(data, tasks, lambda t: rotation_origins(data.train.format, angles[t]))
+
+
+def rotation_origins(format: ImageFormat, degrees: float) -> np.ndarray:
+    """Each pixel's nearest origin under a counter-clockwise turn; -1 where it lies outside."""
+    middle_y, middle_x = (format.height - 1) / 2, (format.width - 1) / 2
+    y, x = np.indices((format.height, format.width))
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    row = np.rint(middle_y + cos * (y - middle_y) + sin * (x - middle_x)).astype(int)
+    column = np.rint(middle_x - sin * (y - middle_y) + cos * (x - middle_x)).astype(int)
+    inside = (row >= 0) & (row < format.height) & (column >= 0) & (column < format.width)
+    return np.where(inside, row * format.width + column, -1).ravel()
+
+
+def _domains(data: Data, tasks: int, origins: Callable[[int], np.ndarray]) -> Benchmark:
+    train, test = _both_splits(data)
+    classes = range(len(data.class_names))
+    sequence = tuple(
+        Task(classes, train.move_pixels(own), test.move_pixels(own))
+        for own in map(origins, range(tasks))
+    )
+    return Benchmark(data.class_names, sequence, ("domain_il",))
+
+
+def _both_splits(data: Data) -> tuple[Source, Source]:
+    if not data.test:
+        raise InputError("The data has no images to evaluate on. Add more, or a test split.")
+    if absent := np.setdiff1d(np.arange(len(data.class_names)), data.train.labels).tolist():
+        names = first_few([repr(data.class_names[label]) for label in absent])
+        raise InputError(f"There are no training images of {names}. Add some, or check the names.")
+    return data.train, data.test
+
+
+def _sample(source: Source, count: int | None, random: np.random.Generator) -> Source:
+    if count is None or count >= len(source):
+        return source
+    return source.take(np.sort(random.choice(len(source), count, replace=False)))

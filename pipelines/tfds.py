@@ -1,0 +1,125 @@
+"""Image classification sets of tensorflow-datasets, decoded once into a cache."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from .errors import InputError, did_you_mean, first_line
+from .spool import Spool, write_spool
+
+
+def spool_tfds(name: str, data_dir: str | None) -> tuple[list[Spool], list[str]]:
+    """The training and test spools and the class names. A warm cache needs no TFDS import."""
+    root = Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+    root = root.expanduser().resolve()
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    cache = home / "kcl" / hashlib.sha256(f"1 {root} {name}".encode()).hexdigest()[:16]
+    cache.mkdir(parents=True, exist_ok=True)
+    manifest_path = cache / "manifest.json"
+    with FileLock(cache / "lock"):
+        if not _is_current(manifest_path):
+            manifest_path.unlink(missing_ok=True)
+            manifest_path.write_text(json.dumps(_fill(cache, name, root)))
+        manifest = json.loads(manifest_path.read_text())
+        spools = []
+        for split in manifest["splits"]:
+            with np.load(cache / f"{split}.npz") as index:
+                spools.append(Spool((cache / f"{split}.bin").open("rb"), dict(index)))
+    return spools, manifest["class_names"]
+
+
+def _stamps(paths: list[Path]) -> dict[str, list[int]]:
+    return {str(path): [path.stat().st_size, path.stat().st_mtime_ns] for path in paths}
+
+
+def _is_current(manifest_path: Path) -> bool:
+    """Whether TFDS's files and the cache's are as they were when the cache was filled."""
+    with contextlib.suppress(OSError, ValueError):
+        stamps = json.loads(manifest_path.read_text())["stamps"]
+        return bool(_stamps([*map(Path, stamps)]) == stamps)
+    return False
+
+
+def _fill(cache: Path, name: str, root: Path) -> dict[str, Any]:
+    import tensorflow as tf
+
+    builder = _prepared_builder(name, root)
+    image_key, label_key = _keys(builder)
+    # ImageNet's test split has no labels, so a validation split comes first.
+    held_out = [split for split in ("validation", "test") if split in builder.info.splits]
+    if "train" not in builder.info.splits:
+        raise InputError(f"The data set {name} has no train split. Choose one that has.")
+    splits = ["train", *held_out[:1]]
+    files = [path for path in Path(builder.data_dir).iterdir() if path.is_file()]
+    try:
+        for split in splits:
+            data, index = cache / f"{split}.bin", cache / f"{split}.npz"
+            data.unlink(missing_ok=True)  # another run may have the old file mapped
+            with data.open("wb") as file:
+                arrays = write_spool(_examples(builder, split, image_key, label_key), file)
+            np.savez(index, **arrays)
+            files += [data, index]
+    except tf.errors.OpError as error:
+        raise InputError(
+            f"The data set {name} is damaged ({type(error).__name__}). "
+            f"Delete {builder.data_dir} and run again to download it, or copy it there afresh."
+        ) from error
+    names = builder.info.features[label_key].names
+    return {"splits": splits, "class_names": names, "stamps": _stamps(files)}
+
+
+def _prepared_builder(name: str, root: Path) -> Any:
+    import tensorflow_datasets as tfds
+
+    try:
+        builder = tfds.builder(name, data_dir=root)
+    except (tfds.core.DatasetNotFoundError, ValueError, TypeError) as error:
+        known = ["mnist_sample", *tfds.list_builders(with_community_datasets=False)]
+        raise InputError(
+            f"Unknown data set {name!r}.{did_you_mean(name, known)} "
+            "Give a tensorflow-datasets name, mnist_sample, a folder or an .npz file."
+        ) from error
+    _keys(builder)  # before a download of the wrong kind of data
+    if not builder.is_prepared():
+        try:
+            builder.download_and_prepare()
+        except Exception as error:  # each data set's own download code raises what it likes
+            raise InputError(
+                f"The data set {name} is not in {root} and could not be downloaded "
+                f"({first_line(error)}).\nCopy a prepared {name} folder there, or point "
+                "--data_dir at one; --dataset=mnist_sample needs no download."
+            ) from error
+    return builder
+
+
+def _keys(builder: Any) -> tuple[str, str]:
+    import tensorflow_datasets as tfds
+
+    features = builder.info.features
+    for keys in (builder.info.supervised_keys or (), ("image", "label")):
+        kinds = [features[key] for key in keys if isinstance(key, str) and key in features]
+        if list(map(type, kinds)) == [tfds.features.Image, tfds.features.ClassLabel]:
+            return keys[0], keys[1]
+    raise InputError(f"{builder.name} is not an image classification data set. Choose one that is.")
+
+
+def _examples(builder: Any, split: str, image_key: str, label_key: str) -> Iterator[tuple]:
+    import tensorflow_datasets as tfds
+
+    # Photographs of mixed sizes stay encoded: decoded, ImageNet would take 700 GB.
+    mixed_sizes = None in builder.info.features[image_key].shape
+    dataset = builder.as_dataset(
+        split,
+        decoders={image_key: tfds.decode.SkipDecoding()} if mixed_sizes else None,
+        read_config=tfds.ReadConfig(try_autocache=False, override_buffer_size=2**20),
+    )
+    pairs = dataset.map(lambda example: (example[image_key], example[label_key]))
+    for images, labels in pairs.batch(64).as_numpy_iterator():
+        yield from zip(images, labels, strict=True)
