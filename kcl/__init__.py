@@ -1,0 +1,23 @@
+"""Continual learning for Keras 3 and TensorFlow.
+
+Names are imported on first use, so `import kcl` is instant and changes no global setting.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kcl.pipelines.errors import InputError as InputError
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "InputError": "kcl.pipelines.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kcl' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

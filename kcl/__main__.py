@@ -1,0 +1,31 @@
+"""`kcl COMMAND ...` does what `python -m kcl.COMMAND ...` does."""
+
+import importlib
+import sys
+
+import kcl
+from kcl.pipelines.errors import did_you_mean
+
+COMMANDS = {
+    "train": "run a method on a benchmark",
+}
+
+
+def main() -> int:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("--help", "-h"):
+        lines = [f"  {command:<10}{purpose}" for command, purpose in COMMANDS.items()]
+        print("usage: kcl COMMAND [--help] [flags]", "", *lines, sep="\n")
+    elif name == "--version":
+        print(kcl.__version__)
+    elif name in COMMANDS:
+        return importlib.import_module(f"kcl.{name}").main(arguments)
+    else:
+        hint = did_you_mean(name, COMMANDS)
+        print(f"error: Unknown command {name!r}.{hint} kcl --help lists them.", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

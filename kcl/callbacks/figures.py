@@ -1,0 +1,57 @@
+"""The pictures that go to TensorBoard, as RGB arrays."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+_MOST_NAMES = 100
+
+
+def accuracy_matrix(matrix: Sequence[Sequence[float | None]]) -> np.ndarray:
+    values = np.array(matrix, float)
+    rows, columns = ([str(i + 1) for i in range(count)] for count in values.shape)
+    return _heat_map(values, rows, columns, "after training task", "accuracy on task (%)")
+
+
+def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    names = [_short(name) for name in names[: len(counts)]]
+    return _heat_map(shares, names, names, "true class", "predicted class (% of the true class)")
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 20 else name[:19] + "…"
+
+
+def _heat_map(
+    values: np.ndarray, rows: Sequence[str], columns: Sequence[str], y_title: str, x_title: str
+) -> np.ndarray:
+    side = float(np.clip(0.13 * len(columns), 4.5, 13))
+    figure = Figure((side + 1, side), layout="constrained")
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(values, cmap="Blues", vmin=0, vmax=100), shrink=0.8)
+    axes.set(xlabel=x_title, ylabel=y_title)
+    if len(columns) <= _MOST_NAMES:
+        text: dict[str, Any] = {"fontsize": 9 if len(columns) <= 20 else 7, "parse_math": False}
+        upright = max(map(len, columns)) <= 2
+        axes.set_xticks(range(len(columns)), columns, rotation=0 if upright else 90, **text)
+        axes.set_yticks(range(len(rows)), rows, **text)
+    if len(columns) <= 12:
+        for (row, column), value in np.ndenumerate(values):
+            if not np.isnan(value):
+                colour = "white" if value > 60 else "black"
+                axes.text(
+                    column, row, f"{value:.0f}", ha="center", va="center", color=colour, size=8
+                )
+    return _pixels(figure)
+
+
+def _pixels(figure: Figure) -> np.ndarray:
+    canvas = FigureCanvasAgg(figure)
+    with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
+        canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]

@@ -1,0 +1,157 @@
+"""Records a run for TensorBoard. Training curves go by step, and scores by task number."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.plugins import projector
+from tensorboard.plugins.hparams import api as hparams
+
+from kcl.callbacks import figures
+from kcl.callbacks.base import Logs, RunCallback
+from kcl.errors import Failure
+from kcl.options.fields import as_text
+from kcl.pipelines.stream import TaskStream
+from kcl.storage import writing
+from kcl.training.evaluation import Evaluation
+from kcl.training.metrics import forgetting_by_task, pooled
+
+if TYPE_CHECKING:
+    from kcl.training.run import Run
+
+_SECONDS_BETWEEN_PICTURES = 20  # drawing takes longer than a small task's training
+_AVERAGES = ("average_accuracy", "final_accuracy", "average_incremental_accuracy", "forgetting")
+
+
+class TensorBoard(RunCallback):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = folder
+
+    @contextlib.contextmanager
+    def watching(self, run: "Run") -> Iterator[None]:
+        self.run, self._drawn_at = run, time.monotonic()
+        self._last = run.progress.total_steps, run.progress.train_seconds
+        self._cut_back_to_checkpoint()
+        self._writer = tf.summary.create_file_writer(str(self._folder), max_queue=1000)
+        try:
+            if not run.progress.event_file_sizes:
+                self._record_start()
+            yield
+        finally:
+            with contextlib.suppress(tf.errors.OpError):  # a full disk was reported already
+                self._writer.close()
+
+    def _event_files(self) -> list[Path]:
+        return list(self._folder.glob("events.out.tfevents.*"))
+
+    def _cut_back_to_checkpoint(self) -> None:
+        """What was recorded after the checkpoint is about to be recorded again."""
+        for path in self._event_files():
+            if size := self.run.progress.event_file_sizes.get(path.name):
+                os.truncate(path, min(size, path.stat().st_size))
+            else:
+                path.unlink()
+
+    @contextlib.contextmanager
+    def _recording(self, step: int) -> Iterator[None]:
+        try:
+            with self._writer.as_default(step):
+                yield
+            self._writer.flush()
+        except tf.errors.OpError as error:
+            raise Failure(
+                f"Cannot write to {self._folder}; the disk may be full. The last checkpoint is "
+                "whole. Free some space, then run the same command."
+            ) from error
+        sizes = {path.name: path.stat().st_size for path in self._event_files()}
+        self.run.progress.event_file_sizes = sizes
+
+    def _record_start(self) -> None:
+        settings = {
+            name: value if isinstance(value, int | float) else as_text(value)
+            for name, value in self.run.experiment.settings().items()
+        }
+        with self._recording(0):
+            hparams.hparams(settings, trial_id=str(self._folder.parent))
+        if self.run.progress.tasks_done:  # a base task from another run
+            self._record_scores()
+
+    def on_task_begin(self, stage: range, stream: TaskStream) -> None:
+        self._batch_size = stream.batch_size
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        method = self.run.method
+        self._rates = {f"learning_rate/{g}": method.learning_rate(g, epoch) for g in method.groups}
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        progress = self.run.progress
+        steps_then, seconds_then = self._last
+        self._last = progress.total_steps, progress.train_seconds
+        speed = (progress.total_steps - steps_then) / (progress.train_seconds - seconds_then)
+        throughput = {
+            "throughput/steps_per_second": speed,
+            "throughput/new_images_per_second": speed * self._batch_size,
+        }
+        with self._recording(progress.total_steps):
+            for name, value in (logs | self._rates | throughput).items():
+                tf.summary.scalar("loss/total" if name == "loss" else name, value)
+
+    def on_task_end(self, stage: range, evaluation: Evaluation) -> None:
+        self._record_scores()
+        last = stage.stop == len(self.run.benchmark.tasks)
+        if last or time.monotonic() - self._drawn_at >= _SECONDS_BETWEEN_PICTURES:
+            self._record_pictures(evaluation)
+            self._drawn_at = time.monotonic()
+        if last:
+            with writing(self._folder):
+                self._write_projection(evaluation)
+
+    def _record_scores(self) -> None:
+        progress = self.run.progress
+        counts = [len(task.test) for task in self.run.benchmark.tasks]
+        values = {}
+        for scenario, scores in self.run.scores().items():
+            rows = progress.accuracies[scenario]
+            values |= {f"{scenario}/{name}": scores[name] for name in _AVERAGES}
+            values[f"{scenario}/new_task_accuracy"] = rows[-1][-1]
+            if len(rows) > 1:
+                values[f"{scenario}/old_tasks_accuracy"] = pooled(rows[-1][:-1], counts)
+            for kind, by_task in (("accuracy", rows[-1]), ("forgetting", forgetting_by_task(rows))):
+                values |= {f"{scenario}_{kind}/task_{t + 1:02d}": v for t, v in enumerate(by_task)}
+        with self._recording(progress.tasks_done):
+            for name, value in values.items():
+                if value is not None:
+                    tf.summary.scalar(name, value)
+
+    def _record_pictures(self, evaluation: Evaluation) -> None:
+        names = self.run.benchmark.class_names
+        pictures = {
+            f"accuracy_matrix/{scenario}": figures.accuracy_matrix(scores["accuracy_matrix"])
+            for scenario, scores in self.run.scores().items()
+        }
+        pictures["confusion_matrix"] = figures.confusion_matrix(evaluation.confusion, names)
+        with self._recording(self.run.progress.tasks_done):
+            for name, picture in pictures.items():
+                tf.summary.image(name, picture[None])
+
+    def _write_projection(self, evaluation: Evaluation) -> None:
+        config = projector.ProjectorConfig()
+        embedding = config.embeddings.add(
+            tensor_name="test_features", tensor_path="features.tsv", metadata_path="labels.tsv"
+        )
+        np.savetxt(self._folder / embedding.tensor_path, evaluation.features, "%.4g", "\t")
+        names = self.run.benchmark.class_names
+        lines = [
+            f"{names[label]}\t{task + 1}\n"
+            for label, task in zip(evaluation.labels, evaluation.tasks, strict=True)
+        ]
+        (self._folder / embedding.metadata_path).write_text(
+            "class\ttask\n" + "".join(lines), "utf-8"
+        )
+        (self._folder / "projector_config.pbtxt").write_text(str(config))

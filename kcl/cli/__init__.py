@@ -1,0 +1,1 @@
+"""What the commands share: flags, help, start-up and exit codes."""

@@ -1,0 +1,111 @@
+"""From a command line, with its flagfiles, to option values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from kcl.options.fields import Field, fields_of
+from kcl.options.flagfiles import find_preset, read_flagfile
+from kcl.options.registry import METHODS, find_method
+from kcl.pipelines.errors import InputError, did_you_mean
+
+METHOD_FIELDS = {
+    name: field for entry in METHODS.values() for name, field in fields_of(entry.options).items()
+}
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Consecutive arguments from one place: a flagfile or, if that is None, the command line."""
+
+    flagfile: Path | None
+    arguments: list[str]
+
+
+def expand(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[Passage]:
+    """Put each `--flagfile` and `--preset` file's flags in its place."""
+    here = within[-1] if within else None
+    passage: list[str] = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        flag, equals, value = argument.partition("=")
+        if flag not in ("--flagfile", "-flagfile", "--preset", "-preset"):
+            passage.append(argument)
+            continue
+        value = value if equals else next(remaining, "")
+        if not value:
+            raise InputError(f"{flag} needs a value.")
+        path = find_preset(value) if flag.endswith("preset") else Path(value).expanduser()
+        if path.resolve() in [outer.resolve() for outer in within]:
+            raise InputError(f"The flagfile {path} includes itself. Remove that line.")
+        yield Passage(here, passage)
+        yield from expand(read_flagfile(path), (*within, path))
+        passage = []
+    yield Passage(here, passage)
+
+
+def parse(
+    passage: Passage, fields: Mapping[str, Field], known_only: bool = False
+) -> tuple[dict[str, Any], list[str]]:
+    """The values that a passage sets, and its arguments that are no flags."""
+    defined = flags.FlagValues()
+    for name, field in fields.items():
+        # Values stay text, so that a bad one gets the same message here as in Python.
+        parser, help = flags.ArgumentParser(), field.rules.help
+        flag = flags.Flag(parser, None, name, None, help, boolean=field.kind is bool)
+        flags.DEFINE_flag(flag, defined, module_name=__name__)
+    where = f" (in {passage.flagfile})" if passage.flagfile else ""
+    try:
+        rest = defined(["kcl", *passage.arguments], known_only=known_only)[1:]
+        given = (name for name in fields if defined[name].present)
+        return {name: fields[name].parse(defined[name].value) for name in given}, rest
+    except flags.UnrecognizedFlagError as error:
+        hint = did_you_mean(error.flagname, [*fields, "flagfile"], "--")
+        raise InputError(
+            f"Unknown flag --{error.flagname}{where}.{hint} --help lists the flags."
+        ) from error
+    except (flags.Error, InputError) as error:
+        raise InputError(f"{str(error).rstrip('.')}{where}.") from error
+
+
+def parse_flags(passage: Passage, fields: Mapping[str, Field]) -> dict[str, Any]:
+    values, rest = parse(passage, fields)
+    if rest:
+        raise InputError(f"Unexpected argument {rest[0]!r}. Write flags as --name=value.")
+    return values
+
+
+def peek(passages: Sequence[Passage], fields: Mapping[str, Field]) -> dict[str, Any]:
+    """The values of some flags, before it is known which others exist."""
+    parsed = (parse(passage, fields, known_only=True)[0] for passage in passages)
+    return {name: value for values in parsed for name, value in values.items()}
+
+
+def parse_with_method(
+    passages: Sequence[Passage], fields: Mapping[str, Field]
+) -> tuple[dict[str, Any], list[str]]:
+    """Values for `fields` and for the method's options, and notes on those that were dropped.
+
+    A flagfile that names another method than the final one keeps its benchmark and budget. It
+    loses its optimizer settings, and the options that the final method lacks.
+    """
+    method_field = {"method": fields["method"]}
+    named = {p.flagfile: m for p in passages if (m := peek([p], method_field).get("method"))}
+    method = peek(passages, method_field).get("method")
+    options = {name: fields_of(find_method(name).options) for name in named.values()}
+    own = options.get(method, {})
+    known = METHOD_FIELDS | {n: f for group in options.values() for n, f in group.items()} | own
+    values: dict[str, Any] = {}
+    dropped: dict[str, None] = {}
+    for passage in passages:
+        superseded = passage.flagfile is not None and named.get(passage.flagfile, method) != method
+        for name, value in parse_flags(passage, known | dict(fields)).items():
+            if superseded and name not in fields and (name not in own or own[name].rules.tuned):
+                dropped[f"--{name}"] = None
+            else:
+                values[name] = value
+    note = f"{method} takes its own defaults, so the flagfile's {', '.join(dropped)} went unused."
+    return values, [note] if dropped else []

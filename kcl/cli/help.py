@@ -1,0 +1,48 @@
+"""`--help`, made from the options."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+
+from kcl.options.fields import Field, as_text, fields_of
+from kcl.options.methods import MethodOptions
+from kcl.options.registry import METHODS
+
+Sections = Mapping[str, Iterable[Field]]
+
+
+def method_sections() -> Sections:
+    """Method options, grouped by the methods that have them."""
+    sections: dict[str, dict[str, Field]] = {}
+    for entry in METHODS.values():
+        for name, field in fields_of(entry.options).items():
+            owners = [other.name for other in METHODS.values() if name in fields_of(other.options)]
+            title = f"For {', '.join(owners)}"
+            if name in fields_of(MethodOptions):
+                title = "Training (online defaults; they differ by method and protocol)"
+            sections.setdefault(title, {}).setdefault(name, field)
+    return {title: fields.values() for title, fields in sections.items()}
+
+
+def describe(field: Field) -> str:
+    choices = f" One of {', '.join(field.rules.choices)}." if field.rules.choices else ""
+    return field.rules.help + choices
+
+
+def help_text(introduction: str, sections: Sections, ending: str = "") -> str:
+    width = min(max(shutil.get_terminal_size().columns, 70), 110)
+
+    def lines() -> Iterator[str]:
+        yield introduction.strip()
+        for title, fields in sections.items():
+            yield f"\n{title}:"
+            for field in fields:
+                default = as_text(field.default)
+                flag = f"  --{field.name}{'=' if default else ''}{default} ".ljust(32)
+                yield textwrap.fill(
+                    describe(field), width, initial_indent=flag, subsequent_indent=" " * 32
+                )
+        if ending:
+            yield "\n" + textwrap.fill(ending, width)
+
+    return "\n".join(lines())

@@ -1,0 +1,199 @@
+"""What all methods share: the train_step, the sets of classes and the task boundaries."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from kcl.nn.execution import Teacher, over_replicas, prepare_batch_norm
+from kcl.nn.losses import Tensor, masked
+from kcl.nn.optimization import Group, LossScale, Recipe
+from kcl.nn.per_class import LinearHead, PerClass
+from kcl.options.methods import MethodOptions
+from kcl.pipelines.randomness import Noise
+from kcl.pipelines.stream import Batch, TaskStream
+
+
+class Observed(NamedTuple):
+    """A value among the loss terms that is recorded but is no part of the loss."""
+
+    value: Tensor
+
+
+class Method(keras.Model):
+    """A continual learner. A subclass supplies `loss_terms` and, if it needs to, other hooks.
+
+    A step may branch on `first_task` in Python. Whatever else changes must be a variable, so that
+    later tasks trace nothing new.
+    """
+
+    options_class: ClassVar[type[MethodOptions]] = MethodOptions
+    has_teacher: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        backbone: keras.Model,
+        options: Any,
+        capacity: int,
+        seed: int = 0,
+        precision: str = "float32",
+    ) -> None:
+        super().__init__(dtype="float32")
+        self.backbone, self.options, self.capacity = backbone, options, capacity
+        self.seed, self.precision = seed, precision
+        self.feature_width = backbone.output_shape[-1]
+        self.tasks_begun = 0
+        # Masks over the classes: those that the loss covers, those seen so far, and those seen
+        # before the current task.
+        self.active, self.learned, self.old = (
+            self.add_weight((capacity,), "zeros", trainable=False, name=name)
+            for name in ("active", "learned", "old")
+        )
+        prepare_batch_norm(backbone, self.distribute_strategy.num_replicas_in_sync)
+        self.teacher: Any = Teacher(backbone) if self.has_teacher else None
+        self.loss_scale = LossScale() if precision == "mixed_float16" else None
+        self.build_parts()
+        self.groups = self.variable_groups()
+        self.built = True
+        self.compile(optimizer=None, jit_compile=False)
+
+    # What a method defines
+
+    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Named, weighted terms over the global batch. The loss is their sum."""
+        raise TypeError(f"{type(self).__name__} must define loss_terms(batch).")
+
+    def build_parts(self) -> None:
+        """Make the head and any other layers and variables, as attributes."""
+        self.head: Any = LinearHead(self.capacity, 1, self.feature_width, self.seed)
+
+    def variable_groups(self) -> dict[str, Group]:
+        return {"network": self.group_from_options(self.trainable_variables)}
+
+    def noise(self) -> dict[str, Noise]:
+        """The random numbers that a step finds in `batch.noise`. It must draw none itself."""
+        return {}
+
+    def adjust_gradients(self, gradients: dict[str, list[Tensor]]) -> dict[str, list[Tensor]]:
+        return gradients
+
+    def class_logits(self, features: Tensor) -> Tensor:
+        """One column for each class of the capacity, for prediction."""
+        return self.head.class_logits(features)
+
+    def stages(self, tasks: int) -> list[range]:
+        """Which of a benchmark's tasks are trained together."""
+        return [range(task, task + 1) for task in range(tasks)]
+
+    def epochs(self, first_task: bool) -> int:
+        return self.options.for_task("epochs", first_task)
+
+    def learning_rate(self, group: str, epoch: int) -> float:
+        return self.groups[group].scheduled_rate(self.first_task, epoch)
+
+    def begin_task(self, stream: TaskStream) -> None:
+        self.declare(stream.classes)
+        self.old.assign(self.learned.value)
+        self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(stream.classes)))
+        self.tasks_begun += 1
+        if self.tasks_begun == 2:
+            self.train_function = None  # fit() holds the first task's step
+        if self.teacher is not None:
+            self.teacher.take_snapshot()
+        for group in self.groups.values():
+            group.restart()
+        self.begin_epoch(0)
+
+    def end_task(self, stream: TaskStream) -> None:
+        """The last look at a task's images."""
+
+    # What a method can use
+
+    @property
+    def first_task(self) -> bool:
+        return self.tasks_begun <= 1
+
+    def features(self, images: Tensor) -> Tensor:
+        """The backbone's features in training mode, in float32."""
+        training = self.backbone.trainable
+        return over_replicas(
+            lambda x: self.backbone(ops.cast(x, "float32"), training=training), images
+        )
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The backbone's features in inference mode."""
+        return self.backbone(ops.cast(images, "float32"), training=False)
+
+    def training_logits(self, features: Tensor) -> Tensor:
+        return masked(self.head(features), self.active > 0)
+
+    def group_from_options(self, variables: Sequence[keras.Variable]) -> Group:
+        return Group(variables, Recipe.of(self.options, True), Recipe.of(self.options, False))
+
+    def class_mask(self, classes: Sequence[int] | np.ndarray) -> np.ndarray:
+        return np.isin(np.arange(self.capacity), classes)
+
+    # What the task loop and the Learner call
+
+    def call(self, images: Tensor) -> Tensor:
+        return self.learned_logits(self.embed(images))
+
+    def learned_logits(self, features: Tensor) -> Tensor:
+        """What evaluation, prediction and the export all go by."""
+        return masked(self.class_logits(features), self.learned > 0)
+
+    def declare(self, classes: Sequence[int] | np.ndarray) -> None:
+        """Let the loss cover these classes, even before any image of them has come."""
+        active = self.active.numpy() > 0
+        self._reset_classes(self.class_mask(classes) & ~active)
+        self.active.assign(self.class_mask(classes) | active)
+
+    def forget(self, label: int) -> None:
+        forgotten = self.class_mask([label])
+        self._reset_classes(forgotten)
+        for mask in (self.active, self.learned, self.old):
+            mask.assign(mask.numpy() * ~forgotten)
+
+    def _reset_classes(self, classes: np.ndarray) -> None:
+        for layer in self.layers:
+            if isinstance(layer, PerClass) and classes.any():
+                layer.reset(classes)
+
+    def begin_epoch(self, epoch: int) -> None:
+        for name, group in self.groups.items():
+            group.optimizer(self.first_task).learning_rate = self.learning_rate(name, epoch)
+
+    def train_step(self, batch: Batch) -> dict[str, Tensor]:
+        """Differentiate the loss once and update every group. Returns the terms and their sum."""
+        before = [(variable, tf.identity(variable.value)) for variable in self._undoable()]
+        scale = self.loss_scale.scale if self.loss_scale else 1.0
+        with tf.GradientTape() as tape:
+            terms = self.loss_terms(batch)
+            loss = tf.add_n([term for term in terms.values() if not isinstance(term, Observed)])
+            # Every replica computes the whole loss, and their gradients are summed.
+            share = loss * scale / self.distribute_strategy.num_replicas_in_sync
+        variables = {name: [v.value for v in g.variables] for name, g in self.groups.items()}
+        gradients = tape.gradient(share, variables)
+        if self.loss_scale:
+            gradients = tf.nest.map_structure(lambda g: g if g is None else g / scale, gradients)
+        for name, adjusted in self.adjust_gradients(gradients).items():
+            self.groups[name].apply(adjusted, self.first_task)
+        if self.loss_scale:
+            # An overflow undoes the whole step. A cond would not do: it cannot hold collectives.
+            finite = self.loss_scale.update(tf.nest.flatten(gradients))
+            for variable, value in before:
+                variable.assign(tf.where(finite, variable.value, value))
+        return {"loss": loss} | {
+            name if isinstance(term, Observed) else f"loss/{name}": (
+                term.value if isinstance(term, Observed) else term
+            )
+            for name, term in terms.items()
+        }
+
+    def _undoable(self) -> list[keras.Variable]:
+        if self.loss_scale is None:
+            return []
+        return [*self.weights, *(v for group in self.groups.values() for v in group.state())]

@@ -1,0 +1,68 @@
+"""CCL-FP and CCL-FP+ (Han and Guo, BMVC). docs/methods/ccl-fp.md has the formulas."""
+
+from keras import ops
+
+from kcl.methods.base import Method, Observed
+from kcl.nn.losses import (
+    Tensor,
+    cosines,
+    cross_entropy,
+    distances,
+    same_row,
+    supervised_contrastive,
+)
+from kcl.options.methods import CclFpOptions, CclFpPlusOptions
+from kcl.pipelines.stream import Batch
+
+
+def propagate(features: Tensor, old_features: Tensor, affinity: Tensor, weight: float) -> Tensor:
+    return (1 - weight) * features + weight * ops.matmul(affinity, old_features)
+
+
+def diagonal_mean(matrix: Tensor) -> Tensor:
+    return ops.mean(ops.sum(ops.where(same_row(matrix), matrix, 0.0), axis=1))
+
+
+def contrastive_rehearsal(similarity: Tensor) -> Tensor:
+    """Each image's feature should be nearer to its own old feature than to any other's."""
+    return -diagonal_mean(ops.log_softmax(similarity))
+
+
+class CclFp(Method):
+    """Replay whose features are tied to those of the previous task."""
+
+    options_class = CclFpOptions
+    has_teacher = True
+
+    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
+        return self.feature_terms(self.features(batch.images), batch)
+
+    def feature_terms(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
+        if self.first_task:
+            return {"cross_entropy": cross_entropy(self.training_logits(features), batch.labels)}
+        options = self.options
+        old_features = self.teacher(batch.images)
+        distance = distances(features, old_features)
+        affinity = ops.softmax(-options.propagation_sharpness * distance)
+        blended = propagate(features, old_features, affinity, options.propagation_weight)
+        rehearsal = contrastive_rehearsal(-options.contrastive_sharpness * distance)
+        return {
+            "cross_entropy": cross_entropy(self.training_logits(blended), batch.labels),
+            "rehearsal": options.rehearsal_weight * rehearsal,
+            "self_affinity": Observed(diagonal_mean(affinity)),  # near 1, propagation is idle
+        }
+
+
+class CclFpPlus(CclFp):
+    """CCL-FP with a supervised contrastive loss that draws each class together."""
+
+    options_class = CclFpPlusOptions
+
+    def feature_terms(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
+        options = self.options
+        if options.supervised_similarity == "cosine":
+            similarity = cosines(features, features) / options.cosine_temperature
+        else:
+            similarity = -options.contrastive_sharpness * distances(features, features)
+        supervised = options.supervised_weight * supervised_contrastive(similarity, batch.labels)
+        return super().feature_terms(features, batch) | {"supervised": supervised}

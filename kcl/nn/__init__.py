@@ -1,0 +1,1 @@
+"""Backbones, heads and losses: the parts that methods are made of."""

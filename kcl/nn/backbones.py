@@ -1,0 +1,85 @@
+"""Our backbones. Each takes pixels in 0..255 and returns one feature vector an image."""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+from keras import layers
+
+from kcl.options.experiment import NetworkOptions
+from kcl.pipelines.errors import InputError
+from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.randomness import generator
+
+Tensor = keras.KerasTensor
+NextSeed = Callable[[], int]
+
+
+def build_backbone(options: NetworkOptions, format: ImageFormat, seed: int) -> keras.Model:
+    random = generator(seed, "backbone")
+    pixels = keras.Input(format.shape, name="pixels")
+    inputs = standardize(pixels, options.pixel_mean, options.pixel_std)
+    features = NETWORKS[options.backbone](inputs, options, lambda: int(random.integers(2**30)))
+    return keras.Model(pixels, features, name=options.backbone)
+
+
+def standardize(pixels: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
+    """(pixels / 255 - mean) / std, for each channel."""
+    channels = pixels.shape[-1]
+    for name, values in (("pixel_mean", mean), ("pixel_std", std)):
+        if len(values) not in (1, channels):
+            raise InputError(
+                f"--{name} has {len(values)} values for images of {channels} channels. "
+                "Give one value, or one a channel."
+            )
+    means, stds = (np.broadcast_to(values, channels) for values in (mean, std))
+    scale, offset = (1 / (255 * stds)).tolist(), (-means / stds).tolist()
+    return layers.Rescaling(scale, offset, name="standardize")(pixels)
+
+
+def _mlp(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> Tensor:
+    x = layers.Flatten()(images)
+    for _ in range(2):
+        kernel = keras.initializers.GlorotUniform(next_seed())
+        x = layers.Dense(options.width or 100, "relu", kernel_initializer=kernel)(x)
+    return x
+
+
+def _resnet18(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> Tensor:
+    scaling = {
+        "uniform": (1 / 3, "fan_in", "uniform"),
+        "normal": (2.0, "fan_out", "untruncated_normal"),
+    }[options.kernel_init]
+
+    def convolve(x: Tensor, filters: int, size: int, stride: int) -> Tensor:
+        if stride > 1 and size > 1:  # "same" would pad one side only
+            x = layers.ZeroPadding2D(size // 2)(x)
+        x = layers.Conv2D(
+            filters,
+            size,
+            stride,
+            padding="same" if stride == 1 else "valid",
+            use_bias=False,
+            kernel_initializer=keras.initializers.VarianceScaling(*scaling, seed=next_seed()),
+        )(x)
+        # Keras's default momentum of 0.99 lags badly when a task lasts a few hundred steps.
+        return layers.BatchNormalization(momentum=0.9, epsilon=1e-5)(x)
+
+    def block(x: Tensor, filters: int, stride: int) -> Tensor:
+        residual = convolve(layers.ReLU()(convolve(x, filters, 3, stride)), filters, 3, 1)
+        shortcut = x if stride == 1 else convolve(x, filters, 1, stride)
+        return layers.ReLU()(layers.Add()([residual, shortcut]))
+
+    width = options.width or 64
+    stem = options.stem or ("small" if max(images.shape[1:3]) <= 64 else "imagenet")
+    if stem == "small":
+        x = layers.ReLU()(convolve(images, width, 3, 1))
+    else:
+        x = layers.ReLU()(convolve(images, width, 7, 2))
+        x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
+    for stage, stride in enumerate((1, 2, 2, 2)):
+        x = block(block(x, width << stage, stride), width << stage, 1)
+    return layers.GlobalAveragePooling2D()(x)
+
+
+NETWORKS = {"mlp": _mlp, "resnet18": _resnet18}

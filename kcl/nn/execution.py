@@ -1,0 +1,107 @@
+"""How a backbone is run: fast BatchNorm, replicas, mixed precision and frozen copies.
+
+None of this changes what the backbone is saved as.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kcl.nn.losses import Tensor
+
+
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    return model._flatten_layers()
+
+
+def prepare_batch_norm(backbone: keras.Model, replicas: int) -> None:
+    """Make BatchNorm see the global batch, and use TensorFlow's fused kernel where it can."""
+    for layer in all_layers(backbone):
+        if type(layer) is keras.layers.BatchNormalization:
+            layer.call = functools.partial(_batch_norm, layer, replicas > 1)
+
+
+def _batch_norm(
+    layer: Any, shared: bool, inputs: Tensor, training: bool | None = None, mask: Tensor = None
+) -> Tensor:
+    training = bool(training and layer.trainable)
+    fusable = inputs.shape.rank == 4 and layer.axis in (-1, 3) and layer.scale and layer.center
+    if not fusable or mask is not None or layer.renorm or (shared and training):
+        layer.synchronized = shared
+        return type(layer).call(layer, inputs, training, mask)
+    averages = layer.moving_mean, layer.moving_variance
+    outputs, mean, unbiased_variance = tf.compat.v1.nn.fused_batch_norm(
+        inputs,
+        layer.gamma,
+        layer.beta,
+        *((None, None) if training else averages),
+        epsilon=layer.epsilon,
+        is_training=training,
+    )
+    if training:
+        count = tf.cast(tf.reduce_prod(tf.shape(inputs)[:3]), tf.float32)
+        variance = unbiased_variance * tf.maximum(count - 1, 1) / count
+        for average, value in zip(averages, (mean, variance), strict=True):
+            average.assign(average * layer.momentum + value * (1 - layer.momentum))
+    return outputs
+
+
+def over_replicas(network: Any, images: Tensor) -> Tensor:
+    """`network(images)`, with the rows shared out among the replicas and gathered again.
+
+    Every replica ends with the features of the global batch, so no loss has to know of replicas.
+    """
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return tf.cast(network(images), tf.float32)
+    replicas, replica = context.num_replicas_in_sync, context.replica_id_in_sync_group
+    total = images.shape[0] or tf.shape(images)[0]
+    even = isinstance(total, int) and total % replicas == 0  # then the shape stays static
+    count = total // replicas if even else (total - replica + replicas - 1) // replicas
+    rows = tf.range(count) * replicas + replica
+    features = tf.cast(network(tf.gather(images, rows)), tf.float32)
+    # all_gather fails with one device a worker; a sum of padded parts works everywhere.
+    padded = tf.scatter_nd(rows[:, None], features, [total, features.shape[1]])
+    return context.all_reduce("sum", padded)
+
+
+@contextlib.contextmanager
+def computing_in(backbone: keras.Model, precision: str) -> Iterator[None]:
+    """Functions traced in here run the backbone in this precision. Its weights stay float32."""
+    layers = [] if precision == "float32" else all_layers(backbone)
+    policies = [layer.dtype_policy for layer in layers]
+    for layer in layers:
+        layer.dtype_policy = precision
+    try:
+        yield
+    finally:
+        for layer, policy in zip(layers, policies, strict=True):
+            layer.dtype_policy = policy
+
+
+class Teacher:
+    """The backbone with the weights and statistics of an earlier moment, in inference mode."""
+
+    def __init__(self, backbone: keras.Model) -> None:
+        self._backbone = backbone
+        self._originals = backbone.weights if backbone.trainable else []
+        self.variables = [
+            keras.Variable("zeros", weight.shape, weight.dtype, trainable=False)
+            for weight in self._originals
+        ]
+
+    def take_snapshot(self) -> None:
+        for copy, original in zip(self.variables, self._originals, strict=True):
+            copy.assign(original.value)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return tf.stop_gradient(over_replicas(self._run, images))
+
+    def _run(self, images: Tensor) -> Tensor:
+        values = [tf.convert_to_tensor(copy.value) for copy in self.variables]
+        with keras.StatelessScope(list(zip(self._originals, values, strict=True))):
+            return self._backbone(tf.cast(images, tf.float32), training=False)

@@ -1,0 +1,55 @@
+"""Losses and distances that several methods use. All of them expect float32."""
+
+from typing import Any
+
+from keras import ops
+
+Tensor = Any
+
+MASKED = -1e9  # finite, so that a row with nothing left gives no NaN
+_TINY = 1e-12  # the square root's gradient at zero is infinite
+
+
+def masked(logits: Tensor, kept: Tensor) -> Tensor:
+    return ops.where(kept, logits, MASKED)
+
+
+def pick(matrix: Tensor, columns: Tensor) -> Tensor:
+    """One entry of each row."""
+    return ops.sum(matrix * ops.one_hot(columns, ops.shape(matrix)[1]), axis=1)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return -ops.mean(pick(ops.log_softmax(logits), labels))
+
+
+def norm(values: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    return ops.sqrt(ops.sum(values * values, axis, keepdims) + _TINY)
+
+
+def distances(rows: Tensor, columns: Tensor) -> Tensor:
+    """Formed from differences, which stays accurate where two features coincide."""
+    return norm(rows[:, None] - columns[None], axis=-1)
+
+
+def cosines(rows: Tensor, columns: Tensor) -> Tensor:
+    rows, columns = (values / norm(values, -1, keepdims=True) for values in (rows, columns))
+    return ops.einsum("nd,md->nm", rows, columns)
+
+
+def same_row(matrix: Tensor) -> Tensor:
+    """The mask of a square matrix's diagonal."""
+    index = ops.arange(ops.shape(matrix)[0], dtype="int32")
+    return ops.equal(index[:, None], index[None])
+
+
+def supervised_contrastive(similarity: Tensor, labels: Tensor) -> Tensor:
+    """Draws each row to the others of its class. Rows without a partner do not count."""
+    others = ops.logical_not(same_row(similarity))
+    partners = ops.cast(
+        ops.logical_and(ops.equal(labels[:, None], labels[None]), others), "float32"
+    )
+    count = ops.sum(partners, axis=1)
+    log_share = ops.log_softmax(masked(similarity, others))
+    row_losses = -ops.sum(partners * log_share, axis=1) / ops.maximum(count, 1.0)
+    return ops.sum(row_losses) / ops.maximum(ops.sum(ops.minimum(count, 1.0)), 1.0)

@@ -1,0 +1,54 @@
+"""Layers whose weights have rows for each class, and the linear head."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from kcl.nn.losses import Tensor
+from kcl.pipelines.randomness import generator
+
+
+class PerClass(keras.layers.Layer):
+    """Float32 weights with `turns` consecutive rows a class, one for each rotation label.
+
+    A class's initial rows depend on the seed and its number alone, and are put in place when it
+    arrives. So spare capacity never changes a result.
+    """
+
+    trained: tuple[str, ...] = ()
+
+    def __init__(self, capacity: int, turns: int, width: int, seed: int) -> None:
+        super().__init__(dtype="float32")
+        self.turns, self.rows, self.width, self.seed = turns, capacity * turns, width, seed
+        for name, value in self.initial_values().items():
+            trainable = name in self.trained
+            variable = self.add_weight(value.shape, "zeros", trainable=trainable, name=name)
+            variable.assign(value)
+            setattr(self, name, variable)
+        self.built = True
+
+    def initial_values(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def reset(self, classes: np.ndarray) -> None:
+        """Give the classes that this mask marks their initial rows."""
+        rows = np.repeat(classes, self.turns)
+        for name, initial in self.initial_values().items():
+            values = np.array(getattr(self, name).numpy())
+            values[rows] = initial[rows]
+            getattr(self, name).assign(values)
+
+
+class LinearHead(PerClass):
+    trained = ("kernel", "bias")
+
+    def initial_values(self) -> dict[str, np.ndarray]:
+        bound = self.width**-0.5
+        rows = generator(self.seed, "head").uniform(-bound, bound, (self.rows, self.width + 1))
+        return {"kernel": rows[:, :-1], "bias": rows[:, -1]}
+
+    def call(self, features: Tensor) -> Tensor:
+        return ops.einsum("nd,cd->nc", features, self.kernel) + self.bias
+
+    def class_logits(self, features: Tensor) -> Tensor:
+        return self(features)[:, :: self.turns]

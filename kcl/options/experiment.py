@@ -1,0 +1,175 @@
+"""Everything that defines a run: data, network, method and how it is executed."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from kcl.options.fields import Options, fields_of, option
+from kcl.options.methods import MethodOptions
+from kcl.options.registry import Entry, find_method
+from kcl.pipelines.errors import InputError
+
+
+def check_range(name: str, value: tuple[float, ...] | None) -> None:
+    if value is not None and not (len(value) == 2 and value[0] < value[1]):
+        raise InputError(f"--{name} must be a low and a high value, such as 0,1. Received {value}.")
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    method: str = option("ccl_fp_plus", "A method's name, or package.module:Class for your own.")
+    seed: int = option(0, "Decides weights, order, memory and augmentation.", at_least=0)
+    precision: str = option(
+        "float32",
+        "Of the backbone in training.",
+        choices=("float32", "mixed_bfloat16", "mixed_float16"),
+    )
+    init_from: str | None = option(None, "A run directory whose finished base task to start from.")
+
+
+@dataclass(frozen=True)
+class DataOptions(Options):
+    dataset: str = option(
+        "", "A tensorflow-datasets name, mnist_sample, a folder of classes or an .npz file."
+    )
+    stream: str = option(
+        "split",
+        "split gives each task classes of its own; the others give each task all classes under "
+        "a transformation of its own.",
+        choices=("split", "permuted", "rotated"),
+    )
+    tasks: int = option(5, "Equal tasks, not counting a base task.", at_least=1, at_most=10_000)
+    base_classes: int | None = option(None, "Start with a base task of this many.", at_least=1)
+    class_order_seed: int | None = option(None, "Shuffle the order of the classes.", at_least=0)
+    classes: int | None = option(None, "Use only the first classes in that order.", at_least=1)
+    train_images_per_task: int | None = option(None, "Train on a random sample.", at_least=1)
+    test_images_per_task: int | None = option(None, "Evaluate on a random sample.", at_least=1)
+    validation_fraction: float = option(
+        0.0, "Hold out this share of the training data and evaluate on it.", at_least=0, below=1
+    )
+    pixel_range: tuple[float, ...] | None = option(
+        None, "Black and white in an .npz that is not uint8, such as 0,1."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("pixel_range", self.pixel_range)
+        if not self.dataset:
+            raise InputError("No data set is named. Give --dataset, or try --preset=quickstart.")
+        if self.base_classes and self.stream != "split":
+            raise InputError(f"--base_classes does not apply to --stream={self.stream}. Remove it.")
+
+    @property
+    def scenario(self) -> str:
+        return "class_il" if self.stream == "split" else "domain_il"
+
+
+@dataclass(frozen=True)
+class NetworkOptions(Options):
+    backbone: str = option(
+        "resnet18", "mlp, resnet18, a .keras file, or a keras-hub preset such as hf://timm/..."
+    )
+    width: int | None = option(
+        None, "Units of the mlp (100) or first filters of resnet18 (64).", at_least=1, at_most=8192
+    )
+    stem: str | None = option(
+        None,
+        "Of resnet18: 3x3, or 7x7 with pooling. Unset, small up to 64 pixels.",
+        choices=("small", "imagenet"),
+    )
+    kernel_init: str = option(
+        "uniform",
+        "Of resnet18: uniform in 1/sqrt(fan in), or normal with variance 2/fan out.",
+        choices=("uniform", "normal"),
+    )
+    freeze_backbone: bool = option(False, "Train the classifier alone.")
+    image_size: int | None = option(
+        None,
+        "Side of the network's input. Unset, the data's own up to 224.",
+        at_least=1,
+        at_most=2048,
+    )
+    resize: str = option(
+        "stretch",
+        "For images of another size: stretch them; crop the central square; crop_margin, the "
+        "central 224/256 of that; or crop_only, without scaling.",
+        choices=("stretch", "crop", "crop_margin", "crop_only"),
+    )
+    input_range: tuple[float, ...] | None = option(
+        None, "Black and white as your own backbone takes them, such as 0,255."
+    )
+    pixel_mean: tuple[float, ...] = option((0.0,), "Subtracted from each channel, in 0..1.")
+    pixel_std: tuple[float, ...] = option((1.0,), "Divides each channel after that.", above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("input_range", self.input_range)
+
+
+@dataclass(frozen=True)
+class ExecutionOptions(Options):
+    """These change a result by float rounding at most. Unset ones are chosen by rule."""
+
+    run_dir: str | None = option(None, "Unset, runs/FLAGFILE/METHOD/seedSEED.")
+    data_dir: str | None = option(None, "Where tensorflow-datasets keeps its data.")
+    checkpoint_minutes: float = option(3.0, "Between checkpoints within a task.", at_least=0)
+    strategy: str = option(
+        "auto",
+        "auto is multi_worker under TF_CONFIG, mirrored with several GPUs, else single.",
+        choices=("auto", "single", "mirrored", "multi_worker", "tpu"),
+    )
+    devices: int | None = option(
+        None, "For mirrored: how many GPUs or, with none, logical CPUs.", at_least=1, at_most=64
+    )
+    tpu: str | None = option(None, "For tpu: its name or address, or local.")
+    xla: bool | None = option(None, "Compile the step with XLA.")
+    onednn: bool | None = option(None, "Use oneDNN's CPU kernels.")
+    threads: int | None = option(None, "CPU threads for one operation.", at_least=1, at_most=1024)
+    steps_per_call: int | None = option(
+        None, "Steps between two returns to Python.", at_least=1, at_most=10_000
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.strategy == "tpu") != bool(self.tpu):
+            raise InputError("--strategy=tpu and --tpu=NAME_OR_ADDRESS go together. Give both.")
+        if self.devices and self.strategy != "mirrored":
+            raise InputError("--devices applies to --strategy=mirrored alone. Give both.")
+
+
+GROUPS: tuple[type[Options], ...] = (RunOptions, DataOptions, NetworkOptions, ExecutionOptions)
+COMMON_FIELDS = {name: field for group in GROUPS for name, field in fields_of(group).items()}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    run: RunOptions
+    data: DataOptions
+    network: NetworkOptions
+    execution: ExecutionOptions
+    method: Entry
+    options: MethodOptions
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any]) -> "Experiment":
+        run, data = RunOptions.pick(values), DataOptions.pick(values)
+        digits = "mnist" in data.dataset.lower()
+        method = find_method(run.method)
+        if data.scenario not in method.options.scenarios:
+            raise InputError(
+                f"{method.name} needs new classes in each task, which --stream={data.stream} "
+                "does not have. Use --stream=split, or another method."
+            )
+        own = {name: value for name, value in values.items() if name not in COMMON_FIELDS}
+        return cls(
+            run,
+            data,
+            NetworkOptions.pick({"backbone": "mlp" if digits else "resnet18"} | values),
+            ExecutionOptions.pick(values),
+            method,
+            method.make_options(own, {"augmentation": "none" if digits else "crop_flip"}),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """The experimental settings: all that can change a result by more than rounding."""
+        groups = (self.run, self.data, self.network, self.options)
+        return {name: value for group in groups for name, value in asdict(group).items()}

@@ -1,0 +1,130 @@
+"""Declaring an option, checking its value, and writing it as text and back."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import types
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kcl.pipelines.errors import InputError, did_you_mean
+
+_BOOLEANS = {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_LARGEST = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Rules:
+    help: str
+    choices: Sequence[str] = ()
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float = _LARGEST
+    below: float | None = None
+    tuned: bool = False  # belongs to the method it was set for, and is no part of the budget
+
+    def broken_by(self, value: float) -> str | None:
+        if self.at_least is not None and value < self.at_least:
+            return f"at least {self.at_least:g}"
+        if self.above is not None and value <= self.above:
+            return f"above {self.above:g}"
+        if self.below is not None and value >= self.below:
+            return f"below {self.below:g}"
+        return f"at most {self.at_most}" if value > self.at_most else None
+
+
+def option(default: Any, help: str, **rules: Any) -> Any:
+    """A dataclass field that is also a flag. `Rules` lists what can be demanded of it."""
+    return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    default: Any
+    rules: Rules
+    kind: type  # of the value or, for a tuple, of each of its items
+    many: bool
+    optional: bool
+
+    def parse(self, text: str) -> Any:
+        if self.optional and text == "":
+            return None
+        items = text.replace(",", " ").split() if self.many else [text]
+        try:
+            convert: Any = (lambda t: _BOOLEANS[t.lower()]) if self.kind is bool else self.kind
+            values = [convert(item) for item in items]
+        except (KeyError, ValueError):
+            raise self._wrong_kind(text) from None
+        return self.check(values if self.many else values[0])
+
+    def check(self, value: Any) -> Any:
+        """The value in its canonical type, or an error that says what it should be."""
+        if value is None and self.optional:
+            return None
+        if not self.many:
+            return self._check_item(value)
+        if not isinstance(value, tuple | list):
+            raise self._wrong_kind(value)
+        return tuple(map(self._check_item, value))
+
+    def _check_item(self, value: Any) -> Any:
+        accepted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)
+        if not isinstance(value, accepted) or (self.kind is float and not math.isfinite(value)):  # type: ignore[arg-type]
+            raise self._wrong_kind(value)
+        value = self.kind(value)
+        choices = self.rules.choices
+        if choices and value not in choices:
+            raise InputError(
+                f"--{self.name} cannot be {value!r}.{did_you_mean(value, choices)} "
+                f"It is one of {', '.join(choices)}."
+            )
+        if self.kind in (int, float) and (limit := self.rules.broken_by(value)):
+            raise InputError(f"--{self.name} must be {limit}. Received {value}.")
+        return value
+
+    def _wrong_kind(self, value: Any) -> InputError:
+        expected = f"a list, each item {_KINDS[self.kind]}" if self.many else _KINDS[self.kind]
+        return InputError(f"--{self.name} must be {expected}. Received {value!r}.")
+
+
+def as_text(value: Any) -> str:
+    """What `Field.parse` reads back as `value`."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(as_text, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)
+
+
+@functools.cache
+def fields_of(options: type) -> dict[str, Field]:
+    hints = typing.get_type_hints(options)
+    fields = {}
+    for field in dataclasses.fields(options):
+        hint = hints[field.name]
+        optional = typing.get_origin(hint) in (types.UnionType, typing.Union)
+        hint = typing.get_args(hint)[0] if optional else hint
+        many = typing.get_origin(hint) is tuple
+        kind = typing.get_args(hint)[0] if many else hint
+        rules = field.metadata.get("rules", Rules(""))
+        fields[field.name] = Field(field.name, field.default, rules, kind, many, optional)
+    return fields
+
+
+@dataclass(frozen=True)
+class Options:
+    """A group of options, checked when it is made."""
+
+    def __post_init__(self) -> None:
+        for name, field in fields_of(type(self)).items():
+            object.__setattr__(self, name, field.check(getattr(self, name)))
+
+    @classmethod
+    def pick(cls, values: dict[str, Any]) -> typing.Self:
+        """This group, from values for several groups."""
+        return cls(**{name: values[name] for name in fields_of(cls) if name in values})

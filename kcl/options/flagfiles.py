@@ -1,0 +1,63 @@
+"""Flagfiles: one flag a line, with comments after `#`."""
+
+import re
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import webencodings
+
+from kcl.options.fields import as_text
+from kcl.pipelines.errors import InputError, did_you_mean
+
+_MAX_BYTES = 2**20
+_LINE = re.compile(
+    r"""--?(?P<name>\w[\w-]*)
+        (?:(?:\s*(?P<equals>=)|(?=\s))
+           \s*?(?:"(?P<double>.*)"|'(?P<single>.*)'|(?P<bare>(?:[^\s\#].*?)?)))?
+        (?:\s+\#.*)?""",
+    re.VERBOSE,
+)
+
+
+def presets() -> dict[str, Path]:
+    """The flagfiles that ship with kcl, by name."""
+    paths = (Path(str(file)) for file in resources.files("kcl.flags").iterdir())
+    return {path.stem: path for path in sorted(paths) if path.suffix == ".cfg"}
+
+
+def find_preset(name: str) -> Path:
+    known = presets()
+    name = name.removesuffix(".cfg")
+    if name not in known:
+        raise InputError(f"Unknown preset {name!r}.{did_you_mean(name, known)} --help lists them.")
+    return known[name]
+
+
+def read_flagfile(path: Path) -> list[str]:
+    """The file's flags as command-line arguments."""
+    if not path.is_file():
+        hint = did_you_mean(path.stem, presets(), "--preset=")
+        raise InputError(f"The flagfile {path} does not exist.{hint}")
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is over 1 MiB, too large for a flagfile. Check the path.")
+    text, _ = webencodings.decode(path.read_bytes(), "utf-8")  # follows a byte-order mark
+    arguments = []
+    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
+        if not line or line.startswith(("#", "//")):
+            continue
+        match = _LINE.fullmatch(line)
+        if match is None:
+            raise InputError(f"{path}, line {number}: expected --name=value, found {line[:60]!r}.")
+        value = match["double"] or match["single"] or match["bare"] or ""
+        if "\N{REPLACEMENT CHARACTER}" in value:
+            raise InputError(f"{path}, line {number} is not UTF-8. Save the file as UTF-8.")
+        arguments.append(f"--{match['name']}" + (f"={value}" if value or match["equals"] else ""))
+    return arguments
+
+
+def flagfile_text(values: dict[str, Any]) -> str:
+    def line(name: str, text: str) -> str:
+        return f'--{name}="{text}"\n' if re.search(r"""[\s#"']""", text) else f"--{name}={text}\n"
+
+    return "".join(line(name, as_text(value)) for name, value in values.items())

@@ -1,0 +1,122 @@
+"""The options of each method, with its defaults under each protocol."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from kcl.options.fields import Options, option
+
+SCENARIOS = ("class_il", "task_il", "domain_il")
+AUGMENTATIONS = (
+    *("none", "flip", "crop_flip", "crop_flip_brightness"),
+    *("imagenet", "simclr", "strong"),
+)
+_OPTIMIZERS = ("sgd", "adam")
+
+Defaults = dict[str, dict[str, Any]]
+
+_OFFLINE = {
+    "epochs": 100,
+    "batch_size": 64,
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+    "weight_decay": 2e-4,
+    "decay_epochs": (45, 90),
+}
+_UPDATE = {"epochs": 10, "batch_size": 16, "optimizer": "adam", "learning_rate": 1e-3}
+
+
+@dataclass(frozen=True)
+class MethodOptions(Options):
+    """What every method has. Field defaults are those of the online protocol."""
+
+    # By protocol; the first is the method's own. "update" is what a Learner starts from.
+    defaults: ClassVar[Defaults] = {"online": {}, "offline": _OFFLINE, "update": _UPDATE}
+    scenarios: ClassVar[tuple[str, ...]] = SCENARIOS
+    runs_on_replicas: ClassVar[bool] = True
+
+    protocol: str = option(
+        "online",
+        "Chooses the method's defaults. Under online the loss covers all of a benchmark's classes "
+        "from the start; otherwise those seen so far.",
+        choices=("online", "offline", "update"),
+    )
+    augmentation: str = option("none", "For stream and replay alike.", choices=AUGMENTATIONS)
+    batch_size: int = option(10, "New images a step, over all replicas.", at_least=1)
+    drop_short_batch: bool = option(False, "Leave out an epoch's last batch if it is short.")
+    epochs: int = option(1, "Passes over each task.", at_least=1)
+    decay_epochs: tuple[int, ...] = option(
+        (), "Epochs, from 0, at which the learning rate is multiplied by decay_factor.", at_least=0
+    )
+    decay_factor: float = option(0.1, "See decay_epochs.", above=0, at_most=1)
+    optimizer: str = option("sgd", "It restarts with each task.", choices=_OPTIMIZERS, tuned=True)
+    learning_rate: float = option(0.1, "At the start of each task.", above=0, tuned=True)
+    momentum: float = option(0.0, "For sgd.", at_least=0, below=1, tuned=True)
+    weight_decay: float = option(0.0, "Coupled L2, added to the gradient.", at_least=0, tuned=True)
+    base_epochs: int | None = option(None, "epochs, for the first task.", at_least=1)
+    base_decay_epochs: tuple[int, ...] | None = option(
+        None, "decay_epochs, for the first task.", at_least=0
+    )
+    base_optimizer: str | None = option(
+        None, "optimizer, for the first task.", choices=_OPTIMIZERS, tuned=True
+    )
+    base_learning_rate: float | None = option(
+        None, "learning_rate, for the first task.", above=0, tuned=True
+    )
+    base_weight_decay: float | None = option(
+        None, "weight_decay, for the first task.", at_least=0, tuned=True
+    )
+
+    def for_task(self, name: str, first_task: bool) -> Any:
+        """An option that the first task may have a value of its own for."""
+        base = getattr(self, f"base_{name}")
+        return base if first_task and base is not None else getattr(self, name)
+
+
+def _defaults(parent: type[MethodOptions], **changes: dict[str, Any]) -> Defaults:
+    """The parent's defaults with changes. The protocol named first becomes the method's own."""
+    protocols = dict.fromkeys([*changes, *parent.defaults])
+    return {name: parent.defaults[name] | changes.get(name, {}) for name in protocols}
+
+
+@dataclass(frozen=True)
+class ReplayOptions(MethodOptions):
+    defaults: ClassVar[Defaults] = _defaults(
+        MethodOptions,
+        online={},
+        offline={"buffer_size": 2000, "replay_batch_size": 64},
+        update={"buffer_size": 2000, "replay_batch_size": 16, "buffer_policy": "ring"},
+    )
+
+    buffer_size: int = option(200, "Images that the replay memory holds.", at_least=1)
+    replay_batch_size: int = option(10, "Replayed images a step.", at_least=1, at_most=65536)
+    buffer_policy: str = option(
+        "reservoir",
+        "reservoir keeps every image with equal probability; ring keeps the latest images of "
+        "each class of each task, in equal shares.",
+        choices=("reservoir", "ring"),
+    )
+
+
+@dataclass(frozen=True)
+class CclFpOptions(ReplayOptions):
+    propagation_weight: float = option(
+        0.5, "w: the share of the previous task's features in the blend.", at_least=0, at_most=1
+    )
+    propagation_sharpness: float = option(
+        0.1, "eta: multiplies distances in the affinity.", above=0
+    )
+    rehearsal_weight: float = option(0.1, "alpha: weight of contrastive rehearsal.", at_least=0)
+    contrastive_sharpness: float = option(
+        0.1, "tau: multiplies distances in the contrastive losses.", above=0
+    )
+
+
+@dataclass(frozen=True)
+class CclFpPlusOptions(CclFpOptions):
+    supervised_weight: float = option(
+        0.1, "beta: weight of the supervised contrastive loss.", at_least=0
+    )
+    supervised_similarity: str = option(
+        "cosine", "The similarity in that loss.", choices=("cosine", "euclidean")
+    )
+    cosine_temperature: float = option(0.1, "Divides the cosine in that loss.", above=0)

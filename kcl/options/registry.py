@@ -1,0 +1,72 @@
+"""Method names, with their options and where their code is."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+from kcl.options import methods
+from kcl.options.fields import fields_of
+from kcl.pipelines.errors import InputError, did_you_mean, first_line
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    code: str  # "module:Class", imported only when the method is built
+    options: type[methods.MethodOptions]
+
+    def method_class(self) -> Any:
+        return _import_class(self.code)
+
+    def make_options(
+        self, values: dict[str, Any], fallbacks: dict[str, Any] | None = None
+    ) -> methods.MethodOptions:
+        """`values`, over `fallbacks`, over the method's defaults for the protocol."""
+        fields = fields_of(self.options)
+        for name in sorted(values.keys() - fields.keys()):
+            if owners := [e.name for e in METHODS.values() if name in fields_of(e.options)]:
+                raise InputError(
+                    f"--{name} does not apply to {self.name}. "
+                    f"Remove it, or choose a method that has it: {', '.join(owners)}."
+                )
+            raise InputError(f"Unknown option {name}.{did_you_mean(name, fields)}")
+        values = {"protocol": next(iter(self.options.defaults)), **(fallbacks or {}), **values}
+        defaults = self.options.defaults.get(fields["protocol"].check(values["protocol"]), {})
+        return self.options(**defaults | values)
+
+
+METHODS = {
+    name: Entry(name, f"kcl.methods.{code}", options)
+    for name, code, options in [
+        ("finetune", "finetune:Finetune", methods.MethodOptions),
+        ("joint", "joint:Joint", methods.MethodOptions),
+        ("er", "er:Er", methods.ReplayOptions),
+        ("ccl_fp", "ccl_fp:CclFp", methods.CclFpOptions),
+        ("ccl_fp_plus", "ccl_fp:CclFpPlus", methods.CclFpPlusOptions),
+    ]
+}
+
+
+def find_method(name: str) -> Entry:
+    """A registered method, or the caller's own as `package.module:Class`."""
+    if name in METHODS:
+        return METHODS[name]
+    if ":" not in name:
+        raise InputError(
+            f"Unknown method {name!r}.{did_you_mean(name, METHODS)} "
+            f"The methods are {', '.join(METHODS)}."
+        )
+    options = getattr(_import_class(name), "options_class", None)
+    if options is None:
+        raise InputError(f"{name} is not a method. Derive it from kcl.methods.base.Method.")
+    return Entry(name, name, options)
+
+
+def _import_class(code: str) -> Any:
+    module, _, name = code.partition(":")
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot import {code} ({first_line(error)}). Check the name and PYTHONPATH."
+        ) from error

@@ -1,0 +1,61 @@
+"""usage: python -m kcl.train --flagfile FILE | --preset NAME | --dataset NAME [flags]
+
+Train a method on a sequence of tasks, and score it after each. Later flags override earlier
+ones, those in flagfiles included. Running the same command again continues a stopped run.
+"""
+
+import logging
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from kcl.cli import flags
+from kcl.cli.command import command, import_tensorflow_quietly
+from kcl.cli.help import help_text, method_sections
+from kcl.options.experiment import COMMON_FIELDS, GROUPS, Experiment
+from kcl.options.fields import fields_of
+from kcl.options.flagfiles import presets
+from kcl.options.registry import METHODS
+from kcl.storage import local_path
+
+
+def _help() -> str:
+    run, data, network, execution = (fields_of(group).values() for group in GROUPS)
+    sections = {"Run": run, "Data": data, "Network": network, **method_sections()}
+    ending = f"Methods: {', '.join(METHODS)}. Presets: {', '.join(presets())}."
+    return help_text(__doc__, sections | {"Execution (chosen by rule if unset)": execution}, ending)
+
+
+def read_experiment(arguments: Sequence[str]) -> tuple[Experiment, Path]:
+    """The experiment that a command line describes, and its run directory."""
+    passages = list(flags.expand(arguments))
+    early = flags.peek(passages, {name: COMMON_FIELDS[name] for name in ("method", "onednn")})
+    if ":" in early.get("method", ""):  # the user's module is about to import TensorFlow
+        import_tensorflow_quietly(early.get("onednn"))
+    values, notes = flags.parse_with_method(passages, COMMON_FIELDS)
+    experiment = Experiment.from_values(values)
+    for note in notes:
+        logging.getLogger("kcl").info(note)
+    if experiment.execution.run_dir:
+        return experiment, local_path(experiment.execution.run_dir, "--run_dir")
+    flagfiles = [passage.flagfile for passage in passages if passage.flagfile]
+    benchmark = Path(flagfiles[-1] if flagfiles else experiment.data.dataset).stem
+    parts = (benchmark, experiment.run.method, f"seed{experiment.run.seed}")
+    return experiment, Path("runs", *(re.sub(r"[^\w-]", "_", part) for part in parts))
+
+
+@command(_help)
+def main(arguments: Sequence[str]) -> None:
+    experiment, run_dir = read_experiment(arguments)
+    import_tensorflow_quietly(experiment.execution.onednn)
+    from kcl.callbacks.terminal import Terminal, print_results
+    from kcl.training.run import run_experiment
+
+    results = run_experiment(experiment, run_dir, [Terminal()])
+    if results is not None:
+        print_results(results, run_dir)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

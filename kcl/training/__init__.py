@@ -1,0 +1,1 @@
+"""Runs: the task loop, evaluation, checkpoints and strategies."""

@@ -1,0 +1,84 @@
+"""Checkpoints: one `.npz` each, of arrays and a JSON entry."""
+
+import json
+import logging
+import zipfile
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kcl.pipelines.errors import InputError, first_line
+from kcl.storage import atomic_file, check_format
+
+FORMAT_VERSION = 1
+DAMAGE = (zipfile.BadZipFile, EOFError, OSError, ValueError, KeyError, RuntimeError)
+
+
+@dataclass
+class Progress:
+    """Where a run stands, and what it has measured."""
+
+    tasks_done: int = 0
+    step: int = 0  # within the next task
+    total_steps: int = 0
+    train_seconds: float = 0.0
+    accuracies: dict[str, list[Any]] = field(default_factory=dict)  # by scenario, a row a task
+    event_file_sizes: dict[str, int] = field(default_factory=dict)
+
+
+class Checkpoint(NamedTuple):
+    progress: Progress
+    arrays: dict[str, np.ndarray]
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Raises one of `DAMAGE` unless every array matches its checksum."""
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        return dict(archive)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, tasks_done: int, step: int) -> Path:
+        return self.folder / f"done{tasks_done:05d}-step{step:09d}.npz"
+
+    @property
+    def base_task(self) -> Path:
+        return self.path(1, 0)
+
+    def _all(self) -> list[Path]:
+        return sorted(self.folder.glob("done*-step*.npz"))
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Keeps this one, the one before it and the base task's."""
+        progress = checkpoint.progress
+        header = json.dumps({"format_version": FORMAT_VERSION, "progress": asdict(progress)})
+        path = self.path(progress.tasks_done, progress.step)
+        with atomic_file(path) as file:
+            np.savez(file, allow_pickle=False, header=np.bytes_(header), **checkpoint.arrays)
+        # Any that lie ahead of this one are damaged, or the run would have resumed from them.
+        kept = {*[other for other in self._all() if other <= path][-2:], self.base_task}
+        for other in set(self.folder.glob("done*-step*.npz*")) - kept:
+            other.unlink()
+
+    def load(self, path: Path) -> Checkpoint:
+        arrays = read_arrays(path)
+        header = json.loads(arrays.pop("header").item())
+        check_format(path, header["format_version"], FORMAT_VERSION)
+        return Checkpoint(Progress(**header["progress"]), arrays)
+
+    def newest(self) -> Checkpoint | None:
+        for path in reversed(self._all()):
+            try:
+                return self.load(path)
+            except InputError:
+                raise
+            except DAMAGE as error:
+                logging.getLogger("kcl").warning(
+                    f"{path} is damaged ({first_line(error)}). Going back to the state before it."
+                )
+        return None

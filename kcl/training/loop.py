@@ -1,0 +1,98 @@
+"""The loop over one task's steps. Callbacks act between calls."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from kcl.errors import Diverged
+from kcl.methods.base import Method
+from kcl.options.methods import MethodOptions, ReplayOptions
+from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.memory import ReplayMemory
+from kcl.pipelines.sources import Source
+from kcl.pipelines.stream import TaskStream
+from kcl.training.steps import StepRunner
+
+
+def new_memory(options: MethodOptions, format: ImageFormat) -> ReplayMemory | None:
+    if not isinstance(options, ReplayOptions):
+        return None
+    return ReplayMemory(options.buffer_size, options.buffer_policy, format)
+
+
+def full_batch_rows(options: MethodOptions) -> int:
+    return options.batch_size + _replay_rows(options)
+
+
+def _replay_rows(options: MethodOptions) -> int:
+    if not isinstance(options, ReplayOptions):
+        return 0
+    return min(options.replay_batch_size, options.buffer_size)
+
+
+def task_stream(
+    method: Method, source: Source, task: int, memory: ReplayMemory | None
+) -> TaskStream:
+    options = method.options
+    return TaskStream(
+        source,
+        task,
+        method.seed,
+        options.batch_size,
+        method.epochs(first_task=task == 0),
+        options.augmentation,
+        options.drop_short_batch,
+        memory,
+        _replay_rows(options),
+        method.noise(),
+    )
+
+
+def train_task(
+    runner: StepRunner,
+    stream: TaskStream,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    start: int = 0,
+) -> None:
+    """Learn one task, or the rest of it from step `start`.
+
+    `on_train_batch_end` gets the number of a call's last step, and the means of its steps' logs.
+    """
+    method, hooks = (
+        runner.method,
+        keras.callbacks.CallbackList(list(callbacks), model=runner.method),
+    )
+    if start == 0:
+        method.begin_task(stream)
+    plan = start, runner.steps_per_call
+    for call, batches in zip(stream.calls(*plan), stream.stacked_batches(*plan), strict=True):
+        end = call.first_step + call.steps
+        if call.first_step == start or call.first_step % stream.steps_per_epoch == 0:
+            method.begin_epoch(call.epoch)
+            hooks.on_epoch_begin(call.epoch)
+        hooks.on_train_batch_begin(call.first_step)
+        full = call.stream_rows + call.replay_rows == full_batch_rows(method.options)
+        logs = runner(batches, full) if full or not runner.static_shapes else {}
+        _check_finite(logs, stream.task, call.first_step)
+        means = {name: float(values.mean()) for name, values in logs.items()}
+        hooks.on_train_batch_end(end - 1, means)
+        if end % stream.steps_per_epoch == 0:
+            hooks.on_epoch_end(call.epoch, means)
+    method.end_task(stream)
+    stream.update_memory()
+
+
+def _check_finite(logs: dict[str, np.ndarray], task: int, first_step: int) -> None:
+    if not logs or np.isfinite(logs["loss"]).all():
+        return
+    step = int(np.argmin(np.isfinite(logs["loss"])))
+    terms = [
+        f"{name.removeprefix('loss/')} is {values[step]}"
+        for name, values in logs.items()
+        if name.startswith("loss/") and not np.isfinite(values[step])
+    ]
+    raise Diverged(
+        f"The loss is not finite at step {first_step + step + 1} of task {task + 1}: "
+        f"{', '.join(terms) or 'the sum overflows'}. Lower the learning rate or that term's weight."
+    )

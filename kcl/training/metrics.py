@@ -1,0 +1,49 @@
+"""The scores of both papers, each under its own name, in percent."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+Row = Sequence[float] | None  # accuracy on tasks 0..i after task i; None if nothing was scored
+
+
+def forgetting_by_task(rows: Sequence[Row]) -> list[float]:
+    """For each earlier task, its best accuracy before the last row less that in the last row."""
+    *earlier, last = rows
+    scored = [row for row in earlier if row is not None]
+    if last is None or len(scored) < len(earlier):
+        return []
+    return [max(row[task] for row in scored[task:]) - last[task] for task in range(len(scored))]
+
+
+def pooled(accuracies: Sequence[float], test_counts: Sequence[int]) -> float:
+    """Accuracy over all test images of these tasks."""
+    return fmean(accuracies, test_counts[: len(accuracies)])
+
+
+def summarize(rows: Sequence[Row], test_counts: Sequence[int]) -> dict[str, Any]:
+    """The entry of results.json for one scenario, as far as the rows go."""
+    last = rows[-1]
+    assert last is not None
+    stages = [None if row is None else pooled(row, test_counts) for row in rows]
+    just_learned = [None if row is None else row[-1] for row in rows]
+    curve = [_mean(forgetting_by_task(rows[: end + 1])) for end in range(len(rows))]
+    transfers = [last[t] - then for t, then in enumerate(just_learned[:-1]) if then is not None]
+    return {
+        "accuracy_matrix": [
+            [*(row or []), *[None] * len(test_counts)][: len(test_counts)] for row in rows
+        ],
+        "average_accuracy": fmean(last),
+        "final_accuracy": stages[-1],
+        "average_incremental_accuracy": _mean(stages),
+        "forgetting": curve[-1],
+        "backward_transfer": _mean(transfers),
+        "stage_accuracy": stages,
+        "new_task_accuracy": just_learned,
+        "forgetting_curve": curve,
+    }
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known and len(known) == len(values) else None

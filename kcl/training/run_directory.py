@@ -1,0 +1,127 @@
+"""A run's folder, and the check that a command belongs to the run that it holds."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from kcl.options.experiment import COMMON_FIELDS, Experiment
+from kcl.options.fields import as_text, fields_of
+from kcl.options.flagfiles import flagfile_text
+from kcl.pipelines.errors import InputError
+from kcl.storage import LOCK, PARTIAL, read_json, write_json, write_text
+from kcl.training.checkpoints import DAMAGE, Checkpoint, Checkpoints
+
+FORMAT_VERSION = 1  # of run.json and results.json
+_AFFECT_ROUNDING = ("xla", "onednn", "threads")
+
+# Data can move, so it is known by its fingerprint and not by its path.
+_SHARED_WITH_BASE_TASK = (
+    *("stream", "class_order_seed", "classes", "train_images_per_task", "test_images_per_task"),
+    *("validation_fraction", "backbone", "width", "stem", "image_size", "resize"),
+    *("input_range", "pixel_mean", "pixel_std"),
+)
+
+
+def differences(stored: dict, current: dict, names: Iterable[str]) -> list[str]:
+    pairs = {name: (as_text(stored.get(name)), as_text(current.get(name))) for name in names}
+    return [
+        f"{name} was {then or 'unset'}, is now {now or 'unset'}"
+        for name, (then, now) in pairs.items()
+        if then != now
+    ]
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.tensorboard, self.model = path / "tensorboard", path / "model"
+        self._description, self._results = path / "run.json", path / "results.json"
+
+    def description(self) -> dict[str, Any] | None:
+        """What `begin` recorded, or None if no run has begun here."""
+        return read_json(self._description, FORMAT_VERSION) if self._description.exists() else None
+
+    def results(self) -> dict[str, Any] | None:
+        return read_json(self._results, FORMAT_VERSION) if self._results.exists() else None
+
+    def check_settings(self, experiment: Experiment) -> None:
+        """Refuse a folder that holds another experiment, or someone else's files."""
+        stored = self.description()
+        if stored is None:
+            ours = {LOCK, self._description.name + PARTIAL}
+            if self.path.is_dir() and {path.name for path in self.path.iterdir()} - ours:
+                raise InputError(
+                    f"{self.path} holds files that are no run's. Give another --run_dir."
+                )
+            return
+        # An option that is newer than the run had its default there.
+        fields = COMMON_FIELDS | fields_of(type(experiment.options))
+        then = {name: field.default for name, field in fields.items()} | stored["settings"]
+        now = experiment.settings()
+        changed = differences(then, now, ["method"]) or differences(then, now, now)
+        if changed:
+            self._refuse(changed)
+
+    def check_inputs(self, description: dict[str, Any]) -> None:
+        """Refuse data or a backbone file whose content has changed."""
+        stored = self.description() or description
+        now = description["fingerprints"]
+        if changed := [name for name in now if stored["fingerprints"].get(name) != now[name]]:
+            self._refuse([f"the {name} has changed" for name in changed])
+
+    def _refuse(self, changes: list[str]) -> None:
+        raise InputError(
+            f"{self.path} holds another run: {'; '.join(changes)}.\n"
+            "Restore those to continue it, or give another --run_dir."
+        )
+
+    def begin(self, description: dict[str, Any]) -> None:
+        """Record a new run, or warn of a change in how an old one is executed."""
+        stored = self.description()
+        if stored is None:
+            stored = {"format_version": FORMAT_VERSION, **description}
+            write_json(self._description, stored)
+        changed = [
+            difference
+            for part in ("execution", "versions")
+            for difference in differences(stored[part], description[part], description[part])
+        ]
+        if changed:
+            logging.getLogger("kcl").warning(
+                f"{'; '.join(changed)}. The run continues, but may differ from an unbroken one "
+                "by rounding."
+            )
+        execution = {name: stored["execution"][name] for name in _AFFECT_ROUNDING}
+        write_text(self.path / "flags.cfg", flagfile_text(stored["settings"] | execution))
+
+    def finish(self, results: dict[str, Any]) -> dict[str, Any]:
+        write_json(self._results, {"format_version": FORMAT_VERSION, **results})
+        return read_json(self._results, FORMAT_VERSION)
+
+    def base_task_for(self, description: dict[str, Any]) -> Checkpoint:
+        """This run's finished base task, if the described run can start from it."""
+        stored = self.description()
+        if stored is None or not self.checkpoints.base_task.exists():
+            raise InputError(f"{self.path} holds no finished base task. Check --init_from.")
+        settings = description["settings"]
+        # The seed decides which images a sample or a validation split holds.
+        samples = ("train_images_per_task", "test_images_per_task")
+        seeded = any(map(settings.get, samples)) or settings["stream"] != "split"
+        seeded |= description["evaluated_on"] == "validation"
+        names = [*_SHARED_WITH_BASE_TASK, *(["seed"] if seeded else [])]
+        changed = differences(stored["settings"], settings, names)
+        if stored["fingerprints"] != description["fingerprints"]:
+            changed.append("the data or the backbone's file differs")
+        if stored["tasks"][0] != description["tasks"][0]:
+            changed.append("the base task has other classes or images")
+        if changed:
+            raise InputError(
+                f"Cannot start from the base task of {self.path}: {'; '.join(changed)}.\n"
+                "Match those settings, or drop --init_from."
+            )
+        try:
+            return self.checkpoints.load(self.checkpoints.base_task)
+        except DAMAGE as error:
+            raise InputError(f"Cannot read {self.checkpoints.base_task}: {error}") from error

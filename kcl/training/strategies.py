@@ -1,0 +1,113 @@
+"""Where a run computes: the tf.distribute strategy, and the CPU's threads."""
+
+import contextlib
+import json
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from kcl.options.experiment import ExecutionOptions
+from kcl.pipelines.errors import InputError, first_line
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    strategy: tf.distribute.Strategy
+    is_chief: bool = True
+    workers: int = 1
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    def largest(self, number: int) -> int:
+        """The largest number that any worker gives. All wait here until all have come."""
+        if self.workers == 1:
+            return number
+        return int(self._gather(tf.constant(number, tf.float64)).numpy().max())
+
+    @cached_property
+    def _gather(self) -> Any:
+        def on_replica(number: tf.Tensor) -> tf.Tensor:
+            context = tf.distribute.get_replica_context()
+            own = tf.one_hot(context.replica_id_in_sync_group, self.replicas, dtype=tf.float64)
+            return context.all_reduce("sum", own * number)
+
+        def gather(number: tf.Tensor) -> tf.Tensor:
+            numbers = self.strategy.run(on_replica, (number,))
+            return self.strategy.experimental_local_results(numbers)[0]
+
+        return tf.function(gather, autograph=False)
+
+
+def set_threads(threads: int | None, small_model: bool) -> int:
+    """A small model's operations are too short to be worth sharing out. Returns the number used."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with contextlib.suppress(RuntimeError):  # once TensorFlow has computed, its pools are fixed
+        tf.config.threading.set_intra_op_parallelism_threads(
+            threads or (1 if small_model else usable)
+        )
+    return tf.config.threading.get_intra_op_parallelism_threads() or usable or 1
+
+
+def connect(options: ExecutionOptions) -> Cluster:
+    name = options.strategy
+    gpus = tf.config.list_physical_devices("GPU")
+    if name == "auto":
+        several_gpus = "mirrored" if len(gpus) > 1 else "single"
+        name = "multi_worker" if os.environ.get("TF_CONFIG", "{}") != "{}" else several_gpus
+    if name == "mirrored":
+        return Cluster(name, _mirrored(options.devices, len(gpus)))
+    if name == "multi_worker":
+        return _multi_worker()
+    if name == "tpu":
+        return Cluster(name, _tpu(options.tpu))
+    with contextlib.suppress(RuntimeError):  # two operations at once would fight over the cores
+        tf.config.threading.set_inter_op_parallelism_threads(0 if gpus else 1)
+    return Cluster(name, tf.distribute.get_strategy())
+
+
+def _mirrored(count: int | None, gpus: int) -> tf.distribute.Strategy:
+    if count and not gpus:
+        with contextlib.suppress(RuntimeError):  # fixed already; the count is checked below
+            tf.config.set_logical_device_configuration(
+                tf.config.list_physical_devices("CPU")[0],
+                [tf.config.LogicalDeviceConfiguration()] * count,
+            )
+    devices = tf.config.list_logical_devices("GPU" if gpus else "CPU")
+    if count and count > len(devices):
+        raise InputError(f"--devices={count}, but there are {len(devices)}. Lower it.")
+    return tf.distribute.MirroredStrategy(devices[:count])
+
+
+def _multi_worker() -> Cluster:
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        jobs, role, index = config["cluster"], config["task"]["type"], int(config["task"]["index"])
+        if jobs.keys() - {"chief", "worker"} or not 0 <= index < len(jobs[role]):
+            raise ValueError("the task must be a chief or a worker of the cluster")
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"multi_worker needs a valid TF_CONFIG ({type(error).__name__}: {first_line(error)}).\n"
+            'Set it like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
+            '"task": {"type": "worker", "index": 0}}.'
+        ) from error
+    is_chief = role == "chief" if "chief" in jobs else index == 0
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    return Cluster("multi_worker", strategy, is_chief, sum(map(len, jobs.values())))
+
+
+def _tpu(address: str | None) -> tf.distribute.Strategy:
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=address)
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
+        raise InputError(
+            f"Cannot use the TPU {address} ({first_line(error)}). Check --tpu."
+        ) from error
+    return tf.distribute.TPUStrategy(resolver)
