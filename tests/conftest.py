@@ -1,0 +1,61 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ["NO_GCE_CHECK"] = "true"
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import settings
+
+from tests.helpers import digits
+
+tf.config.threading.set_intra_op_parallelism_threads(1)
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(request, tmp_path_factory, monkeypatch):
+    if not request.node.get_closest_marker("full_data"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """An .npz of eight real digits at 8 by 8 pixels: 23 training and 10 test images of each."""
+    path = tmp_path_factory.mktemp("data") / "tiny.npz"
+    (x_train, y_train), (x_test, y_test) = digits(range(8), 23), digits(range(8), 10, "test")
+    np.savez(path, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+    return path
+
+
+@pytest.fixture(scope="session")
+def own_backbone(tmp_path_factory):
+    """Flags for a user's small convolutional backbone with BatchNorm, by its dropout rate."""
+    import keras
+    from keras import layers
+
+    def flags(dropout=0.0):
+        path = tmp_path_factory.mktemp("backbone") / "net.keras"
+        keras.utils.set_random_seed(1)
+        keras.Sequential(
+            [
+                keras.Input((8, 8, 1)),
+                layers.Conv2D(4, 3, 2, use_bias=False),
+                layers.BatchNormalization(momentum=0.9),
+                layers.Activation("tanh"),
+                layers.Reshape((36,)),
+                *([layers.Dropout(dropout)] if dropout else []),
+                layers.Dense(12, "tanh"),
+            ]
+        ).save(path)
+        return [f"--backbone={path}", "--input_range=0,1"]
+
+    return flags

@@ -1,0 +1,108 @@
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+
+
+@functools.cache
+def _sample():
+    return dict(np.load(ROOT / "pipelines/data/mnist_sample.npz"))
+
+
+def digits(classes, count, split="train", skip=0):
+    """Real MNIST digits, shrunk to 8 by 8 pixels and sorted by class."""
+    images, labels = _sample()[f"x_{split}"], _sample()[f"y_{split}"]
+    rows = np.concatenate([np.flatnonzero(labels == c)[skip : skip + count] for c in classes])
+    small = images[rows, 2:26, 2:26].reshape(-1, 8, 3, 8, 3).mean(axis=(2, 4))
+    return small.astype(np.uint8)[..., None], labels[rows].astype(int)
+
+
+def write_folder(root, images, names, suffix=".png"):
+    for index, (image, name) in enumerate(zip(images, names, strict=True)):
+        (root / str(name)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.squeeze()).save(root / str(name) / f"{index}{suffix}")
+    return root
+
+
+def numbered_source(labels, size=2):
+    """Image i is filled with the value i, so a batch shows which images it holds."""
+    from kcl.pipelines.images import ImageFormat
+    from kcl.pipelines.sources import Source
+
+    images = np.arange(len(labels), dtype=np.uint8)[:, None, None, None] + np.zeros(
+        (size, size, 1), np.uint8
+    )
+    return Source.from_array(images, np.array(labels, np.int32), ImageFormat(size, size, 1))
+
+
+def tiny_flags(dataset, run_dir, method="ccl_fp_plus", *more):
+    """Four small tasks, each with a short last batch."""
+    network = [] if any("--backbone" in flag for flag in more) else ["--backbone=mlp", "--width=16"]
+    return [
+        *(f"--dataset={dataset}", f"--run_dir={run_dir}", f"--method={method}", *network),
+        *("--tasks=4", "--protocol=online", "--augmentation=none", "--xla=false", *more),
+    ]
+
+
+def train(flags, *callbacks):
+    """Run in this process. Returns the results."""
+    from kcl.train import read_experiment
+    from kcl.training.run import run_experiment
+
+    return run_experiment(*read_experiment(flags), callbacks)
+
+
+def build_run(flags):
+    """A run that has not started, and that writes nothing."""
+    from kcl.train import read_experiment
+    from kcl.training.run import Run
+    from kcl.training.strategies import connect
+
+    experiment, _ = read_experiment(flags)
+    return Run(experiment, connect(experiment.execution), threads=1)
+
+
+def start(module, *flags, **popen):
+    command = [sys.executable, "-m", module, *map(str, flags)]
+    popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": ROOT} | popen
+    return subprocess.Popen(command, text=True, **popen)
+
+
+def finish(process, exit_code=0):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == exit_code, err
+    return out, err
+
+
+def results_of(run_dir):
+    return json.loads((run_dir / "results.json").read_text())
+
+
+def last_checkpoint(run_dir):
+    from kcl.training.checkpoints import Checkpoints
+
+    return Checkpoints(run_dir / "checkpoints").newest()
+
+
+def assert_same_arrays(left, right, tolerance=0.0):
+    assert left.keys() == right.keys()
+    for name in left:
+        np.testing.assert_allclose(left[name], right[name], tolerance, tolerance, err_msg=name)
+
+
+def error_of(main, flags, capsys, exit_code=2):
+    """The message of a command that must fail, in at most two lines."""
+    capsys.readouterr()
+    assert main([str(flag) for flag in flags]) == exit_code
+    lines = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("note:")]
+    assert 1 <= len(lines) <= 2, lines
+    return "\n".join(lines)

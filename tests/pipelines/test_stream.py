@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+from kcl import InputError
+from kcl.options.methods import AUGMENTATIONS
+from kcl.pipelines.augment import POLICIES
+from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.memory import ReplayMemory
+from kcl.pipelines.randomness import Noise, StepDraws, distinct_integers
+from kcl.pipelines.sources import Source
+from kcl.pipelines.stream import TaskStream
+from tests.helpers import numbered_source
+
+
+def steps_of(stream, start=0, most_steps=1):
+    return list(stream.stacked_batches(start, most_steps).unbatch().as_numpy_iterator())
+
+
+def ids(batch, replayed):
+    return batch.images[batch.replayed == replayed, 0, 0, 0].tolist()
+
+
+def with_replay(source, capacity=8, rows=4, **more):
+    memory = ReplayMemory(capacity, "reservoir", source.format)
+    return TaskStream(source, 0, 3, 5, memory=memory, replay_batch_size=rows, **more)
+
+
+def one_photo(copies, channels=3):
+    image = np.random.default_rng(0).integers(0, 256, (1, 12, 12, channels), np.uint8)
+    labels = np.zeros(copies, np.int32)
+    return Source.from_array(image.repeat(copies, 0), labels, ImageFormat(12, 12, channels))
+
+
+def test_each_epoch_shows_every_image_once_in_an_order_of_its_own():
+    batches = steps_of(TaskStream(numbered_source(range(23)), 0, 0, 5, epochs=2))
+    assert [len(batch.labels) for batch in batches] == [5, 5, 5, 5, 3] * 2
+    first, second = np.concatenate([batch.labels for batch in batches]).reshape(2, 23).tolist()
+    assert sorted(first) == sorted(second) == list(range(23))
+    assert first != second
+
+
+def test_a_task_too_small_for_one_kept_batch_is_refused():
+    with pytest.raises(InputError, match="too few"):
+        TaskStream(numbered_source(range(3)), 0, 0, 5, drop_short_batch=True)
+
+
+@pytest.mark.parametrize(("capacity", "rows"), [(8, 4), (5000, 12)])
+def test_replay_is_distinct_images_that_came_before(capacity, rows):
+    seen = []
+    for batch in steps_of(with_replay(numbered_source(range(43)), capacity, rows), most_steps=3):
+        replayed = ids(batch, True)
+        assert len(set(replayed)) == len(replayed) == min(rows, len(seen))
+        assert set(replayed) <= set(seen)
+        assert batch.labels.tolist() == batch.images[:, 0, 0, 0].tolist()
+        seen += ids(batch, False)
+
+
+def test_a_later_task_replays_what_the_memory_kept():
+    source = numbered_source(range(60))
+    first = with_replay(source.take(np.arange(30)), capacity=4)
+    first.update_memory()
+    kept = first.memory.labels.tolist()
+    second = replace(first, source=source.take(np.arange(30, 60)), task=1)
+    assert sorted(ids(steps_of(second)[0], True)) == sorted(kept)
+
+
+@pytest.mark.parametrize(("start", "most_steps"), [(0, 4), (3, 100), (11, 2)])
+def test_a_step_is_the_same_wherever_the_stream_starts(start, most_steps):
+    noise = {"a": Noise((3,)), "b": Noise((2, 5), "normal")}
+    stream = with_replay(one_photo(43), epochs=2, augmentation="crop_flip", noise=noise)
+    whole, part = steps_of(stream)[start:], steps_of(stream, start, most_steps)
+    for left, right in zip(tf.nest.flatten(whole), tf.nest.flatten(part), strict=True):
+        np.testing.assert_array_equal(left, right)
+
+
+def test_methods_with_and_without_replay_see_one_stream():
+    replay = with_replay(one_photo(20), augmentation="crop_flip")
+    plain = replace(replay, memory=None, replay_batch_size=0)
+    for left, right in zip(steps_of(replay), steps_of(plain), strict=True):
+        np.testing.assert_array_equal(left.images[~left.replayed], right.images)
+
+
+def test_replay_draws_are_uniform_over_sets():
+    uniforms = StepDraws(0, 0, 0, 6000).draw("replay", Noise((2,)))
+    drawn = np.sort(distinct_integers(uniforms, tf.fill([6000], 5)).numpy())
+    pairs, counts = np.unique(drawn, axis=0, return_counts=True)
+    assert pairs.tolist() == [[a, b] for a in range(5) for b in range(a + 1, 5)]
+    assert stats.chisquare(counts).pvalue > 0.01
+
+
+def test_normal_noise_is_standard_and_steps_share_none():
+    values = StepDraws(0, 0, 0, 50).draw("x", Noise((41,), "normal")).numpy()
+    assert stats.kstest(values.ravel(), "norm").pvalue > 0.01
+    assert len(np.unique(values)) > 0.995 * values.size
+
+
+def test_the_flag_offers_every_policy():
+    assert tuple(POLICIES) == AUGMENTATIONS
+
+
+@pytest.mark.parametrize(
+    ("policy", "channels"), [*((name, 3) for name in AUGMENTATIONS[1:]), ("strong", 1)]
+)
+def test_each_image_has_a_draw_of_its_own_and_a_stream_repeats(policy, channels):
+    stream = with_replay(one_photo(40, channels), 20, 20, augmentation=policy)
+    batch, again = (steps_of(stream, start)[-1] for start in (6, 7))
+    np.testing.assert_array_equal(batch.images, again.images)
+    assert batch.images.shape == (25, 12, 12, channels)
+    assert 0 <= batch.images.min() <= batch.images.max() <= 255.001
+    variants = len(np.unique(batch.images[batch.replayed], axis=0))
+    assert variants == 2 if policy == "flip" else variants > 15
+
+
+def test_no_augmentation_covers_stream_and_replay():
+    source = one_photo(20)
+    assert all(
+        (b.images == source.read(np.array([0]))).all() for b in steps_of(with_replay(source))
+    )
+
+
+def test_crop_and_flip_cuts_a_window_from_the_padded_image():
+    image = one_photo(1).read(np.array([0]))
+    result = POLICIES["crop_flip"].apply(tf.constant(image), tf.constant([[0.0, 0.999, 0.2]]))
+    padded = np.pad(image[0], [(4, 4), (4, 4), (0, 0)])
+    np.testing.assert_array_equal(result[0], padded[:12, 8:][:, ::-1])
