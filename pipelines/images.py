@@ -98,8 +98,8 @@ class ImageFormat:
         return tf.saturate_cast(tf.round(resized), tf.uint8)
 
     def conform(self, image: np.ndarray, crop: np.ndarray | None = None) -> np.ndarray:
-        """One image in this format; if `crop` is given, that part of the full-size image."""
-        if crop is None and image.shape == self.shape:
+        """An image or a batch in this format; with `crop`, that part of one full-size image."""
+        if crop is None and image.shape[-3:] == self.shape:
             return image
         with tf.device("CPU"):
             if crop is None:

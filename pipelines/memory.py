@@ -82,6 +82,8 @@ class ReplayMemory:
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.images, self.labels = state["memory/images"], state["memory/labels"]
         self.tasks, self.offered = state["memory/tasks"], int(state["memory/offered"])
+        if self.policy == "reservoir":  # the capacity may have been lowered; a ring shares anew
+            self.keep(np.arange(len(self)) < self.capacity)
 
 
 @dataclass(frozen=True)

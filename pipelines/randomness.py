@@ -8,6 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 _VALUES_PER_PHILOX_BLOCK = 4
+_SAMPLERS = {
+    "uniform": tf.raw_ops.StatelessRandomUniformV2,
+    "normal": tf.raw_ops.StatelessRandomNormalV2,
+}
 
 
 def generator(seed: int, purpose: str, *indices: int) -> np.random.Generator:
@@ -36,14 +40,13 @@ class StepDraws(NamedTuple):
         key = generator(self.seed, purpose, self.task).integers(2**63, size=1, dtype=np.uint64)
         # Philox counts blocks, so a step's share of the sequence can be addressed directly.
         counter = tf.stack([tf.cast(self.first_step, tf.int64) * blocks, 0])
-        values = tf.raw_ops.StatelessRandomUniformV2(
+        values = _SAMPLERS[noise.kind](
             shape=[self.steps, blocks * _VALUES_PER_PHILOX_BLOCK],
             key=key,
             counter=tf.bitcast(counter, tf.uint64),
             alg=tf.random.Algorithm.PHILOX.value,
         )
-        values = tf.reshape(values[:, :size], [self.steps, *noise.shape])
-        return tf.math.ndtri(tf.maximum(values, 2.0**-24)) if noise.kind == "normal" else values
+        return tf.reshape(values[:, :size], [self.steps, *noise.shape])
 
 
 def distinct_integers(uniforms: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:

@@ -35,11 +35,11 @@ class Source:
     def from_array(cls, images: np.ndarray, labels: np.ndarray, format: ImageFormat) -> "Source":
         """uint8 images of one size, in memory or mapped from a file."""
         singly = cls.from_loader(images.__getitem__, labels, format)
-        if images.shape[1:] != format.shape:
-            return singly
 
         def read(rows: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
-            return np.asarray(images[rows]) if crops is None else singly.read(rows, crops)
+            if crops is not None:
+                return singly.read(rows, crops)
+            return format.conform(np.asarray(images[rows]))
 
         return cls(labels, format, read)
 

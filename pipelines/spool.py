@@ -13,6 +13,7 @@ from .images import ImageFormat, decode
 from .sources import Source
 
 _ENCODED = (0, 0, 3)  # stands for the shape of an image that is stored as its file's bytes
+_MOST_MAPPED_BYTES = 2**30
 
 
 def write_spool(examples: Iterable[tuple[np.ndarray | bytes, Any]], file: IO[bytes]) -> dict:
@@ -50,8 +51,9 @@ class Spool:
         return shapes | {(1, 1, 3)} if _ENCODED in shapes else shapes
 
     def source(self, labels: np.ndarray, format: ImageFormat) -> Source:
-        if self.shapes() == {format.shape} and self._offsets[-1] <= 2**30:
-            images = np.memmap(self._file, np.uint8, "r", shape=(len(labels), *format.shape))
+        shape, *others = self.shapes()
+        if not others and self._offsets[-1] <= _MOST_MAPPED_BYTES:
+            images = np.memmap(self._file, np.uint8, "r", shape=(len(labels), *shape))
             return Source.from_array(images, labels, format)
         return Source.from_loader(self._load, labels, format)
 

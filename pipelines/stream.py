@@ -1,7 +1,7 @@
 """A task's training batches as a tf.data pipeline: rows, replay, reading, augmentation, noise."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -50,6 +50,8 @@ class TaskStream:
     memory: ReplayMemory | None = None
     replay_batch_size: int = 0
     noise: Mapping[str, Noise] = field(default_factory=dict)
+    # If given, each image goes through this once, and batches hold the results as their images.
+    encode: Callable[[tf.Tensor], np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         if self.epochs and not self.steps:
@@ -100,7 +102,12 @@ class TaskStream:
             lambda: self._plan(start, most_steps),
             output_signature=(number, tf.TensorSpec([None, None], tf.int64), vector, number),
         )
-        return in_background(plan, self._assemble)
+        read = (
+            self._image_reader()
+            if self.encode is None or not self.steps
+            else self._code_reader(self.encode)
+        )
+        return in_background(plan, as_written(lambda *call: self._assemble(read, *call)))
 
     def batches(self) -> tf.data.Dataset:
         """One batch a step, as `model.fit` takes them."""
@@ -150,9 +157,22 @@ class TaskStream:
                 rows = order[offset : offset + steps * stream_rows].reshape(steps, stream_rows)
                 yield first, rows, self._moments(first + np.arange(steps)), replay_rows
 
-    @as_written
+    def _image_reader(self) -> Callable:
+        return lambda rows, draws: read_rows(self._pool, rows, POLICIES[self.augmentation], draws)
+
+    def _code_reader(self, encode: Callable[[tf.Tensor], np.ndarray]) -> Callable:
+        codes = np.concatenate([encode(images) for images, _ in read_in_order(self._pool)])
+        return lambda rows, _: tf.ensure_shape(
+            tf.numpy_function(codes.__getitem__, [rows], tf.float32), [None, codes.shape[1]]
+        )
+
     def _assemble(
-        self, first_step: tf.Tensor, rows: tf.Tensor, moments: tf.Tensor, replay_rows: tf.Tensor
+        self,
+        read: Callable,
+        first_step: tf.Tensor,
+        rows: tf.Tensor,
+        moments: tf.Tensor,
+        replay_rows: tf.Tensor,
     ) -> Batch:
         steps, stream_rows = tf.unstack(tf.shape(rows))
         random = StepDraws(self.seed, self.task, first_step, steps)
@@ -167,9 +187,9 @@ class TaskStream:
             draws = tf.concat([draws, more[:, :replay_rows]], axis=1)
         count = stream_rows + replay_rows
         draws = tf.reshape(draws, [steps * count, policy.draws])
-        images = read_rows(self._pool, tf.reshape(rows, [-1]), policy, draws)
+        images = read(tf.reshape(rows, [-1]), draws)
         return Batch(
-            images=tf.reshape(images, [steps, count, *self.source.format.shape]),
+            images=tf.reshape(images, [steps, count, *images.shape[1:]]),
             labels=tf.gather(self._pool.labels, rows),
             replayed=tf.broadcast_to(tf.range(count) >= stream_rows, [steps, count]),
             noise={name: random.draw(name, noise) for name, noise in self.noise.items()},

@@ -55,3 +55,35 @@ def _pixels(figure: Figure) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
         canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]
+
+
+def class_graph(strengths: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """The latest classes round a circle, neighbours side by side, with their strongest edges."""
+    strengths, names = strengths[-_MOST_NAMES:, -_MOST_NAMES:], names[-_MOST_NAMES:]
+    strengths = strengths * (1 - np.eye(len(names)))
+    # The Laplacian's two smoothest eigenvectors put connected classes at like angles.
+    _, vectors = np.linalg.eigh(np.diag(strengths.sum(axis=1)) - strengths)
+    bearings = np.arctan2(vectors[:, 2 % len(names)], vectors[:, 1 % len(names)])
+    angles = 2 * np.pi * np.argsort(np.argsort(bearings)) / len(names)
+    points = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    side = float(np.clip(0.1 * len(names), 6, 10))
+    figure = Figure((side, side))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-1.5, 1.5), ylim=(-1.5, 1.5))
+    axes.axis("off")
+    for index, (name, point, angle) in enumerate(zip(names, points, angles, strict=True)):
+        for other in np.argsort(-strengths[index])[:3]:
+            strength = min(1.0, float(strengths[index, other]))
+            axes.plot(*points[[index, other]].T, color="C0", alpha=0.7 * strength, lw=1.2)
+        left = point[0] < 0
+        axes.text(
+            *(1.04 * point),
+            _short(name),
+            rotation=np.degrees(angle) + 180 * left,
+            rotation_mode="anchor",
+            ha="right" if left else "left",
+            va="center",
+            size=9,
+            parse_math=False,
+        )
+    axes.scatter(*points.T, s=14, color="C0")
+    return _pixels(figure)

@@ -136,6 +136,9 @@ class TensorBoard(RunCallback):
             for scenario, scores in self.run.scores().items()
         }
         pictures["confusion_matrix"] = figures.confusion_matrix(evaluation.confusion, names)
+        seen = len(evaluation.confusion)
+        for name, strengths in self.run.method.class_graphs().items():
+            pictures[name] = figures.class_graph(strengths[:seen, :seen], names[:seen])
         with self._recording(self.run.progress.tasks_done):
             for name, picture in pictures.items():
                 tf.summary.image(name, picture[None])

@@ -11,6 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import keras
 from rich import progress as bars
 
 from kcl.callbacks.base import Logs, RunCallback
@@ -116,3 +117,18 @@ def _tensorboard() -> str:
     if shutil.which("tensorboard") == str(beside_python) or not beside_python.exists():
         return "tensorboard"
     return shlex.quote(str(beside_python).removeprefix(f"{Path.cwd()}{os.sep}"))
+
+
+class UpdateProgress(keras.callbacks.Callback):
+    """A line now and then, for an update that takes long."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_line = time.monotonic()
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        if time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            print(
+                f"step {batch + 1}/{self.params['steps']}: loss {logs['loss']:.3f}", file=sys.stderr
+            )
+            self._last_line = time.monotonic()

@@ -1,6 +1,7 @@
 """What all methods share: the train_step, the sets of classes and the task boundaries."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -53,7 +54,7 @@ class Method(keras.Model):
             for name in ("active", "learned", "old")
         )
         prepare_batch_norm(backbone, self.distribute_strategy.num_replicas_in_sync)
-        self.teacher: Any = Teacher(backbone) if self.has_teacher else None
+        self.teacher: Any = Teacher(backbone, self.embed) if self.has_teacher else None
         self.loss_scale = LossScale() if precision == "mixed_float16" else None
         self.build_parts()
         self.groups = self.variable_groups()
@@ -83,6 +84,19 @@ class Method(keras.Model):
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class of the capacity, for prediction."""
         return self.head.class_logits(features)
+
+    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
+        """`class_logits` for these classes, in stock Keras layers, for the .keras export."""
+        return self.head.portable_logits(features, classes)
+
+    def class_graphs(self) -> dict[str, np.ndarray]:
+        """Class-by-class strengths for TensorBoard to draw."""
+        return {}
+
+    @property
+    def needs_images(self) -> bool:
+        """If not, the backbone sees each image once a task, and steps get features as images."""
+        return self.backbone.trainable or self.options.augmentation != "none"
 
     def stages(self, tasks: int) -> list[range]:
         """Which of a benchmark's tasks are trained together."""
@@ -118,14 +132,24 @@ class Method(keras.Model):
 
     def features(self, images: Tensor) -> Tensor:
         """The backbone's features in training mode, in float32."""
-        training = self.backbone.trainable
-        return over_replicas(
-            lambda x: self.backbone(ops.cast(x, "float32"), training=training), images
-        )
+        if not self.backbone.trainable:
+            return over_replicas(self.embed, images)
+        return over_replicas(lambda x: self.backbone(ops.cast(x, "float32"), training=True), images)
 
     def embed(self, images: Tensor) -> Tensor:
         """The backbone's features in inference mode."""
+        if len(images.shape) == 2:  # see needs_images
+            return images
         return self.backbone(ops.cast(images, "float32"), training=False)
+
+    def embed_now(self, images: Tensor) -> np.ndarray:
+        """`embed` for use between steps."""
+        return self._traced_embed(tf.cast(images, tf.float32)).numpy()
+
+    @cached_property
+    def _traced_embed(self) -> Any:
+        signature = [tf.TensorSpec(self.backbone.input_shape, tf.float32)]
+        return tf.function(self.embed, signature, autograph=False)
 
     def training_logits(self, features: Tensor) -> Tensor:
         return masked(self.head(features), self.active > 0)
@@ -144,6 +168,14 @@ class Method(keras.Model):
     def learned_logits(self, features: Tensor) -> Tensor:
         """What evaluation, prediction and the export all go by."""
         return masked(self.class_logits(features), self.learned > 0)
+
+    def logits_now(self, features: np.ndarray) -> np.ndarray:
+        return self._traced_logits(features).numpy()
+
+    @cached_property
+    def _traced_logits(self) -> Any:
+        signature = [tf.TensorSpec([None, self.feature_width], tf.float32)]
+        return tf.function(self.learned_logits, signature, autograph=False)
 
     def declare(self, classes: Sequence[int] | np.ndarray) -> None:
         """Let the loss cover these classes, even before any image of them has come."""

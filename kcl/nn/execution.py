@@ -5,7 +5,7 @@ None of this changes what the backbone is saved as.
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -86,8 +86,8 @@ def computing_in(backbone: keras.Model, precision: str) -> Iterator[None]:
 class Teacher:
     """The backbone with the weights and statistics of an earlier moment, in inference mode."""
 
-    def __init__(self, backbone: keras.Model) -> None:
-        self._backbone = backbone
+    def __init__(self, backbone: keras.Model, embed: Callable[[Tensor], Tensor]) -> None:
+        self._embed = embed
         self._originals = backbone.weights if backbone.trainable else []
         self.variables = [
             keras.Variable("zeros", weight.shape, weight.dtype, trainable=False)
@@ -104,4 +104,4 @@ class Teacher:
     def _run(self, images: Tensor) -> Tensor:
         values = [tf.convert_to_tensor(copy.value) for copy in self.variables]
         with keras.StatelessScope(list(zip(self._originals, values, strict=True))):
-            return self._backbone(tf.cast(images, tf.float32), training=False)
+            return self._embed(images)

@@ -32,6 +32,12 @@ def distances(rows: Tensor, columns: Tensor) -> Tensor:
     return norm(rows[:, None] - columns[None], axis=-1)
 
 
+def squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
+    """By one matrix product, for when there are too many pairs to form their differences."""
+    lengths = ops.sum(rows * rows, axis=1, keepdims=True) + ops.sum(columns * columns, axis=1)
+    return ops.relu(lengths - 2 * ops.einsum("nd,md->nm", rows, columns))
+
+
 def cosines(rows: Tensor, columns: Tensor) -> Tensor:
     rows, columns = (values / norm(values, -1, keepdims=True) for values in (rows, columns))
     return ops.einsum("nd,md->nm", rows, columns)

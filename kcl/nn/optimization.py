@@ -15,6 +15,7 @@ class Recipe:
     optimizer: str
     learning_rate: float
     decay_epochs: Sequence[int] = ()
+    decay_every: int | None = None
     decay_factor: float = 0.1
     momentum: float = 0.0
     weight_decay: float = 0.0
@@ -27,6 +28,7 @@ class Recipe:
 
     def rate(self, epoch: int) -> float:
         decays = sum(epoch >= milestone for milestone in self.decay_epochs)
+        decays += epoch // self.decay_every if self.decay_every else 0
         return self.learning_rate * self.decay_factor**decays
 
     def new_optimizer(self) -> keras.Optimizer:

@@ -52,3 +52,15 @@ class LinearHead(PerClass):
 
     def class_logits(self, features: Tensor) -> Tensor:
         return self(features)[:, :: self.turns]
+
+    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
+        rows = classes * self.turns
+        return fixed_dense(features, self.kernel.numpy()[rows].T, self.bias.numpy()[rows])
+
+
+def fixed_dense(inputs: Tensor, kernel: np.ndarray, bias: np.ndarray | float = 0.0) -> Tensor:
+    """inputs @ kernel + bias, as a stock layer that holds these values."""
+    layer = keras.layers.Dense(kernel.shape[1], kernel_initializer="zeros")
+    outputs = layer(inputs)
+    layer.set_weights([kernel, np.broadcast_to(bias, kernel.shape[1])])
+    return outputs

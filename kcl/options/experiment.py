@@ -1,5 +1,6 @@
 """Everything that defines a run: data, network, method and how it is executed."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -104,6 +105,25 @@ class NetworkOptions(Options):
         super().__post_init__()
         check_range("input_range", self.input_range)
 
+    @property
+    def backbone_kind(self) -> str:
+        if "://" in self.backbone:
+            return "preset"
+        return "file" if self.backbone.lower().endswith(".keras") else "built in"
+
+    def check_applies(self, given: Iterable[str]) -> None:
+        """Refuse an option that this backbone would ignore."""
+        ignored = {
+            "preset": {"width", "stem", "kernel_init", "input_range", "pixel_mean", "pixel_std"},
+            "file": {"width", "stem", "kernel_init"},
+            "built in": {
+                "input_range",
+                *(("stem", "kernel_init") if self.backbone == "mlp" else ()),
+            },
+        }[self.backbone_kind]
+        for name in sorted(ignored.intersection(given)):
+            raise InputError(f"--{name} does not apply to the backbone {self.backbone}. Remove it.")
+
 
 @dataclass(frozen=True)
 class ExecutionOptions(Options):
@@ -111,6 +131,7 @@ class ExecutionOptions(Options):
 
     run_dir: str | None = option(None, "Unset, runs/FLAGFILE/METHOD/seedSEED.")
     data_dir: str | None = option(None, "Where tensorflow-datasets keeps its data.")
+    import_module: tuple[str, ...] = option((), "Modules that register your own Keras layers.")
     checkpoint_minutes: float = option(3.0, "Between checkpoints within a task.", at_least=0)
     strategy: str = option(
         "auto",

@@ -6,7 +6,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ class Rules:
     at_most: float = _LARGEST
     below: float | None = None
     tuned: bool = False  # belongs to the method it was set for, and is no part of the budget
+    fixed: bool = False  # shapes the stored state, so a Learner cannot change it later
 
     def broken_by(self, value: float) -> str | None:
         if self.at_least is not None and value < self.at_least:
@@ -99,6 +100,15 @@ def as_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else str(value)
+
+
+def differences(stored: dict, current: dict, names: Iterable[str]) -> list[str]:
+    pairs = {name: (as_text(stored.get(name)), as_text(current.get(name))) for name in names}
+    return [
+        f"{name} was {then or 'unset'}, is now {now or 'unset'}"
+        for name, (then, now) in pairs.items()
+        if then != now
+    ]
 
 
 @functools.cache

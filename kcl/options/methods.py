@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from kcl.options.fields import Options, option
+from kcl.pipelines.errors import InputError
 
 SCENARIOS = ("class_il", "task_il", "domain_il")
 AUGMENTATIONS = (
@@ -22,7 +23,13 @@ _OFFLINE = {
     "weight_decay": 2e-4,
     "decay_epochs": (45, 90),
 }
-_UPDATE = {"epochs": 10, "batch_size": 16, "optimizer": "adam", "learning_rate": 1e-3}
+_UPDATE = {
+    "epochs": 5,
+    "min_steps": 200,
+    "batch_size": 16,
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class MethodOptions(Options):
     batch_size: int = option(10, "New images a step, over all replicas.", at_least=1)
     drop_short_batch: bool = option(False, "Leave out an epoch's last batch if it is short.")
     epochs: int = option(1, "Passes over each task.", at_least=1)
+    min_steps: int = option(0, "Add epochs to a task that would have fewer steps.", at_least=0)
     decay_epochs: tuple[int, ...] = option(
         (), "Epochs, from 0, at which the learning rate is multiplied by decay_factor.", at_least=0
     )
@@ -84,7 +92,7 @@ class ReplayOptions(MethodOptions):
         MethodOptions,
         online={},
         offline={"buffer_size": 2000, "replay_batch_size": 64},
-        update={"buffer_size": 2000, "replay_batch_size": 16, "buffer_policy": "ring"},
+        update={"buffer_size": 1000, "replay_batch_size": 16, "buffer_policy": "ring"},
     )
 
     buffer_size: int = option(200, "Images that the replay memory holds.", at_least=1)
@@ -120,3 +128,90 @@ class CclFpPlusOptions(CclFpOptions):
         "cosine", "The similarity in that loss.", choices=("cosine", "euclidean")
     )
     cosine_temperature: float = option(0.1, "Divides the cosine in that loss.", above=0)
+
+
+@dataclass(frozen=True)
+class ExemplarFreeOptions(MethodOptions):
+    defaults: ClassVar[Defaults] = _defaults(
+        MethodOptions,
+        offline={"drop_short_batch": True},
+        online={"optimizer": "adam", "learning_rate": 1e-3},
+        update={"rotation_labels": False},  # a pretrained backbone was not taught to see them
+    )
+    scenarios: ClassVar[tuple[str, ...]] = ("class_il", "task_il")
+
+    rotation_labels: bool = option(
+        True, "Train on four quarter-turns of each image, as four classes.", fixed=True
+    )
+    logit_scale: float = option(10.0, "tau: multiplies logits or negative distances.", above=0)
+    prototype_weight: float = option(
+        10.0, "lambda 1: weight of the cross-entropy on augmented prototypes.", at_least=0
+    )
+    feature_distillation_weight: float = option(
+        10.0, "lambda 2: weight of the distance to the previous task's features.", at_least=0
+    )
+
+
+@dataclass(frozen=True)
+class NapaVqOptions(ExemplarFreeOptions):
+    defaults: ClassVar[Defaults] = _defaults(
+        ExemplarFreeOptions,
+        offline={"base_learning_rate": 1e-3, "learning_rate": 1e-4},
+        online={"base_coding_learning_rate": 0.5},
+        update={"base_coding_learning_rate": 0.1, "coding_learning_rate": 0.1},
+    )
+
+    prototype_augmentation: str = option(
+        "neighbours",
+        "Mix prototypes along the graph (NA-PA), add noise to them, or rehearse none.",
+        choices=("neighbours", "gaussian", "none"),
+    )
+    neighbourhood_adaptation: bool = option(True, "Keep the graph, and use the NA loss.")
+    prototype_adaptation_weight: float = option(
+        1.0, "lambda 3: weight of the NA loss on augmented prototypes.", at_least=0
+    )
+    neighbours: int = option(15, "K: nearest coding vectors that a row connects.", at_least=1)
+    edge_decay: float = option(0.9, "epsilon: fading of an unused edge.", above=0, at_most=1)
+    edge_threshold: float = option(
+        round(0.9**10, 10), "e_min: weaker edges are removed.", at_least=0, at_most=0.999
+    )
+    neighbour_sharpness: float = option(
+        0.001, "alpha: multiplies squared distances in the NA weights.", at_least=0
+    )
+    min_prototype_share: float = option(
+        0.5, "A class's own least share in an NA-PA mixture.", at_least=0, at_most=1
+    )
+    coding_learning_rate: float = option(
+        0.5, "SGD rate of the coding vectors; capped where it would overshoot.", above=0
+    )
+    base_coding_learning_rate: float = option(5.0, "The same, for the first task.", above=0)
+    coding_decay_every: int = option(
+        20, "Epochs after which that rate is multiplied by decay_factor.", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prototype_augmentation == "neighbours" and not self.neighbourhood_adaptation:
+            raise InputError(
+                "NA-PA needs the graph, which --neighbourhood_adaptation=false turns off. "
+                "Set --prototype_augmentation to gaussian or none."
+            )
+
+
+@dataclass(frozen=True)
+class FecamOptions(MethodOptions):
+    defaults: ClassVar[Defaults] = _defaults(
+        MethodOptions, offline={}, update={"covariance": "shared"}
+    )
+    scenarios: ClassVar[tuple[str, ...]] = ("class_il", "task_il")
+
+    covariance: str = option(
+        "per_class",
+        "A matrix for each class, or one for all.",
+        choices=("per_class", "shared"),
+        fixed=True,
+    )
+    feature_power: float = option(
+        0.5, "Tukey's transform of the features; 1 turns it off.", above=0, at_most=1, fixed=True
+    )
+    shrinkage: float = option(1.0, "gamma: pulls a covariance to its mean entries.", above=0)

@@ -1,6 +1,6 @@
 """Method names, with their options and where their code is."""
 
-import importlib
+import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ class Entry:
     options: type[methods.MethodOptions]
 
     def method_class(self) -> Any:
-        return _import_class(self.code)
+        return pkgutil.resolve_name(self.code)
 
     def make_options(
         self, values: dict[str, Any], fallbacks: dict[str, Any] | None = None
@@ -43,6 +43,9 @@ METHODS = {
         ("er", "er:Er", methods.ReplayOptions),
         ("ccl_fp", "ccl_fp:CclFp", methods.CclFpOptions),
         ("ccl_fp_plus", "ccl_fp:CclFpPlus", methods.CclFpPlusOptions),
+        ("napa_vq", "napa_vq:NapaVq", methods.NapaVqOptions),
+        ("pass", "pass_:Pass", methods.ExemplarFreeOptions),
+        ("fecam", "fecam:Fecam", methods.FecamOptions),
     ]
 }
 
@@ -56,17 +59,17 @@ def find_method(name: str) -> Entry:
             f"Unknown method {name!r}.{did_you_mean(name, METHODS)} "
             f"The methods are {', '.join(METHODS)}."
         )
-    options = getattr(_import_class(name), "options_class", None)
+    options = getattr(import_user_code(name), "options_class", None)
     if options is None:
         raise InputError(f"{name} is not a method. Derive it from kcl.methods.base.Method.")
     return Entry(name, name, options)
 
 
-def _import_class(code: str) -> Any:
-    module, _, name = code.partition(":")
+def import_user_code(code: str) -> Any:
+    """What `package.module` or `package.module:name` stands for."""
     try:
-        return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        return pkgutil.resolve_name(code)
+    except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"Cannot import {code} ({first_line(error)}). Check the name and PYTHONPATH."
         ) from error

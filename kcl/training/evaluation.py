@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
 from kcl.methods.base import Method
 from kcl.pipelines.reading import read_in_order
@@ -23,46 +22,37 @@ class Evaluation:
     tasks: np.ndarray
 
 
-class Evaluator:
-    def __init__(self, method: Method) -> None:
-        def forward(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            features = method.embed(images)
-            return features, method.learned_logits(features)
+def outputs(method: Method, source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Features and logits, batch by batch."""
+    for images, _ in read_in_order(source):
+        features = method.embed_now(images)
+        yield features, method.logits_now(features)
 
-        images = tf.TensorSpec(method.backbone.input_shape, tf.uint8)
-        self._forward = tf.function(forward, input_signature=[images], autograph=False)
-        self._capacity = method.capacity
 
-    def outputs(self, source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Features and logits, batch by batch."""
-        for images, _ in read_in_order(source):
-            features, logits = self._forward(images)
-            yield features.numpy(), logits.numpy()
+def evaluate(method: Method, benchmark: Benchmark, tasks_so_far: int) -> Evaluation:
+    tasks = benchmark.tasks[:tasks_so_far]
+    source = Source.join([task.test for task in tasks])
+    owners = np.repeat(np.arange(len(tasks)), [len(task.test) for task in tasks])
+    own_classes = np.array([np.isin(np.arange(method.capacity), t.classes) for t in tasks])
+    sampled = np.arange(len(source)) % -(-len(source) // _SAMPLED_FEATURES) == 0
+    among_all, within_task = np.empty((2, len(source)), int)
+    sample, start = [], 0
+    for features, logits in outputs(method, source):
+        rows = slice(start, start := start + len(logits))
+        among_all[rows] = logits.argmax(axis=1)
+        within_task[rows] = np.where(own_classes[owners[rows]], logits, -np.inf).argmax(axis=1)
+        sample.append(features[sampled[rows]])
 
-    def evaluate(self, benchmark: Benchmark, tasks_so_far: int) -> Evaluation:
-        tasks = benchmark.tasks[:tasks_so_far]
-        source = Source.join([task.test for task in tasks])
-        owners = np.repeat(np.arange(len(tasks)), [len(task.test) for task in tasks])
-        own_classes = np.array([np.isin(np.arange(self._capacity), t.classes) for t in tasks])
-        sampled = np.arange(len(source)) % -(-len(source) // _SAMPLED_FEATURES) == 0
-        among_all, within_task = np.empty((2, len(source)), int)
-        sample, start = [], 0
-        for features, logits in self.outputs(source):
-            rows = slice(start, start := start + len(logits))
-            among_all[rows] = logits.argmax(axis=1)
-            within_task[rows] = np.where(own_classes[owners[rows]], logits, -np.inf).argmax(axis=1)
-            sample.append(features[sampled[rows]])
+    def by_task(predicted: np.ndarray) -> list[float]:
+        correct = np.bincount(owners, predicted == source.labels)
+        return (100 * correct / np.bincount(owners)).tolist()
 
-        def by_task(predicted: np.ndarray) -> list[float]:
-            correct = np.bincount(owners, predicted == source.labels)
-            return (100 * correct / np.bincount(owners)).tolist()
-
-        confusion = np.zeros((tasks[-1].classes.stop,) * 2, int)
-        np.add.at(confusion, (source.labels, among_all), 1)
-        return Evaluation(
-            {s: by_task(within_task if s == "task_il" else among_all) for s in benchmark.scenarios},
-            confusion,
-            np.concatenate(sample),
-            source.labels[sampled],
-            owners[sampled],
-        )
+    confusion = np.zeros((tasks[-1].classes.stop,) * 2, int)
+    np.add.at(confusion, (source.labels, among_all), 1)
+    return Evaluation(
+        {s: by_task(within_task if s == "task_il" else among_all) for s in benchmark.scenarios},
+        confusion,
+        np.concatenate(sample),
+        source.labels[sampled],
+        owners[sampled],
+    )

@@ -1,6 +1,7 @@
 """The loop over one task's steps. Callbacks act between calls."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -35,7 +36,7 @@ def task_stream(
     method: Method, source: Source, task: int, memory: ReplayMemory | None
 ) -> TaskStream:
     options = method.options
-    return TaskStream(
+    stream = TaskStream(
         source,
         task,
         method.seed,
@@ -46,7 +47,11 @@ def task_stream(
         memory,
         _replay_rows(options),
         method.noise(),
+        None if method.needs_images else method.embed_now,
     )
+    if 0 < stream.steps < options.min_steps:
+        return replace(stream, epochs=-(-options.min_steps // stream.steps_per_epoch))
+    return stream
 
 
 def train_task(
@@ -59,10 +64,8 @@ def train_task(
 
     `on_train_batch_end` gets the number of a call's last step, and the means of its steps' logs.
     """
-    method, hooks = (
-        runner.method,
-        keras.callbacks.CallbackList(list(callbacks), model=runner.method),
-    )
+    method = runner.method
+    hooks = keras.callbacks.CallbackList(list(callbacks), model=method, steps=stream.steps)
     if start == 0:
         method.begin_task(stream)
     plan = start, runner.steps_per_call

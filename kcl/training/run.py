@@ -19,11 +19,12 @@ from kcl.options.experiment import Experiment
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
+from kcl.production.runs import learner_of
 from kcl.storage import exclusive, local_path
 from kcl.training import environment
 from kcl.training.benchmarks import prepare_benchmark
 from kcl.training.checkpoints import Checkpoint, Progress
-from kcl.training.evaluation import Evaluator
+from kcl.training.evaluation import evaluate
 from kcl.training.loop import full_batch_rows, new_memory, task_stream, train_task
 from kcl.training.metrics import summarize
 from kcl.training.run_directory import RunDirectory
@@ -54,6 +55,7 @@ def run_experiment(
             return None
         directory.begin(run.description)
         run.train([TensorBoard(directory.tensorboard), *callbacks, checkpointing])
+        learner_of(run).save(directory.model, overwrite=True)
         return directory.finish(run.results())
 
 
@@ -78,7 +80,6 @@ class Run:
         self.stages = self.method.stages(len(tasks))
         self.planned_steps = {stage: self.stream(stage).steps for stage in self.stages}
         self.runner = self._make_runner()
-        self.evaluator = Evaluator(self.method)
         self.progress = Progress()
         self.description: dict[str, Any] = {
             "settings": experiment.settings(),
@@ -135,7 +136,7 @@ class Run:
                 for callback in callbacks:
                     callback.on_task_begin(stage, stream)
                 train_task(self.runner, stream, [Clock(progress), *callbacks], progress.step)
-                evaluation = self.evaluator.evaluate(self.benchmark, stage.stop)
+                evaluation = evaluate(self.method, self.benchmark, stage.stop)
                 for scenario, row in evaluation.accuracies.items():
                     unscored = [None] * (len(stage) - 1)
                     progress.accuracies.setdefault(scenario, []).extend([*unscored, row])

@@ -1,12 +1,11 @@
 """A run's folder, and the check that a command belongs to the run that it holds."""
 
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from kcl.options.experiment import COMMON_FIELDS, Experiment
-from kcl.options.fields import as_text, fields_of
+from kcl.options.fields import differences, fields_of
 from kcl.options.flagfiles import flagfile_text
 from kcl.pipelines.errors import InputError
 from kcl.storage import LOCK, PARTIAL, read_json, write_json, write_text
@@ -21,15 +20,6 @@ _SHARED_WITH_BASE_TASK = (
     *("validation_fraction", "backbone", "width", "stem", "image_size", "resize"),
     *("input_range", "pixel_mean", "pixel_std"),
 )
-
-
-def differences(stored: dict, current: dict, names: Iterable[str]) -> list[str]:
-    pairs = {name: (as_text(stored.get(name)), as_text(current.get(name))) for name in names}
-    return [
-        f"{name} was {then or 'unset'}, is now {now or 'unset'}"
-        for name, (then, now) in pairs.items()
-        if then != now
-    ]
 
 
 class RunDirectory:

@@ -1,0 +1,78 @@
+"""What NAPA-VQ and PASS share: rotation labels, feature distillation and prototypes."""
+
+from keras import ops
+
+from kcl.methods.base import Method
+from kcl.nn.losses import Tensor, norm
+from kcl.nn.prototypes import Moments, Prototypes, choose_among
+from kcl.pipelines.errors import InputError
+from kcl.pipelines.randomness import Noise
+from kcl.pipelines.stream import Batch, TaskStream
+
+
+def rotate(images: Tensor, labels: Tensor, turns: int) -> tuple[Tensor, Tensor]:
+    """Row `turns * i + r` is image i after r counter-clockwise quarter-turns, under a new label."""
+    if turns == 1:
+        return images, labels
+    views = [images]
+    while len(views) < turns:
+        views.append(ops.flip(ops.transpose(views[-1], (0, 2, 1, 3)), axis=1))
+    rows = ops.reshape(ops.stack(views, axis=1), (-1, *images.shape[1:]))
+    return rows, ops.reshape(labels[:, None] * turns + ops.arange(turns, dtype="int32"), (-1,))
+
+
+class ExemplarFree(Method):
+    """A subclass makes `head` and `prototypes`, and supplies `feature_terms`."""
+
+    has_teacher = True
+    prototypes: Prototypes
+
+    @property
+    def turns(self) -> int:
+        return 4 if self.options.rotation_labels else 1
+
+    @property
+    def needs_images(self) -> bool:
+        return super().needs_images or self.options.rotation_labels
+
+    def build_parts(self) -> None:
+        height, width = self.backbone.input_shape[1:3]
+        if self.options.rotation_labels and height != width:
+            raise InputError(
+                f"Rotation labels need square images, and these are {height} by {width}. "
+                "Set image_size, or turn rotation_labels off."
+            )
+
+    def noise(self) -> dict[str, Noise]:
+        rows = self.options.batch_size
+        return {"class": Noise((rows,)), "offset": Noise((rows, self.feature_width), "normal")}
+
+    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
+        images, labels = rotate(batch.images, batch.labels, self.turns)
+        features = self.features(images)
+        terms = self.feature_terms(features, labels, batch.noise)
+        if self.first_task:
+            return terms
+        # One norm over the whole batch, neither squared nor averaged.
+        drift = norm(features - self.teacher(images))
+        return terms | {"distillation": self.options.feature_distillation_weight * drift}
+
+    def present_labels(self) -> Tensor:
+        return ops.repeat(self.learned > 0, self.turns)
+
+    def draw_old_classes(self, noise: dict[str, Tensor]) -> Tensor:
+        return choose_among(self.old > 0, noise["class"])
+
+    def moments(self, stream: TaskStream, purpose: str) -> Moments:
+        """One augmented pass over the task, with the backbone in inference mode."""
+        batches = (
+            rotate(*batch, self.prototypes.turns) for batch in stream.one_pass(purpose, True)
+        )
+        embedded = ((self.embed_now(images), labels.numpy()) for images, labels in batches)
+        return Moments.of(embedded, self.prototypes.rows, self.feature_width)
+
+    def end_task(self, stream: TaskStream) -> None:
+        moments = self.moments(stream, "prototypes")
+        self.prototypes.include(moments)
+        if self.first_task:
+            self.prototypes.measure_radius(moments)

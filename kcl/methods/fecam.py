@@ -1,0 +1,44 @@
+"""FeCAM (Goswami et al., NeurIPS 2023)."""
+
+import numpy as np
+
+from kcl.methods.base import Method
+from kcl.nn.coding_vectors import CodingVectors
+from kcl.nn.covariance import CovarianceHead
+from kcl.nn.losses import Tensor, cross_entropy, masked
+from kcl.options.methods import FecamOptions
+from kcl.pipelines.stream import Batch, TaskStream
+
+_COSINE_SCALE = 16.0
+_DISTANCE_SCALE = 50.0  # spreads the scores out; it cannot change a label
+
+
+class Fecam(Method):
+    """Trains the backbone on the first task at most. A class is then its mean and covariance."""
+
+    options_class = FecamOptions
+
+    def build_parts(self) -> None:
+        shared = self.options.covariance == "shared"
+        self.head = CovarianceHead(
+            self.capacity, self.feature_width, shared, self.options.feature_power
+        )
+        self.cosine_head = CodingVectors(self.capacity, 1, self.feature_width, self.seed)
+
+    def epochs(self, first_task: bool) -> int:
+        return super().epochs(first_task) if first_task and self.backbone.trainable else 0
+
+    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
+        logits = _COSINE_SCALE * self.cosine_head.class_cosines(self.features(batch.images))
+        return {"cross_entropy": cross_entropy(masked(logits, self.learned > 0), batch.labels)}
+
+    def end_task(self, stream: TaskStream) -> None:
+        batches = stream.one_pass("statistics", augmented=False)
+        embedded = ((self.embed_now(images), labels.numpy()) for images, labels in batches)
+        self.head.include(embedded, self.options.shrinkage)
+
+    def class_logits(self, features: Tensor) -> Tensor:
+        return -_DISTANCE_SCALE * self.head(features)
+
+    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
+        return -_DISTANCE_SCALE * self.head.portable_distances(features, classes)

@@ -1,0 +1,106 @@
+"""FeCAM's classifier: Mahalanobis distances to class means, under shrunk covariances."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from keras import ops
+
+from kcl.nn.losses import Tensor, norm, squared_distances
+from kcl.nn.per_class import PerClass, fixed_dense
+
+
+def whitening(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
+    """W such that W W' inverts the correlation matrix of the twice shrunk covariance."""
+    identity = np.eye(len(covariance))
+    if np.trace(covariance) < 1e-12:  # single or identical images say nothing of the spread
+        return identity
+    for _ in range(2):
+        off_diagonal = covariance[(identity == 0) & (covariance != 0)]
+        # A negative mean, which features of both signs can have, could make the result indefinite.
+        common = max(off_diagonal.mean(), 0.0) if off_diagonal.size else 0.0
+        target = np.diag(covariance).mean() * identity + common * (1 - identity)
+        covariance = covariance + shrinkage * target
+    deviations = np.sqrt(np.diag(covariance))
+    values, vectors = np.linalg.eigh(covariance / np.outer(deviations, deviations))
+    return vectors * np.where(values > 1e-9, np.maximum(values, 1e-9) ** -0.5, 0.0)
+
+
+class CovarianceHead(PerClass):
+    """Keeps sums, so classes taught one by one end as if they had been taught together."""
+
+    def __init__(self, capacity: int, width: int, shared: bool, power: float) -> None:
+        self.shared, self.power = shared, power
+        super().__init__(capacity, 1, width, seed=0)
+        if shared:
+            for name in ("scatters", "whitenings"):
+                setattr(
+                    self,
+                    name,
+                    self.add_weight((1, width, width), "zeros", trainable=False, name=name),
+                )
+
+    def initial_values(self) -> dict[str, np.ndarray]:
+        vectors = ("means", "transformed_means", "centres")
+        shapes: dict[str, tuple] = {"sizes": ()} | dict.fromkeys(vectors, (self.width,))
+        if not self.shared:
+            shapes |= dict.fromkeys(("scatters", "whitenings"), (self.width, self.width))
+        return {name: np.zeros((self.rows, *shape), np.float32) for name, shape in shapes.items()}
+
+    def transform(self, features: Tensor) -> Tensor:
+        """Tukey's transform, extended to negative features by keeping their sign."""
+        return ops.sign(features) * ops.power(ops.abs(features), self.power)
+
+    def directions(self, features: Tensor) -> Tensor:
+        transformed = self.transform(features)
+        return transformed / norm(transformed, -1, keepdims=True)
+
+    def call(self, features: Tensor) -> Tensor:
+        """Squared distances to every class."""
+        whitened = ops.einsum("nd,cde->nce", self.directions(features), self.whitenings)
+        if self.shared:
+            return squared_distances(whitened[:, 0], self.centres)
+        return ops.sum(ops.square(whitened - self.centres), axis=-1)
+
+    def portable_distances(self, features: Tensor, classes: np.ndarray) -> Tensor:
+        directions, centres = self.directions(features), self.centres.numpy()[classes]
+        if self.shared:
+            whitened = fixed_dense(directions, self.whitenings.numpy()[0])
+            rest = fixed_dense(whitened, -2 * centres.T, (centres**2).sum(axis=1))
+            return ops.sum(ops.square(whitened), axis=1, keepdims=True) + rest
+        offsets = fixed_dense(
+            directions, np.hstack(self.whitenings.numpy()[classes]), -centres.ravel()
+        )
+        return ops.sum(ops.square(ops.reshape(offsets, (-1, *centres.shape))), axis=-1)
+
+    def include(self, batches: Iterable[tuple[np.ndarray, np.ndarray]], shrinkage: float) -> None:
+        sizes, means, transformed_means = (
+            variable.numpy().astype(np.float64)
+            for variable in (self.sizes, self.means, self.transformed_means)
+        )
+        added: dict[int, np.ndarray] = {}
+        for features, labels in batches:
+            transformed = self.transform(features).numpy().astype(np.float64)
+            for label in np.unique(labels):
+                own = transformed[labels == label]
+                total, shift = sizes[label] + len(own), own.mean(0) - transformed_means[label]
+                # Chan's rule for merging the scatter of two samples.
+                centred = np.vstack(
+                    [own - own.mean(0), shift * np.sqrt(sizes[label] * len(own) / total)]
+                )
+                matrix = 0 if self.shared else label
+                added[matrix] = added.get(matrix, 0) + centred.T @ centred
+                means[label] += (features[labels == label] - means[label]).sum(0) / total
+                transformed_means[label] += shift * len(own) / total
+                sizes[label] = total
+        scatters, whitenings = np.array(self.scatters.numpy()), np.array(self.whitenings.numpy())
+        for matrix, scatter in added.items():
+            scatters[matrix] += scatter
+            # A correlation matrix has no scale, so the scatter serves as the covariance.
+            whitenings[matrix] = whitening(scatters[matrix].astype(np.float64), shrinkage)
+        directions = self.directions(means.astype(np.float32)).numpy()
+        self.centres.assign((directions[:, None] @ whitenings)[:, 0])
+        self.sizes.assign(sizes)
+        self.means.assign(means)
+        self.transformed_means.assign(transformed_means)
+        self.scatters.assign(scatters)
+        self.whitenings.assign(whitenings)

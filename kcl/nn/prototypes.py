@@ -1,0 +1,72 @@
+"""Mean features of classes, which stand in for their images."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+
+from kcl.nn.losses import Tensor
+from kcl.nn.per_class import PerClass
+
+
+class Moments(NamedTuple):
+    """Sums over the features of each label."""
+
+    counts: np.ndarray
+    sums: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def of(
+        cls, batches: Iterable[tuple[np.ndarray, np.ndarray]], rows: int, width: int
+    ) -> "Moments":
+        moments = cls(np.zeros(rows), np.zeros((rows, width)), np.zeros((rows, width)))
+        for features, labels in batches:
+            features = features.astype(np.float64)
+            for total, values in zip(moments, (1.0, features, features**2), strict=True):
+                np.add.at(total, labels, values)
+        return moments
+
+
+class Prototypes(PerClass):
+    def __init__(self, capacity: int, turns: int, width: int) -> None:
+        super().__init__(capacity, turns, width, seed=0)
+        self.radius = self.add_weight((), "zeros", trainable=False, name="radius")
+
+    def initial_values(self) -> dict[str, np.ndarray]:
+        return {"means": np.zeros((self.rows, self.width)), "sizes": np.zeros(self.rows)}
+
+    def estimate(self, moments: Moments) -> None:
+        """Provisional prototypes for labels that have none yet. `include` replaces them."""
+        fresh = (self.sizes.numpy() == 0)[:, None]
+        means = moments.sums / np.maximum(moments.counts, 1)[:, None]
+        self.means.assign(np.where(fresh, means, self.means.numpy()))
+
+    def include(self, moments: Moments) -> None:
+        """Each prototype becomes the mean over all features that its label has had."""
+        sizes = self.sizes.numpy() + moments.counts
+        sums = self.means.numpy() * self.sizes.numpy()[:, None].astype(np.float64) + moments.sums
+        self.means.assign(sums / np.maximum(sizes, 1)[:, None])
+        self.sizes.assign(sizes)
+
+    def measure_radius(self, moments: Moments) -> None:
+        """The root of the mean variance within a class, from unrotated images."""
+        counts, sums, squares = (values[:: self.turns] for values in moments)
+        counts, sums, squares = counts[counts > 1, None], sums[counts > 1], squares[counts > 1]
+        variances = np.maximum(squares - sums**2 / counts, 0) / (counts - 1)
+        self.radius.assign(np.sqrt(variances.mean()) if variances.size else 0.0)
+
+    def with_noise(self, classes: Tensor, normals: Tensor) -> Tensor:
+        return ops.take(self.means, classes * self.turns, axis=0) + self.radius * normals
+
+    def mixed(self, labels: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
+        own, other = (ops.take(self.means, rows, axis=0) for rows in (labels, partners))
+        return shares[:, None] * own + (1 - shares[:, None]) * other
+
+
+def choose_among(candidates: Tensor, uniforms: Tensor) -> Tensor:
+    """For each uniform draw, one of the true columns of its row, all equally likely."""
+    running = ops.cumsum(ops.cast(candidates, "float32"), axis=-1)
+    passed = running <= ops.floor(uniforms[:, None] * running[..., -1:])
+    return ops.sum(ops.cast(passed, "int32"), axis=-1)

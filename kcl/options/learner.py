@@ -1,0 +1,72 @@
+"""The options of a Learner and of its updates."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from kcl.options.experiment import NetworkOptions, RunOptions, check_range
+from kcl.options.fields import Options, fields_of, option
+from kcl.options.methods import MethodOptions
+from kcl.options.registry import Entry, find_method
+from kcl.pipelines.errors import InputError
+
+
+@dataclass(frozen=True)
+class UpdateOptions(Options):
+    pixel_range: tuple[float, ...] | None = option(
+        None, "Black and white in an .npz that is not uint8, such as 0,1."
+    )
+    validation_fraction: float = option(
+        0.0, "Hold out this share of each class to score the update.", at_least=0, below=1
+    )
+    max_forgetting: float | None = option(
+        None,
+        "Reject an update that costs the old classes more points than this.",
+        at_least=0,
+        at_most=100,
+    )
+    dry_run: bool = option(False, "List the new and the known classes, and change nothing.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("pixel_range", self.pixel_range)
+
+
+@dataclass(frozen=True)
+class LearnerSettings:
+    """What is chosen once, when a learner is created."""
+
+    network: NetworkOptions
+    method: Entry
+    options: MethodOptions
+    seed: int
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any]) -> "LearnerSettings":
+        pretrained = NetworkOptions.pick(values).backbone_kind != "built in"
+        network = NetworkOptions.pick({"freeze_backbone": pretrained} | values)
+        network.check_applies(values)
+        method = find_method(
+            values.get("method") or ("fecam" if network.freeze_backbone else "ccl_fp_plus")
+        )
+        fallbacks: dict[str, Any] = {"protocol": "update"}
+        if pretrained and not network.freeze_backbone:
+            fallbacks["learning_rate"] = 1e-4  # the usual rate would wreck what it has learned
+        common = {"method", "seed", *fields_of(NetworkOptions)}
+        own = {name: value for name, value in values.items() if name not in common}
+        seed = RunOptions(seed=values.get("seed", 0)).seed
+        return cls(network, method, method.make_options(own, fallbacks), seed)
+
+
+def options_for_update(
+    method: Entry, current: MethodOptions, changes: dict[str, Any]
+) -> MethodOptions:
+    fields = fields_of(method.options)
+    for name in changes.keys() & {"seed", *fields_of(NetworkOptions)}:
+        raise InputError(f"{name} is chosen when a learner is created. Remove it here.")
+    changed = method.make_options(asdict(current) | changes)
+    for name in changes:
+        if fields[name].rules.fixed and getattr(changed, name) != getattr(current, name):
+            raise InputError(
+                f"{name} is {getattr(current, name)} for this learner, and cannot change."
+            )
+    return changed
