@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kcl.pipelines.errors import InputError as InputError
+    from kcl.production.learner import Learner as Learner
+    from kcl.production.reports import UpdateRejected as UpdateRejected
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "InputError": "kcl.pipelines.errors",
+    "Learner": "kcl.production.learner",
+    "UpdateRejected": "kcl.production.reports",
 }
 __all__ = list(_HOMES)
 

@@ -8,6 +8,10 @@ from kcl.pipelines.errors import did_you_mean
 
 COMMANDS = {
     "train": "run a method on a benchmark",
+    "update": "create a classifier, or teach it more",
+    "evaluate": "show what a classifier holds, and how it scores",
+    "predict": "label images",
+    "export": "write a classifier for serving",
 }
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -85,7 +86,9 @@ def exclusive(folder: Path, busy: str) -> Iterator[None]:
     """Hold a folder against other processes. The system lets go when the process dies."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder.")
-    lock = FileLock(folder / LOCK, timeout=0)
+    lock = FileLock(
+        folder / LOCK, timeout=0, is_singleton=True
+    )  # so that its holder may take it again
     try:
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -98,3 +101,19 @@ def exclusive(folder: Path, busy: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextlib.contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder beside `path` to fill, which then takes its name."""
+    partial = path.with_name(f".{path.name}{PARTIAL}{os.getpid()}")
+    try:
+        with writing(path):
+            partial.mkdir(parents=True)
+            yield partial
+            for file in filter(Path.is_file, partial.rglob("*")):
+                with file.open("rb+") as opened:
+                    os.fsync(opened.fileno())
+            partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

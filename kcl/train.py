@@ -16,7 +16,7 @@ from kcl.cli.help import help_text, method_sections
 from kcl.options.experiment import COMMON_FIELDS, GROUPS, Experiment
 from kcl.options.fields import fields_of
 from kcl.options.flagfiles import presets
-from kcl.options.registry import METHODS
+from kcl.options.registry import METHODS, import_user_code
 from kcl.storage import local_path
 
 
@@ -35,6 +35,8 @@ def read_experiment(arguments: Sequence[str]) -> tuple[Experiment, Path]:
         import_tensorflow_quietly(early.get("onednn"))
     values, notes = flags.parse_with_method(passages, COMMON_FIELDS)
     experiment = Experiment.from_values(values)
+    typed = [passage for passage in passages if passage.flagfile is None]
+    experiment.network.check_applies(flags.peek(typed, COMMON_FIELDS))
     for note in notes:
         logging.getLogger("kcl").info(note)
     if experiment.execution.run_dir:
@@ -49,6 +51,8 @@ def read_experiment(arguments: Sequence[str]) -> tuple[Experiment, Path]:
 def main(arguments: Sequence[str]) -> None:
     experiment, run_dir = read_experiment(arguments)
     import_tensorflow_quietly(experiment.execution.onednn)
+    for module in experiment.execution.import_module:
+        import_user_code(module)
     from kcl.callbacks.terminal import Terminal, print_results
     from kcl.training.run import run_experiment
 

@@ -1,0 +1,42 @@
+"""What the commands on a saved learner share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kcl.cli import flags
+from kcl.cli.command import import_tensorflow_quietly
+from kcl.options.fields import Field, Options, option
+from kcl.options.registry import import_user_code
+from kcl.pipelines.errors import InputError
+
+if TYPE_CHECKING:
+    from kcl.production.learner import Learner
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    model: str = option("", "The learner's folder, or the model folder of a run.")
+    method: str | None = option(None, "Needed again only for your own, as package.module:Class.")
+    import_module: tuple[str, ...] = option((), "Modules that register your own Keras layers.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model:
+            raise InputError("Name the learner's folder with --model.")
+
+    def import_code(self) -> None:
+        import_tensorflow_quietly()
+        for module in self.import_module:
+            import_user_code(module)
+
+    def load(self) -> "Learner":
+        self.import_code()
+        from kcl.production.learner import Learner
+
+        return Learner.load(self.model, method=self.method)
+
+
+def parse_all(arguments: Sequence[str], fields: dict[str, Field]) -> dict[str, Any]:
+    parsed = (flags.parse_flags(passage, fields) for passage in flags.expand(arguments))
+    return {name: value for values in parsed for name, value in values.items()}

@@ -1,0 +1,88 @@
+"""Exports that hold prediction alone, and load without kcl."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kcl.pipelines.errors import InputError
+from kcl.production.knowledge import Knowledge
+
+
+def write_saved_model(knowledge: Knowledge, folder: Path) -> None:
+    format, names, ids = knowledge.format, list(knowledge.ids), list(knowledge.ids.values())
+
+    def classify(fitted: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits = tf.gather(
+            knowledge.method.call(tf.ensure_shape(fitted, [None, *format.shape])), ids, axis=1
+        )
+        scores = tf.nn.softmax(logits)
+        classes = tf.broadcast_to(names, tf.shape(scores))
+        return {
+            "label": tf.gather(names, tf.argmax(logits, axis=1)),
+            "score": tf.reduce_max(scores, axis=1),
+            # No class count in the signature, so that it stays the same as classes are added.
+            "classes": tf.compat.v1.placeholder_with_default(classes, [None, None]),
+            "scores": tf.compat.v1.placeholder_with_default(scores, [None, None]),
+        }
+
+    def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return classify(format.fit(images))
+
+    def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        fitted = tf.TensorSpec(format.shape, tf.uint8)
+        return classify(
+            tf.map_fn(
+                lambda file: format.fit(_decode(file)), image_bytes, fn_output_signature=fitted
+            )
+        )
+
+    inputs = {
+        "serving_default": (
+            from_pixels,
+            tf.TensorSpec([None, None, None, format.channels], tf.uint8, "images"),
+        ),
+        "serving_bytes": (from_files, tf.TensorSpec([None], tf.string, "image_bytes")),
+    }
+    signatures = {
+        name: tf.function(function, autograph=False).get_concrete_function(spec)
+        for name, (function, spec) in inputs.items()
+    }
+    module = tf.Module()
+    module.weights = list(signatures["serving_default"].variables)  # only those that it reads
+    tf.saved_model.save(module, str(folder), signatures)
+
+
+def _decode(file: tf.Tensor) -> tf.Tensor:
+    image = tf.cond(
+        tf.io.is_jpeg(file),
+        # TensorFlow's default method differs from Pillow's by up to 22 levels.
+        lambda: tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.io.decode_image(file, 3, expand_animations=False),
+    )
+    return tf.ensure_shape(image, [None, None, 3])
+
+
+def write_keras(knowledge: Knowledge, folder: Path) -> None:
+    """A model of stock layers from pixels to scores, and the names of its outputs."""
+    method, ids = knowledge.method, np.array(list(knowledge.ids.values()))
+    features = keras.Input((method.feature_width,))
+    head = keras.Model(features, method.portable_logits(features, ids), name="head")
+    # A user's method may have changed class_logits and left portable_logits as it was.
+    probe: Any = np.random.default_rng(0).random((4, method.feature_width), np.float32)
+    if not np.allclose(head(probe), method.logits_now(probe)[:, ids], rtol=1e-3, atol=1e-2):
+        raise InputError(
+            f"{knowledge.entry.name} has no portable_logits that agrees with its class_logits. "
+            "Define it, or export a SavedModel."
+        )
+    pixels = keras.Input(knowledge.format.shape, name="pixels")
+    keras.Model(pixels, keras.layers.Softmax()(head(method.backbone(pixels)))).save(
+        folder / "model.keras"
+    )
+    (folder / "class_names.json").write_text(json.dumps(list(knowledge.ids)))
+
+
+WRITERS = {"saved_model": write_saved_model, "keras": write_keras}

@@ -1,0 +1,174 @@
+"""One update of a learner: train a copy, score it, and accept it or undo it."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import keras
+import numpy as np
+
+from kcl.options.methods import MethodOptions
+from kcl.pipelines.errors import InputError, first_few
+from kcl.pipelines.names import refuse_look_alikes
+from kcl.pipelines.sources import Data, Source
+from kcl.production.knowledge import Features, Knowledge
+from kcl.production.reports import Report, Scores, UpdateRejected
+from kcl.training.evaluation import outputs
+from kcl.training.loop import full_batch_rows, task_stream, train_task
+from kcl.training.steps import StepRunner, steps_per_call_by_rule
+
+_HELD_OUT_PER_CLASS = 100
+
+
+def event(action: str, **details: Any) -> dict[str, Any]:
+    """An entry of a learner's history."""
+    return {"time": datetime.now(UTC).isoformat(timespec="seconds"), "action": action, **details}
+
+
+def under_ids(source: Source, names: Sequence[str], ids: dict[str, int]) -> Source:
+    """The source with a learner's class ids as labels, less the classes that it does not know."""
+    refuse_look_alikes([*ids, *names])
+    return source.relabel(np.array([ids.get(name, -1) for name in names]))
+
+
+def features_of(knowledge: Knowledge, source: Source) -> Features:
+    if not len(source):
+        return Features.none(knowledge.method.feature_width)
+    return Features(
+        np.vstack([batch for batch, _ in outputs(knowledge.method, source)]), source.labels
+    )
+
+
+def score(knowledge: Knowledge, features: Features) -> Scores:
+    correct = np.zeros(len(features.labels), bool)
+    for start in range(0, len(correct), 256):
+        part = features.take(np.arange(start, min(start + 256, len(correct))))
+        correct[start : start + 256] = (
+            knowledge.method.logits_now(part.values).argmax(1) == part.labels
+        )
+    scored = {name: correct[features.labels == label] for name, label in knowledge.ids.items()}
+    scored = {name: own for name, own in scored.items() if len(own)}
+    return Scores(
+        {name: 100 * float(own.mean()) for name, own in scored.items()},
+        {name: len(own) for name, own in scored.items()},
+    )
+
+
+@dataclass(frozen=True)
+class Update:
+    knowledge: Knowledge
+    data: Data
+    eval_data: Data | None
+    options: MethodOptions
+    max_forgetting: float | None
+
+    def plan(self) -> Report:
+        """What the update would do. It raises every error that can be known before training."""
+        data, old = self.data, self.knowledge.ids
+        refuse_look_alikes([*old, *data.class_names])
+        taught = [data.class_names[label] for label in np.unique(data.train.labels)]
+        if strays := [repr(name) for name in data.class_names if name not in {*taught, *old}]:
+            raise InputError(
+                f"There are test images but no training images of {first_few(strays)}."
+            )
+        report = Report(
+            new_classes=tuple(name for name in taught if name not in old),
+            known_classes=tuple(name for name in taught if name in old),
+            old_classes=tuple(old),
+            images=len(data.train),
+            already_learned=any(
+                entry.get("fingerprint") == data.fingerprint and {*entry["ids"]} & {*old.values()}
+                for entry in self.knowledge.history
+            ),
+        )
+        if self.max_forgetting is not None and not report.already_learned:
+            scored = {*self.knowledge.held_out.labels, *self._validation(old).labels}
+            if unscored := [repr(name) for name, label in old.items() if label not in scored]:
+                raise InputError(
+                    f"max_forgetting cannot be checked: there is nothing to score {first_few(unscored)} "
+                    "on.\nGive eval_data with images of every old class. A learner with a frozen "
+                    "backbone can instead keep what validation_fraction held out in earlier updates."
+                )
+        return report
+
+    def _own_validation(self, ids: dict[str, int]) -> Source:
+        source = self.data.test or self.data.train.take(np.arange(0))
+        return under_ids(source, self.data.class_names, ids)
+
+    def _validation(self, ids: dict[str, int]) -> Source:
+        """The data's own validation images, then those of `eval_data`."""
+        parts, extra = [self._own_validation(ids)], self.eval_data
+        if extra is not None:
+            parts.append(under_ids(extra.test or extra.train, extra.class_names, ids))
+        return Source.join(parts)
+
+    def apply(self, callbacks: Sequence[keras.callbacks.Callback]) -> tuple[Knowledge, Report]:
+        report, old = self.plan(), self.knowledge
+        if report.already_learned:
+            return old, report
+        new = old.grown(list(report.new_classes), self.options)
+        train = under_ids(self.data.train, self.data.class_names, new.ids)
+        validation = self._validation(new.ids)
+        frozen = not old.method.backbone.trainable
+        with _undone_on_error(old.method.backbone):
+            features = features_of(old, validation if frozen else self._validation(old.ids))
+            before = score(old, old.held_out + features)
+            steps = _train(new, train, callbacks)
+            features = features if frozen else features_of(new, validation)
+            report = replace(
+                report, steps=steps, before=before, after=score(new, old.held_out + features)
+            )
+            limit = self.max_forgetting
+            if limit is not None and (report.forgetting or 0) > limit:
+                raise UpdateRejected(report, limit)
+        if frozen:
+            own = features.take(np.arange(len(self._own_validation(new.ids))))
+            new.held_out = _latest_of_each_class(old.held_out + own)
+        new.history.append(
+            event(
+                "learn",
+                new_classes=list(report.new_classes),
+                known_classes=list(report.known_classes),
+                ids=np.unique(train.labels).tolist(),
+                images=len(train),
+                steps=steps,
+                fingerprint=self.data.fingerprint,
+            )
+        )
+        return new, report
+
+
+def _train(
+    knowledge: Knowledge, source: Source, callbacks: Sequence[keras.callbacks.Callback]
+) -> int:
+    method, memory = knowledge.method, knowledge.memory
+    if memory is not None:
+        memory.share_among(
+            len({*zip(memory.tasks, memory.labels, strict=True)}) + len({*source.labels})
+        )
+    stream = task_stream(method, source, method.tasks_begun, memory)
+    steps_per_call = steps_per_call_by_rule(method.backbone, full_batch_rows(method.options))
+    # An update is too short to repay XLA's compilation.
+    train_task(StepRunner(method, steps_per_call, xla=False), stream, callbacks)
+    return stream.steps
+
+
+@contextlib.contextmanager
+def _undone_on_error(backbone: keras.Model) -> Iterator[None]:
+    """The backbone is the one thing that an update changes in place."""
+    saved = [(v, np.array(v.numpy())) for v in backbone.variables if backbone.trainable]
+    try:
+        yield
+    except BaseException:
+        for variable, value in saved:
+            variable.assign(value)
+        raise
+
+
+def _latest_of_each_class(features: Features) -> Features:
+    kept = np.zeros(len(features.labels), bool)
+    for label in np.unique(features.labels):
+        kept[np.flatnonzero(features.labels == label)[-_HELD_OUT_PER_CLASS:]] = True
+    return features.take(kept)

@@ -1,0 +1,119 @@
+"""usage: python -m kcl.update --model DIR --data FOLDER [--backbone B] [flags]
+
+Create a classifier, or teach it more classes or more images of known ones. Exits 2 on bad input
+and 3 if --max_forgetting rejects the update; the stored model is then untouched.
+"""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from kcl.cli import flags
+from kcl.cli.command import command, import_tensorflow_quietly
+from kcl.cli.help import help_text, method_sections
+from kcl.cli.models import ModelOptions
+from kcl.cli.summaries import print_report
+from kcl.options.experiment import COMMON_FIELDS, NetworkOptions
+from kcl.options.fields import Options, fields_of, option
+from kcl.options.learner import UpdateOptions
+from kcl.pipelines.errors import InputError
+from kcl.production.reports import UpdateRejected
+from kcl.storage import local_path
+
+
+@dataclass(frozen=True)
+class Action(Options):
+    data: str | None = option(None, "A folder of class folders, or an .npz file.")
+    eval_data: str | None = option(None, "Images of old and new classes to score the update on.")
+    forget: str | None = option(None, "Remove this class and its stored images.")
+    rename: str | None = option(None, "Rename this class; see --to.")
+    to: str | None = option(None, "The new name.")
+    roll_back: bool = option(False, "Go back to the previous version, and delete the current one.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(map(bool, (self.data, self.forget, self.rename, self.roll_back))) != 1:
+            raise InputError("Give one of --data, --forget, --rename and --roll_back.")
+        if bool(self.rename) != bool(self.to):
+            raise InputError("--rename=NAME and --to=NEW_NAME go together. Give both.")
+
+
+_CREATION = {"seed": COMMON_FIELDS["seed"]} | fields_of(NetworkOptions)
+_PER_CALL = fields_of(ModelOptions) | fields_of(Action) | fields_of(UpdateOptions)
+
+
+def _help() -> str:
+    sections = {"Update": _PER_CALL.values(), "For a new model": _CREATION.values()}
+    ending = (
+        "A new model on a pretrained backbone freezes it and uses fecam, unless --method or "
+        "--freeze_backbone say otherwise. Methods start from their defaults for --protocol=update."
+    )
+    return help_text(__doc__, sections | dict(method_sections()), ending)
+
+
+@command(_help)
+def main(arguments: Sequence[str]) -> None:
+    passages = list(flags.expand(arguments))
+    if ":" in flags.peek(passages, {"method": _PER_CALL["method"]}).get("method", ""):
+        import_tensorflow_quietly()
+    values, _ = flags.parse_with_method(passages, _PER_CALL | _CREATION)
+    model, action = ModelOptions.pick(values), Action.pick(values)
+    editing = {*fields_of(ModelOptions), "forget", "rename", "to", "roll_back"}
+    if not action.data and (extra := sorted(values.keys() - editing)):
+        raise InputError(f"--{extra[0]} applies only together with --data. Remove it.")
+    model.import_code()
+    from kcl.production.store import Store
+
+    store, how = Store(local_path(model.model, "--model")), UpdateOptions.pick(values)
+    if not action.data:
+        store.version()
+    with contextlib.nullcontext() if how.dry_run else store.locked():
+        if action.data:
+            options = {name: value for name, value in values.items() if name not in _PER_CALL}
+            _learn(model, action, how, options, exists=bool(store.versions()))
+        elif action.roll_back:
+            store.roll_back()
+            print(f"{model.model} is back at its previous version.")
+        else:
+            learner = model.load()
+            if action.forget:
+                learner.forget(action.forget)
+            else:
+                learner.rename(action.rename, action.to)
+            learner.save(model.model)
+            print(f"{model.model} now has {len(learner.class_names)} classes.")
+
+
+def _learn(
+    model: ModelOptions, action: Action, how: UpdateOptions, options: dict[str, Any], exists: bool
+) -> None:
+    from kcl.callbacks.terminal import UpdateProgress
+    from kcl.production.learner import Learner
+
+    if exists:
+        learner = model.load()
+        # A monthly job may well repeat the flags that created the model.
+        creation = {name: options.pop(name) for name in _CREATION if name in options}
+        learner._knowledge.check_created_with(creation)
+    else:
+        learner, options = Learner.create(method=model.method, **options), {}
+    try:
+        report = learner.learn(
+            action.data,
+            eval_data=action.eval_data,
+            callbacks=[UpdateProgress()],
+            **asdict(how) | options,
+        )
+    except UpdateRejected as rejection:
+        print_report(rejection.report)
+        raise
+    print_report(report)
+    if not (how.dry_run or report.already_learned):
+        learner.save(model.model)
+        print(f"Saved {len(learner.class_names)} classes to {model.model}")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
