@@ -1,9 +1,11 @@
 """What every command does around its work: help, a quiet start, errors and exit codes."""
 
 import contextlib
+import ctypes
 import functools
 import logging
 import os
+import platform
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -67,6 +69,14 @@ def _our_log_on_stderr() -> Iterator[None]:
         log.level, log.propagate = before
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and every step would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_max = -1, -2, -4  # as in malloc.h
+        for parameter, value in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_max, 0)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
 def import_tensorflow_quietly(onednn: bool | None = None) -> None:
     """TensorFlow logs to the process's stderr as it loads, before it reads its own log level.
 
@@ -74,6 +84,7 @@ def import_tensorflow_quietly(onednn: bool | None = None) -> None:
     """
     if "tensorflow" in sys.modules:
         return
+    _keep_freed_memory()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if onednn is not None:
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))

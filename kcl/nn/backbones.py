@@ -52,13 +52,16 @@ def _resnet18(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> T
     }[options.kernel_init]
 
     def convolve(x: Tensor, filters: int, size: int, stride: int) -> Tensor:
-        if stride > 1 and size > 1:  # "same" would pad one side only
+        # "same" pads one side only at stride 2. And on maps smaller than the kernel, it sends
+        # oneDNN's weight gradient down a path that is tens of times slower.
+        by_hand = size > 1 and (stride > 1 or min(x.shape[1:3]) < size)
+        if by_hand:
             x = layers.ZeroPadding2D(size // 2)(x)
         x = layers.Conv2D(
             filters,
             size,
             stride,
-            padding="same" if stride == 1 else "valid",
+            padding="same" if size > 1 and not by_hand else "valid",
             use_bias=False,
             kernel_initializer=keras.initializers.VarianceScaling(*scaling, seed=next_seed()),
         )(x)

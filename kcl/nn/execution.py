@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from kcl.nn import winograd
 from kcl.nn.losses import Tensor
 
 
@@ -81,6 +82,31 @@ def computing_in(backbone: keras.Model, precision: str) -> Iterator[None]:
     finally:
         for layer, policy in zip(layers, policies, strict=True):
             layer.dtype_policy = policy
+
+
+@contextlib.contextmanager
+def cpu_convolutions(backbone: keras.Model) -> Iterator[None]:
+    """Functions traced in here take the faster way on a CPU through each 3x3 convolution."""
+    plain = {"kernel_size": (3, 3), "strides": (1, 1), "dilation_rate": (1, 1), "groups": 1}
+    plain |= {"padding": "same", "data_format": "channels_last"}
+    layers = [
+        layer
+        for layer in all_layers(backbone)
+        if type(layer) is keras.layers.Conv2D and plain.items() <= layer.get_config().items()
+    ]
+    for layer in layers:
+        layer.convolution_op = functools.partial(_convolve, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.convolution_op
+
+
+def _convolve(layer: Any, images: Tensor, kernel: Tensor) -> Tensor:
+    if images.dtype == tf.float32 and winograd.pays_off(*images.shape[1:]):
+        return winograd.convolve(images, tf.convert_to_tensor(kernel))
+    return type(layer).convolution_op(layer, images, kernel)
 
 
 class Teacher:

@@ -1,5 +1,6 @@
 """Runs a method's train_step, many steps a call."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.methods.base import Method
-from kcl.nn.execution import computing_in
+from kcl.nn.execution import computing_in, cpu_convolutions
 from kcl.pipelines.reading import as_written
 from kcl.pipelines.stream import Batch
 
@@ -69,6 +70,8 @@ class StepRunner:
     def _trace(self, example: Batch) -> _Loop:
         method, strategy = self.method, self.method.distribute_strategy
         names: list[str] = []
+        accelerated = self.xla or self.static_shapes or tf.config.list_physical_devices("GPU")
+        kernels = contextlib.nullcontext() if accelerated else cpu_convolutions(method.backbone)
 
         def spec(tensor: tf.Tensor, unknown_axes: int) -> tf.TensorSpec:
             return tf.TensorSpec([None] * unknown_axes + tensor.shape[unknown_axes:], tensor.dtype)
@@ -80,7 +83,7 @@ class StepRunner:
         )
 
         def one_step(batch: Batch) -> tf.Tensor:
-            with computing_in(method.backbone, method.precision):
+            with computing_in(method.backbone, method.precision), kernels:
                 logs = strategy.run(as_written(method.train_step), (batch,))
             logs = strategy.experimental_local_results(logs)[0]
             names[:] = logs

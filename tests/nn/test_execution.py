@@ -1,0 +1,69 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from kcl.nn import winograd
+from kcl.nn.backbones import build_backbone
+from kcl.nn.execution import cpu_convolutions, prepare_batch_norm
+from kcl.options.experiment import NetworkOptions
+from kcl.pipelines.images import ImageFormat
+
+
+def normal(*shape):
+    return tf.random.stateless_normal(shape, [0, len(shape) + shape[0]])
+
+
+def outputs_and_gradients(model, images):
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        outputs = model(images, training=True)
+        loss = tf.reduce_sum(tf.sin(outputs))
+    gradients = tape.gradient(loss, [images, *model.trainable_weights])
+    return [outputs, *gradients, *(weight.numpy() for weight in model.weights)]
+
+
+def assert_equal_but_for_rounding(actual, expected):
+    for left, right in zip(actual, expected, strict=True):
+        assert np.linalg.norm(left - right) <= 2e-5 * np.linalg.norm(right)
+
+
+@pytest.mark.parametrize(("side", "rows"), [(4, 3), (8, 1), (16, 2), (4, 0)])
+def test_winograd_equals_the_plain_convolution(side, rows, monkeypatch):
+    kernel = keras.initializers.GlorotUniform(0)
+    layer = keras.layers.Conv2D(5, 3, padding="same", kernel_initializer=kernel)
+    model, images = (
+        keras.Sequential([keras.Input((side, side, 128)), layer]),
+        normal(rows, side, side, 128),
+    )
+    expected, calls, convolve = outputs_and_gradients(model, images), [], winograd.convolve
+    monkeypatch.setattr(winograd, "convolve", lambda *given: calls.append(1) or convolve(*given))
+    with cpu_convolutions(model):
+        assert_equal_but_for_rounding(outputs_and_gradients(model, images), expected)
+    model(images)
+    assert len(calls) == 1
+
+
+def test_fused_batch_norm_equals_the_layer_in_training_and_after():
+    plain, fused = (
+        keras.Sequential([keras.Input((3, 3, 4)), keras.layers.BatchNormalization(momentum=0.5)])
+        for _ in range(2)
+    )
+    prepare_batch_norm(fused, replicas=1)
+    images = 3 * normal(2, 3, 3, 4) + 1
+    assert_equal_but_for_rounding(*(outputs_and_gradients(m, images) for m in (fused, plain)))
+    assert_equal_but_for_rounding([fused(images)], [plain(images)])
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "features", "parameters"),
+    [
+        ({"backbone": "mlp"}, (28, 28, 1), 100, 89_610 - 1_010),
+        ({}, (32, 32, 3), 512, 11_168_832),
+        ({"stem": "imagenet"}, (224, 224, 3), 512, 11_176_512),
+    ],
+)
+def test_backbones_have_the_published_sizes(options, shape, features, parameters):
+    backbone = build_backbone(NetworkOptions(**options), ImageFormat(*shape), seed=0)
+    assert backbone.output_shape == (None, features)
+    assert sum(np.prod(weight.shape) for weight in backbone.trainable_weights) == parameters
