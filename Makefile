@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/mypy
 
 test-full: install
-	$(BIN)/python -m pytest -m full_data
+	$(BIN)/python -m pytest -m slow
 
 test-pretrained: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[pretrained]'

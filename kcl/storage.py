@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,15 +15,6 @@ from kcl.pipelines.errors import InputError, first_line
 
 PARTIAL = ".partial"
 LOCK = ".lock"
-
-
-def local_path(path: str | os.PathLike, what: str) -> Path:
-    """Remote stores have neither the atomic renames nor the locks that we rely on."""
-    if remote := re.match(r"[A-Za-z][\w+.-]+://", os.fspath(path)):
-        raise InputError(
-            f"{what} cannot be a {remote[0]} path. Use a local or mounted folder and copy it there."
-        )
-    return Path(path).expanduser()
 
 
 @contextlib.contextmanager

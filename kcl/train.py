@@ -17,7 +17,7 @@ from kcl.options.experiment import COMMON_FIELDS, GROUPS, Experiment
 from kcl.options.fields import fields_of
 from kcl.options.flagfiles import presets
 from kcl.options.registry import METHODS, import_user_code
-from kcl.storage import local_path
+from kcl.pipelines.paths import local_path
 
 
 def _help() -> str:

@@ -19,8 +19,8 @@ from kcl.options.experiment import COMMON_FIELDS, NetworkOptions
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.learner import UpdateOptions
 from kcl.pipelines.errors import InputError
+from kcl.pipelines.paths import local_path
 from kcl.production.reports import UpdateRejected
-from kcl.storage import local_path
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from .arrays import PixelRange, from_spools, spool_arrays, spool_dataset, spool_
 from .errors import InputError
 from .folders import load_folder
 from .images import FormatRequest
+from .paths import local_path
 from .sources import Data
 from .tfds import spool_tfds
 
@@ -23,7 +24,7 @@ def load_named(
     """`mnist_sample`, a folder, an `.npz` file, or else a tensorflow-datasets name."""
     if name == "mnist_sample":
         return load(_MNIST_SAMPLE, request)
-    path = Path(name).expanduser()
+    path = local_path(name, "The data set")
     looks_like_a_path = name.startswith((".", "/", "~")) or "\\" in name or path.suffix == ".npz"
     if path.exists() or looks_like_a_path:
         return load(path, request, pixel_range)
@@ -41,7 +42,7 @@ def load(
 ) -> Data:
     """A folder, an `.npz` file, a pair (images, labels) or a `tf.data.Dataset` of such pairs."""
     if isinstance(data, str | os.PathLike):
-        path = Path(data).expanduser()
+        path = local_path(data, "The data")
         if path.is_dir():
             return load_folder(path, request)
         if not path.exists():

@@ -6,11 +6,14 @@ os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["NO_GCE_CHECK"] = "true"
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import settings
+from keras import layers
 
+from kcl.callbacks.tensorboard import TensorBoard
 from tests.helpers import digits
 
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -23,8 +26,15 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def private_cache(request, tmp_path_factory, monkeypatch):
-    if not request.node.get_closest_marker("full_data"):
+    if not request.node.get_closest_marker("slow"):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def no_drawing(request, monkeypatch):
+    """Figures take longer than these tests' training, so only tests that look at them get any."""
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr(TensorBoard, "_record_pictures", lambda *_: None)
 
 
 @pytest.fixture(scope="session")
@@ -39,8 +49,6 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def own_backbone(tmp_path_factory):
     """Flags for a user's small convolutional backbone with BatchNorm, by its dropout rate."""
-    import keras
-    from keras import layers
 
     def flags(dropout=0.0):
         path = tmp_path_factory.mktemp("backbone") / "net.keras"

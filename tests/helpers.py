@@ -1,11 +1,20 @@
 import functools
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from kcl.callbacks.base import RunCallback
+from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.sources import Source
+from kcl.train import read_experiment
+from kcl.training.checkpoints import Checkpoints
+from kcl.training.run import Run, run_experiment
+from kcl.training.strategies import connect
 
 ROOT = Path(__file__).parent.parent
 
@@ -32,9 +41,6 @@ def write_folder(root, images, names, suffix=".png"):
 
 def numbered_source(labels, size=2):
     """Image i is filled with the value i, so a batch shows which images it holds."""
-    from kcl.pipelines.images import ImageFormat
-    from kcl.pipelines.sources import Source
-
     images = np.arange(len(labels), dtype=np.uint8)[:, None, None, None] + np.zeros(
         (size, size, 1), np.uint8
     )
@@ -52,18 +58,11 @@ def tiny_flags(dataset, run_dir, method="ccl_fp_plus", *more):
 
 def train(flags, *callbacks):
     """Run in this process. Returns the results."""
-    from kcl.train import read_experiment
-    from kcl.training.run import run_experiment
-
     return run_experiment(*read_experiment(flags), callbacks)
 
 
 def build_run(flags):
     """A run that has not started, and that writes nothing."""
-    from kcl.train import read_experiment
-    from kcl.training.run import Run
-    from kcl.training.strategies import connect
-
     experiment, _ = read_experiment(flags)
     return Run(experiment, connect(experiment.execution), threads=1)
 
@@ -88,8 +87,6 @@ def results_of(run_dir):
 
 
 def last_checkpoint(run_dir):
-    from kcl.training.checkpoints import Checkpoints
-
     return Checkpoints(run_dir / "checkpoints").newest()
 
 
@@ -106,3 +103,15 @@ def error_of(main, flags, capsys, exit_code=2):
     lines = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("note:")]
     assert 1 <= len(lines) <= 2, lines
     return "\n".join(lines)
+
+
+class Interrupt(RunCallback):
+    """Sends this process a signal once so many steps are done."""
+
+    def __init__(self, total_steps, number=signal.SIGTERM):
+        super().__init__()
+        self.total_steps, self.number = total_steps, number
+
+    def on_train_batch_end(self, batch, logs):
+        if self.run.progress.total_steps >= self.total_steps:
+            signal.raise_signal(self.number)

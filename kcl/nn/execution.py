@@ -21,18 +21,26 @@ def all_layers(model: keras.Model) -> list[keras.Layer]:
 
 def prepare_batch_norm(backbone: keras.Model, replicas: int) -> None:
     """Make BatchNorm see the global batch, and use TensorFlow's fused kernel where it can."""
+    # In inference oneDNN merges that kernel with the next activation, and fails on some, such as
+    # tanh. Only of our own ResNet do we know them all.
+    fused_if_training_is = {False} if backbone.name == "resnet18" else set()
+    fused_if_training_is |= {True} if replicas == 1 else set()
     for layer in all_layers(backbone):
         if type(layer) is keras.layers.BatchNormalization:
-            layer.call = functools.partial(_batch_norm, layer, replicas > 1)
+            layer.call = functools.partial(_batch_norm, layer, fused_if_training_is)
+            layer.synchronized = replicas > 1
 
 
 def _batch_norm(
-    layer: Any, shared: bool, inputs: Tensor, training: bool | None = None, mask: Tensor = None
+    layer: Any,
+    fused_if_training_is: set[bool],
+    inputs: Tensor,
+    training: bool | None = None,
+    mask: Tensor = None,
 ) -> Tensor:
     training = bool(training and layer.trainable)
     fusable = inputs.shape.rank == 4 and layer.axis in (-1, 3) and layer.scale and layer.center
-    if not fusable or mask is not None or layer.renorm or (shared and training):
-        layer.synchronized = shared
+    if not fusable or mask is not None or layer.renorm or training not in fused_if_training_is:
         return type(layer).call(layer, inputs, training, mask)
     averages = layer.moving_mean, layer.moving_variance
     outputs, mean, unbiased_variance = tf.compat.v1.nn.fused_batch_norm(
@@ -60,14 +68,17 @@ def over_replicas(network: Any, images: Tensor) -> Tensor:
     if context is None or context.num_replicas_in_sync == 1:
         return tf.cast(network(images), tf.float32)
     replicas, replica = context.num_replicas_in_sync, context.replica_id_in_sync_group
-    total = images.shape[0] or tf.shape(images)[0]
+    given = images.shape[0] or tf.shape(images)[0]
+    # oneDNN's convolution fails on an empty shard. Whole copies of a tiny batch fill every
+    # replica, and change neither BatchNorm's statistics nor any gradient.
+    total = given * -(-replicas // given)
     even = isinstance(total, int) and total % replicas == 0  # then the shape stays static
     count = total // replicas if even else (total - replica + replicas - 1) // replicas
     rows = tf.range(count) * replicas + replica
-    features = tf.cast(network(tf.gather(images, rows)), tf.float32)
+    features = tf.cast(network(tf.gather(images, rows % given)), tf.float32)
     # all_gather fails with one device a worker; a sum of padded parts works everywhere.
     padded = tf.scatter_nd(rows[:, None], features, [total, features.shape[1]])
-    return context.all_reduce("sum", padded)
+    return context.all_reduce("sum", padded)[:given]
 
 
 @contextlib.contextmanager

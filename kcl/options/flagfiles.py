@@ -50,6 +50,8 @@ def read_flagfile(path: Path) -> list[str]:
         if match is None:
             raise InputError(f"{path}, line {number}: expected --name=value, found {line[:60]!r}.")
         value = match["double"] or match["single"] or match["bare"] or ""
+        if re.search(r"\s--\w", match["bare"] or ""):
+            raise InputError(f"{path}, line {number} has several flags. Write one flag a line.")
         if "\N{REPLACEMENT CHARACTER}" in value:
             raise InputError(f"{path}, line {number} is not UTF-8. Save the file as UTF-8.")
         arguments.append(f"--{match['name']}" + (f"={value}" if value or match["equals"] else ""))

@@ -15,6 +15,7 @@ from kcl.pipelines import datasets
 from kcl.pipelines.errors import InputError, did_you_mean
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.names import normalize, refuse_look_alikes
+from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data
 from kcl.production import adoption, updates
 from kcl.production.exports import WRITERS
@@ -22,7 +23,7 @@ from kcl.production.knowledge import Knowledge
 from kcl.production.prediction import predictions, unlabelled
 from kcl.production.reports import Prediction, Report, Scores
 from kcl.production.store import Store
-from kcl.storage import atomic_folder, local_path
+from kcl.storage import atomic_folder
 
 PathLike = str | os.PathLike[str]
 Range = tuple[float, float] | None

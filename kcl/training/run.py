@@ -17,10 +17,11 @@ from kcl.methods.state import all_variables, get_state, lasting_variables, set_s
 from kcl.nn.networks import Blueprint
 from kcl.options.experiment import Experiment
 from kcl.pipelines.errors import InputError
+from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 from kcl.production.runs import learner_of
-from kcl.storage import exclusive, local_path
+from kcl.storage import exclusive
 from kcl.training import environment
 from kcl.training.benchmarks import prepare_benchmark
 from kcl.training.checkpoints import Checkpoint, Progress
@@ -42,7 +43,8 @@ def run_experiment(
     cluster = connect(experiment.execution)
     run = Run(experiment, cluster, threads)
     busy = f"Another process is running in {path}. Wait for it, or give another --run_dir."
-    with exclusive(path, busy) if cluster.is_chief else contextlib.nullcontext():
+    lock = exclusive(path, busy) if cluster.is_chief else contextlib.nullcontext()
+    with lock, cluster.explaining_lost_workers():
         directory.check_settings(experiment)  # again, now that no one else can begin here
         directory.check_inputs(run.description)
         finished = directory.results()

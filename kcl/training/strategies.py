@@ -1,14 +1,16 @@
 """Where a run computes: the tf.distribute strategy, and the CPU's threads."""
 
 import contextlib
+import functools
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
 
+from kcl.errors import Failure
 from kcl.options.experiment import ExecutionOptions
 from kcl.pipelines.errors import InputError, first_line
 
@@ -30,7 +32,19 @@ class Cluster:
             return number
         return int(self._gather(tf.constant(number, tf.float64)).numpy().max())
 
-    @cached_property
+    @contextlib.contextmanager
+    def explaining_lost_workers(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            if self.workers == 1 or "ollective" not in error.message:
+                raise
+            raise Failure(
+                f"Lost contact with another worker ({type(error).__name__}). "
+                "Restart all workers to continue from the last checkpoint."
+            ) from error
+
+    @functools.cached_property
     def _gather(self) -> Any:
         def on_replica(number: tf.Tensor) -> tf.Tensor:
             context = tf.distribute.get_replica_context()
@@ -71,6 +85,7 @@ def connect(options: ExecutionOptions) -> Cluster:
     return Cluster(name, tf.distribute.get_strategy())
 
 
+@functools.cache  # two strategies in one process would give their collectives the same keys
 def _mirrored(count: int | None, gpus: int) -> tf.distribute.Strategy:
     if count and not gpus:
         with contextlib.suppress(RuntimeError):  # fixed already; the count is checked below

@@ -1,0 +1,51 @@
+"""Every shipped flagfile, on a few images in the shape of its data set."""
+
+import numpy as np
+import pytest
+
+from kcl.options.flagfiles import presets
+from kcl.training.loop import train_task
+from tests.helpers import build_run, tiny_flags, train
+
+SHAPES = {  # classes, side, channels
+    "mnist": (10, 28, 1),
+    "quickstart": (10, 28, 1),
+    "cifar100": (100, 32, 3),
+    "cifar10": (10, 32, 3),
+    "tinyimagenet": (200, 64, 3),
+    "imagenetsubset": (100, 40, 3),
+    "imagenet": (1000, 40, 3),
+}
+
+
+def slow_unless_typical(name):
+    """The settings for 5 and 20 tasks differ from that for 10 in their split alone."""
+    return pytest.param(name, marks=[pytest.mark.slow] * ("_t5_" in name or "_t20_" in name))
+
+
+@pytest.mark.parametrize("name", [slow_unless_typical(name) for name in presets()])
+def test_a_flagfile_takes_steps_in_a_later_task(name, tmp_path):
+    classes, side, channels = next(shape for key, shape in SHAPES.items() if key in name)
+    images = np.random.default_rng(0).integers(0, 256, (classes, side, side, channels), np.uint8)
+    labels = np.arange(classes)
+    np.savez(tmp_path / "data.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    few = ("--batch_size=1", "--train_images_per_task=2", "--epochs=1", "--xla=false")
+    run = build_run([f"--preset={name}", f"--dataset={tmp_path / 'data.npz'}", *few])
+    base = run.stream(run.stages[0])
+    run.method.begin_task(base)
+    base.update_memory()
+    before = run.method.backbone.trainable_weights[0].numpy()
+    train_task(run.runner, run.stream(run.stages[1]))
+    after = run.method.backbone.trainable_weights[0].numpy()
+    assert np.isfinite(after).all()
+    assert (after != before).any()
+    assert [int(g.optimizer(False).iterations) for g in run.method.groups.values()][0] == 2  # noqa: RUF015
+
+
+@pytest.mark.parametrize("stream", ["permuted", "rotated"])
+def test_a_domain_stream_is_scored_as_domain_il(stream, tiny, tmp_path):
+    results = train(
+        tiny_flags(tiny, tmp_path, "er", f"--stream={stream}", "--tasks=2", "--epochs=5")
+    )
+    assert "class_il" not in results
+    assert min(results["domain_il"]["new_task_accuracy"]) > 25  # chance is 12.5

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from kcl.methods.state import get_state, lasting_variables
+from kcl.training.loop import task_stream, train_task
+from kcl.training.run_directory import RunDirectory
+from kcl.training.steps import StepRunner
+from tests.helpers import assert_same_arrays, build_run, digits, tiny_flags, train
+
+
+def test_a_step_after_a_reload_leaves_the_teacher_alone(tiny, own_backbone, tmp_path):
+    flags = tiny_flags(tiny, tmp_path, "ccl_fp", *own_backbone(), "--classes=4", "--tasks=2")
+    train(flags)
+    run = build_run(flags)
+    run.restore(RunDirectory(tmp_path))
+    before = run.checkpoint().arrays
+    run.method.train_step(next(iter(run.stream(range(1, 2)).batches())))
+    after = run.checkpoint().arrays
+    moved = {name for name in before if (before[name] != after[name]).any()}
+    assert {"backbone/0", "backbone/3", "backbone/4"} <= moved  # a kernel and both statistics
+    assert "teacher/4" in before
+    assert not any(name.startswith("teacher") for name in moved)
+
+
+@pytest.mark.parametrize("name", ["finetune", "napa_vq"])
+def test_spare_capacity_changes_no_result_and_is_never_predicted(name, tiny, tmp_path):
+    images, logits = digits(range(8), 3, "test")[0], []
+    for capacity in (4, 9):
+        run = build_run(
+            tiny_flags(tiny, tmp_path, name, "--protocol=offline", "--epochs=2", "--batch_size=20")
+        )
+        method = type(run.method)(run.method.backbone, run.method.options, capacity)
+        runner = StepRunner(method, 10, xla=False)
+        for task in range(2):
+            train_task(runner, task_stream(method, run.benchmark.tasks[task].train, task, None))
+        logits.append(method(images).numpy())
+    assert logits[1].argmax(axis=1).max() < 4
+    np.testing.assert_allclose(logits[1][:, :4], logits[0], atol=1e-4)
+
+
+def test_a_large_buffer_and_twenty_small_tasks_trace_twice(tiny, tmp_path):
+    more = ("--stream=permuted", "--tasks=20", "--train_images_per_task=100", "--buffer_size=5000")
+    run = build_run(tiny_flags(tiny, tmp_path, "er", *more, "--replay_batch_size=150"))
+    traces, loss_terms = [], run.method.loss_terms
+    run.method.loss_terms = lambda batch: traces.append(1) or loss_terms(batch)
+    for stage in run.stages:
+        train_task(run.runner, run.stream(stage))
+    assert len(traces) == 2
+    assert len(run.memory) == 2000
+
+
+def test_features_made_ahead_train_as_a_frozen_backbone_does(
+    tiny, own_backbone, tmp_path, monkeypatch
+):
+    flags = tiny_flags(tiny, tmp_path, "ccl_fp_plus", *own_backbone(), "--freeze_backbone")
+    states = []
+    for needs_images in (False, True):
+        run = build_run([*flags, "--classes=4", "--tasks=2"])
+        if needs_images:
+            monkeypatch.setattr(type(run.method), "needs_images", True)
+        assert (run.stream(range(1)).encode is None) == needs_images
+        fresh = run.method.backbone.get_weights()
+        run.train([])
+        assert all(map(np.array_equal, fresh, run.method.backbone.get_weights()))
+        states.append(get_state(run.method, lasting_variables(run.method)))
+    assert_same_arrays(*states, 1e-5)
