@@ -10,7 +10,9 @@ class InputError(ValueError):
 
 def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence that suggests the nearest known word, or nothing if none is near."""
-    nearest = difflib.get_close_matches(word.lower(), list(known), n=1)
+    nearest = difflib.get_close_matches(word.lower(), list(known))
+    if any(len(match) == len(word) for match in nearest):  # likely a wrong letter, not a lost one
+        nearest.sort(key=lambda match: len(match) != len(word))
     return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""
 
 

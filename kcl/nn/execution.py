@@ -97,9 +97,8 @@ def computing_in(backbone: keras.Model, precision: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def cpu_convolutions(backbone: keras.Model) -> Iterator[None]:
-    """Functions traced in here take the faster way on a CPU through each 3x3 convolution."""
-    plain = {"kernel_size": (3, 3), "strides": (1, 1), "dilation_rate": (1, 1), "groups": 1}
-    plain |= {"padding": "same", "data_format": "channels_last"}
+    """Functions traced in here take the best way on a CPU through each plain convolution."""
+    plain = {"dilation_rate": (1, 1), "groups": 1, "data_format": "channels_last"}
     layers = [
         layer
         for layer in all_layers(backbone)
@@ -115,8 +114,14 @@ def cpu_convolutions(backbone: keras.Model) -> Iterator[None]:
 
 
 def _convolve(layer: Any, images: Tensor, kernel: Tensor) -> Tensor:
-    if images.dtype == tf.float32 and winograd.pays_off(*images.shape[1:]):
-        return winograd.convolve(images, tf.convert_to_tensor(kernel))
+    kernel, kind = tf.convert_to_tensor(kernel), (layer.kernel_size, layer.strides, layer.padding)
+    keeps_size = kind == ((3, 3), (1, 1), "same")
+    if keeps_size and images.dtype == tf.float32 and winograd.pays_off(*images.shape[1:]):
+        return winograd.convolve(images, kernel)
+    if layer.kernel_size == (1, 1) and images.shape[-1] < 8:
+        # With a stride and so few channels, oneDNN's gradient writes past its buffer.
+        down, across = layer.strides
+        return tf.nn.conv2d(images[:, ::down, ::across], kernel, 1, "VALID")
     return type(layer).convolution_op(layer, images, kernel)
 
 

@@ -70,7 +70,7 @@ class StepRunner:
     def _trace(self, example: Batch) -> _Loop:
         method, strategy = self.method, self.method.distribute_strategy
         names: list[str] = []
-        accelerated = self.xla or self.static_shapes or tf.config.list_physical_devices("GPU")
+        accelerated = self.static_shapes or tf.config.list_physical_devices("GPU")
         kernels = contextlib.nullcontext() if accelerated else cpu_convolutions(method.backbone)
 
         def spec(tensor: tf.Tensor, unknown_axes: int) -> tf.TensorSpec:

@@ -29,9 +29,8 @@ def test_quickstart_from_a_folder_with_a_pipelines_package_of_its_own(tmp_path):
     assert [line[:8] for line in out.splitlines()[1:6]] == [f"Task {i}/5" for i in range(1, 6)]
     assert "--logdir runs/quickstart/ccl_fp_plus/seed0" in out
     folder = tmp_path / "runs/quickstart/ccl_fp_plus/seed0"
-    assert {"flags.cfg", "results.json", "tensorboard", "checkpoints", "model"} <= set(
-        os.listdir(folder)
-    )
+    for name in ("flags.cfg", "tensorboard", "checkpoints", "model"):
+        assert (folder / name).exists()
     results = results_of(folder)
     assert results["class_il"]["average_accuracy"] > 80
     assert results["tasks"][1] == {"classes": ["2", "3"], "train_count": 1600, "test_count": 400}

@@ -124,7 +124,7 @@ def test_optimizers_restart_with_each_task_on_schedules_of_their_own(tiny, tmp_p
     train_task(run.runner, run.stream(range(1, 2)))
     assert rates(20) == pytest.approx([1e-4, 0.05])
     adam = method.groups["backbone"].optimizer(first_task=False)
-    moments = [variable for variable in adam.variables if variable.shape]
+    moments = [variable for variable in adam.variables if len(variable.shape)]
     assert int(adam.iterations) == 2
     assert all(moment.numpy().any() for moment in moments)
     method.begin_task(run.stream(range(2, 3)))

@@ -69,3 +69,13 @@ def test_backbones_have_the_published_sizes(options, shape, features, parameters
     backbone = build_backbone(NetworkOptions(**options), ImageFormat(*shape), seed=0)
     assert backbone.output_shape == (None, features)
     assert sum(np.prod(weight.shape) for weight in backbone.trainable_weights) == parameters
+
+
+def test_a_strided_pointwise_convolution_on_few_channels_has_the_right_gradient():
+    layer = keras.layers.Conv2D(14, 1, 2, use_bias=False)
+    model, images = keras.Sequential([keras.Input((16, 16, 7)), layer]), normal(16, 16, 16, 7)
+    with cpu_convolutions(model):
+        outputs, _, gradient, kernel = outputs_and_gradients(model, images)
+    kept = images.numpy()[:, ::2, ::2]
+    expected = kept @ kernel[0, 0], np.einsum("nhwc,nhwk->ck", kept, np.cos(outputs))
+    assert_equal_but_for_rounding([outputs, gradient[0, 0]], expected)

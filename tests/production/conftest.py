@@ -1,0 +1,47 @@
+import keras
+import numpy as np
+import pytest
+
+import kcl
+from tests.helpers import digits
+
+NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven"])
+
+
+def named(classes, count=20, split="train", skip=0):
+    images, labels = digits(classes, count, split, skip)
+    return images, NAMES[labels]
+
+
+def small_network():
+    kernel = keras.initializers.Orthogonal(seed=0)
+    return keras.Sequential(
+        [
+            keras.Input((8, 8, 1)),
+            keras.layers.Flatten(),
+            keras.layers.Dense(48, kernel_initializer=kernel),
+            keras.layers.Dropout(0.1),
+        ]
+    )
+
+
+def new_learner(method=None, **options):
+    return kcl.Learner.create(small_network(), method, **{"input_range": (0, 1)} | options)
+
+
+@pytest.fixture
+def learner():
+    """Knows zero, one and two, and holds features to score them on."""
+    learner = new_learner()
+    learner.learn(named(range(3), 30), validation_fraction=0.3)
+    return learner
+
+
+def state_of(learner):
+    knowledge = learner._knowledge
+    weights = knowledge.method.backbone.get_weights()
+    return knowledge.arrays() | {f"weights/{i}": weight for i, weight in enumerate(weights)}
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

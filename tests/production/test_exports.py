@@ -1,0 +1,101 @@
+import json
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import kcl
+from kcl.options.registry import METHODS
+from tests.helpers import digits, tiny_flags, train
+from tests.production.conftest import files_in, named, new_learner
+
+SERVE = """
+import json, sys
+sys.modules["kcl"] = None  # any import of it fails
+import keras, tensorflow as tf
+folder, *paths = sys.argv[1:]
+serve = tf.saved_model.load(folder + "/1").signatures["serving_bytes"]
+files = [tf.io.read_file(path) for path in paths]
+batches = [serve(image_bytes=tf.stack(part)) for part in (files[:1], files[1:])]
+keras.saving.load_model(folder + "/keras/model.keras")
+print(json.dumps([[l.decode(), float(s)] for b in batches for l, s in zip(b["label"].numpy(), b["score"])]))
+"""
+
+
+def test_without_kcl_the_export_gives_predicts_labels_from_the_same_files(tmp_path):
+    learner = kcl.Learner.create(
+        "resnet18",
+        width=4,
+        image_size=16,
+        resize="crop_margin",
+        min_steps=30,
+        augmentation="crop_flip",
+    )
+    images, _ = named(range(2))
+    learner.learn((images.repeat(3, -1), np.repeat(['a "b"', "花"], 20)))
+    learner.export(tmp_path / "1")
+    learner.export(tmp_path / "keras", format="keras")
+    paths = [tmp_path / f"{i}.{'jpg' if i < 6 else 'png'}" for i in range(8)]
+    for index, (path, image) in enumerate(zip(paths, named(range(2), 4, "test")[0], strict=True)):
+        tinted = Image.fromarray((image * [1, 0.9, 0.8]).astype(np.uint8))
+        tinted.resize((30 + 7 * index, 41)).save(path)
+    served = subprocess.check_output([sys.executable, "-c", SERVE, tmp_path, *paths], text=True)
+    expected = [[p.label, pytest.approx(p.score, abs=1e-4)] for p in learner.predict(paths)]
+    assert json.loads(served) == expected
+
+    variables = tf.saved_model.load(str(tmp_path / "1")).weights
+    method = learner._knowledge.method
+    assert len(variables) == len(method.backbone.weights) + 3  # kernel, bias and the class mask
+    stored = b"".join(files_in(tmp_path / "1").values())
+    assert not any(image.tobytes() in stored for image in learner._knowledge.memory.images)
+
+
+def test_a_run_with_rotation_labels_exports_one_score_a_class_and_its_accuracy(tiny, tmp_path):
+    results = train(tiny_flags(tiny, tmp_path, "napa_vq", "--tasks=2"))
+    kcl.Learner.load(tmp_path / "model").export(tmp_path / "serving")
+    images, labels = digits(range(8), 10, "test")
+    served = tf.saved_model.load(str(tmp_path / "serving")).signatures["serving_default"](
+        images=images
+    )
+    assert served["scores"].shape == served["classes"].shape == (80, 8)
+    assert 0 <= np.min(served["scores"]) <= np.max(served["scores"]) <= 1
+    accuracy = 100 * np.mean(served["label"].numpy().astype(int) == labels)
+    assert accuracy == pytest.approx(results["class_il"]["final_accuracy"])
+
+
+def test_signatures_stay_the_same_as_classes_come_and_go(learner, tmp_path):
+    learner.export(tmp_path / "1")
+    learner.learn(named([3, 4]))
+    learner.forget("one")
+    learner.export(tmp_path / "2")
+    first, second = (tf.saved_model.load(str(tmp_path / n)).signatures for n in "12")
+    for name in ("serving_default", "serving_bytes"):
+        assert first[name].structured_input_signature == second[name].structured_input_signature
+        assert first[name].structured_outputs == second[name].structured_outputs
+    classes = second["serving_default"](images=named([0], 1)[0])["classes"].numpy()
+    assert classes.astype(str).tolist() == [learner.class_names]
+    with pytest.raises(kcl.InputError, match="exists already"):
+        learner.export(tmp_path / "2")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [*((name, {}) for name in METHODS), ("fecam", {"covariance": "per_class"})],
+)
+def test_the_keras_export_gives_predicts_scores(method, options, tmp_path):
+    learner = new_learner(method, min_steps=1, epochs=1, **options)
+    learner.learn(named(range(3), 5))
+    learner.forget("two")
+    learner.export(tmp_path / "out", format="keras")
+    names, images = (
+        json.loads((tmp_path / "out/class_names.json").read_text()),
+        named(range(3), 2, "test")[0],
+    )
+    expected = [[dict(p.top)[name] for name in names] for p in learner.predict(images, top_k=2)]
+    model = keras.saving.load_model(tmp_path / "out/model.keras")
+    np.testing.assert_allclose(model(images), expected, atol=1e-4)
