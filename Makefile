@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/mypy
 
 test-full: install
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -m slow -s
 
 test-pretrained: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[pretrained]'

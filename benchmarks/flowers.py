@@ -16,7 +16,6 @@ import numpy as np
 import kcl
 from kcl.methods.base import Method
 from kcl.pipelines.datasets import load
-from kcl.pipelines.images import FormatRequest
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
 METHODS: dict[str, dict[str, Any]] = {
@@ -46,11 +45,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--validation", action="store_true")
     arguments = parser.parse_args()
-    source = load(arguments.folder, FormatRequest((224, 224))).train
-    images, labels = source.read(np.arange(len(source))), source.labels
     share_features()
     reference = kcl.Learner.create(BACKBONE)
     blueprint = reference._state[0]
+    source = load(arguments.folder, blueprint.request).train
+    images, labels = source.read(np.arange(len(source))), source.labels
     reference.learn((images, labels))
     method = reference._knowledge.method
     features = method.embed_now(images)

@@ -24,7 +24,8 @@ class PredictOptions(ModelOptions):
 
 @command(lambda: help_text(__doc__, {"Flags": fields_of(PredictOptions).values()}))
 def main(arguments: Sequence[str]) -> None:
-    values, paths = {}, []
+    values: dict[str, Any] = {}
+    paths: list[str] = []
     for passage in flags.expand(arguments):
         own_values, own_paths = flags.parse(passage, fields_of(PredictOptions))
         values |= own_values

@@ -28,8 +28,8 @@ class Action(Options):
     data: str | None = option(None, "A folder of class folders, or an .npz file.")
     eval_data: str | None = option(None, "Images of old and new classes to score the update on.")
     forget: str | None = option(None, "Remove this class and its stored images.")
-    rename: str | None = option(None, "Rename this class; see --to.")
-    to: str | None = option(None, "The new name.")
+    rename: str = option("", "Rename this class; see --to.")
+    to: str = option("", "The new name.")
     roll_back: bool = option(False, "Go back to the previous version, and delete the current one.")
 
     def __post_init__(self) -> None:

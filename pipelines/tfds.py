@@ -103,7 +103,7 @@ def _keys(builder: Any) -> tuple[str, str]:
     import tensorflow_datasets as tfds
 
     features = builder.info.features
-    for keys in (builder.info.supervised_keys or (), ("image", "label")):
+    for keys in (builder.info.supervised_keys or [], ["image", "label"]):
         kinds = [features[key] for key in keys if isinstance(key, str) and key in features]
         if list(map(type, kinds)) == [tfds.features.Image, tfds.features.ClassLabel]:
             return keys[0], keys[1]

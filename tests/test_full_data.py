@@ -1,4 +1,4 @@
-"""Slow checks: the paper's MNIST benchmarks, and memory on a large folder. Run with -s for figures."""
+"""The paper's MNIST benchmarks, and memory on a large folder. With -s they print figures."""
 
 import functools
 import os

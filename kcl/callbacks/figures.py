@@ -76,7 +76,8 @@ def class_graph(strengths: np.ndarray, names: Sequence[str]) -> np.ndarray:
             axes.plot(*points[[index, other]].T, color="C0", alpha=0.7 * strength, lw=1.2)
         left = point[0] < 0
         axes.text(
-            *(1.04 * point),
+            1.04 * point[0],
+            1.04 * point[1],
             _short(name),
             rotation=np.degrees(angle) + 180 * left,
             rotation_mode="anchor",
@@ -85,5 +86,5 @@ def class_graph(strengths: np.ndarray, names: Sequence[str]) -> np.ndarray:
             size=9,
             parse_math=False,
         )
-    axes.scatter(*points.T, s=14, color="C0")
+    axes.scatter(points[:, 0], points[:, 1], s=14, color="C0")
     return _pixels(figure)

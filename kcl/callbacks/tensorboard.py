@@ -115,7 +115,7 @@ class TensorBoard(RunCallback):
     def _record_scores(self) -> None:
         progress = self.run.progress
         counts = [len(task.test) for task in self.run.benchmark.tasks]
-        values = {}
+        values: dict[str, float | None] = {}
         for scenario, scores in self.run.scores().items():
             rows = progress.accuracies[scenario]
             values |= {f"{scenario}/{name}": scores[name] for name in _AVERAGES}

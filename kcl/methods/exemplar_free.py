@@ -65,9 +65,8 @@ class ExemplarFree(Method):
 
     def moments(self, stream: TaskStream, purpose: str) -> Moments:
         """One augmented pass over the task, with the backbone in inference mode."""
-        batches = (
-            rotate(*batch, self.prototypes.turns) for batch in stream.one_pass(purpose, True)
-        )
+        turns = self.prototypes.turns
+        batches = (rotate(x, y, turns) for x, y in stream.one_pass(purpose, augmented=True))
         embedded = ((self.embed_now(images), labels.numpy()) for images, labels in batches)
         return Moments.of(embedded, self.prototypes.rows, self.feature_width)
 

@@ -6,12 +6,12 @@ import keras
 import numpy as np
 from keras import layers
 
+from kcl.nn.losses import Tensor
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.randomness import generator
 
-Tensor = keras.KerasTensor
 NextSeed = Callable[[], int]
 
 

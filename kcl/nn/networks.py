@@ -14,7 +14,7 @@ from keras import layers
 from kcl.nn.backbones import NETWORKS, build_backbone, standardize
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.errors import InputError, did_you_mean, first_line
-from kcl.pipelines.images import FormatRequest, ImageFormat
+from kcl.pipelines.images import DEFAULT_SIZE, FormatRequest, ImageFormat
 from kcl.pipelines.randomness import generator
 
 CustomObjects = dict[str, Any] | None
@@ -35,9 +35,10 @@ class Blueprint:
     ) -> "Blueprint":
         if options.backbone_kind == "built in":
             if options.backbone not in NETWORKS:
+                hint = did_you_mean(options.backbone, NETWORKS)
                 raise InputError(
-                    f"Unknown backbone {options.backbone!r}.{did_you_mean(options.backbone, NETWORKS)}"
-                    " Give mlp, resnet18, a .keras file or a preset such as hf://timm/resnet18.a1_in1k."
+                    f"Unknown backbone {options.backbone!r}.{hint} Give mlp, resnet18, a .keras "
+                    "file, or a preset such as hf://timm/resnet18.a1_in1k."
                 )
             return cls(options)
         if options.backbone_kind == "preset":
@@ -69,7 +70,7 @@ class Blueprint:
         if height and width and side and (height, width) != (side, side):
             raise InputError(f"The backbone takes {height} by {width} pixels. Remove image_size.")
         size = (height, width) if height and width else (side, side) if side else None
-        return FormatRequest(size, channels, self.options.resize)
+        return FormatRequest(size, channels, self.options.resize or "stretch")
 
     @property
     def fingerprint(self) -> str | None:
@@ -179,4 +180,12 @@ def _load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model]:
             "Check the name and the network, or give a .keras file and its input_range."
         ) from error
     std = 1 / (255 * scale)
-    return replace(options, pixel_mean=(-offset * std).tolist(), pixel_std=std.tolist()), network
+    side = _input_shape(network)[0] or (converter.image_size or [DEFAULT_SIZE])[0]
+    own = replace(
+        options,
+        image_size=options.image_size or side,
+        resize=options.resize or ("crop" if converter.crop_to_aspect_ratio else "stretch"),
+        pixel_mean=(-offset * std).tolist(),
+        pixel_std=std.tolist(),
+    )
+    return own, network

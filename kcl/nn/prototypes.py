@@ -24,8 +24,9 @@ class Moments(NamedTuple):
         moments = cls(np.zeros(rows), np.zeros((rows, width)), np.zeros((rows, width)))
         for features, labels in batches:
             features = features.astype(np.float64)
-            for total, values in zip(moments, (1.0, features, features**2), strict=True):
-                np.add.at(total, labels, values)
+            np.add.at(moments.counts, labels, 1)
+            np.add.at(moments.sums, labels, features)
+            np.add.at(moments.squares, labels, features**2)
         return moments
 
 

@@ -85,14 +85,15 @@ class NetworkOptions(Options):
     freeze_backbone: bool = option(False, "Train the classifier alone.")
     image_size: int | None = option(
         None,
-        "Side of the network's input. Unset, the data's own up to 224.",
+        "Side of the network's input. Unset, the backbone's own, or the data's up to 224.",
         at_least=1,
         at_most=2048,
     )
-    resize: str = option(
-        "stretch",
+    resize: str | None = option(
+        None,
         "For images of another size: stretch them; crop the central square; crop_margin, the "
-        "central 224/256 of that; or crop_only, without scaling.",
+        "central 224/256 of that; or crop_only, without scaling. Unset, a preset's own "
+        "or stretch.",
         choices=("stretch", "crop", "crop_margin", "crop_only"),
     )
     input_range: tuple[float, ...] | None = option(

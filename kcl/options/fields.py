@@ -1,7 +1,6 @@
 """Declaring an option, checking its value, and writing it as text and back."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import types
@@ -111,7 +110,6 @@ def differences(stored: dict, current: dict, names: Iterable[str]) -> list[str]:
     ]
 
 
-@functools.cache
 def fields_of(options: type) -> dict[str, Field]:
     hints = typing.get_type_hints(options)
     fields = {}

@@ -28,9 +28,9 @@ def without_classifier(model: keras.Model, classes: int, feature_layer: str | No
     dense = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
     if feature_layer not in names and (feature_layer or not dense):
         raise InputError(
-            f"Set feature_layer to the layer that gives the features: one of {first_few(names[::-1])}."
+            f"Set feature_layer to the layer that gives features: {first_few(names[::-1])}."
         )
-    # A layer that was called more than once has several outputs. Take the one in this model's graph.
+    # A layer that was called several times has several outputs. Take the one in this graph.
     wanted = model.get_layer(feature_layer) if feature_layer else dense[-1]
     graph = getattr(model, "_functional", model)
     nodes = (node for depth in graph._nodes_by_depth.values() for node in depth)

@@ -21,7 +21,7 @@ def unlabelled(
     images: Any, format: ImageFormat, pixel_range: tuple[float, ...] | None
 ) -> tuple[Source, list[str | None]]:
     """A source for files, folders or arrays, and each image's path if it has one."""
-    items = [images] if isinstance(images, str | os.PathLike) else images
+    items: Any = [images] if isinstance(images, str | os.PathLike) else images
     if len(items) and isinstance(items[0], str | os.PathLike):
         paths = [path for item in items for path in _image_files(Path(item).expanduser())]
         return Source.from_loader(

@@ -87,9 +87,9 @@ class Update:
             scored = {*self.knowledge.held_out.labels, *self._validation(old).labels}
             if unscored := [repr(name) for name, label in old.items() if label not in scored]:
                 raise InputError(
-                    f"max_forgetting cannot be checked: there is nothing to score {first_few(unscored)} "
-                    "on.\nGive eval_data with images of every old class. A learner with a frozen "
-                    "backbone can instead keep what validation_fraction held out in earlier updates."
+                    "max_forgetting cannot be checked: there is nothing to score "
+                    f"{first_few(unscored)} on.\nGive eval_data with images of every old class. "
+                    "With a frozen backbone, a validation_fraction in every update does as well."
                 )
         return report
 

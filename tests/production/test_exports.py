@@ -22,7 +22,8 @@ serve = tf.saved_model.load(folder + "/1").signatures["serving_bytes"]
 files = [tf.io.read_file(path) for path in paths]
 batches = [serve(image_bytes=tf.stack(part)) for part in (files[:1], files[1:])]
 keras.saving.load_model(folder + "/keras/model.keras")
-print(json.dumps([[l.decode(), float(s)] for b in batches for l, s in zip(b["label"].numpy(), b["score"])]))
+pairs = [pair for batch in batches for pair in zip(batch["label"].numpy(), batch["score"])]
+print(json.dumps([[label.decode(), float(score)] for label, score in pairs]))
 """
 
 

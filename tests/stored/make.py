@@ -1,0 +1,57 @@
+"""Writes a set of stored things in today's formats: python -m tests.stored.make tests/stored/vN
+
+A committed set stands for what users have on disk. Add one when a format changes; never edit one.
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import kcl
+from kcl.errors import Stopped
+from tests.helpers import Interrupt, digits, train
+
+STATE_SHAPES = {
+    "linear": {"method": "finetune"},
+    "replay": {"method": "ccl_fp_plus", "buffer_size": 8},
+    "napa_vq": {"method": "napa_vq", "rotation_labels": True},
+    "pass": {"method": "pass"},
+    "fecam_shared": {"method": "fecam", "freeze_backbone": True},
+    "fecam_per_class": {"method": "fecam", "covariance": "per_class"},
+}
+RUN = [
+    *("--dataset=mnist_sample", "--image_size=4", "--width=6", "--classes=4", "--tasks=2"),
+    *("--train_images_per_task=60", "--test_images_per_task=40", "--buffer_size=8"),
+    *("--xla=false", "--steps_per_call=1"),
+]
+
+
+def main(folder):
+    expected = {}
+    for name, options in STATE_SHAPES.items():
+        learner = kcl.Learner.create("mlp", width=6, min_steps=20, **options)
+        learner.learn(digits(range(3), 8), validation_fraction=0.25)
+        learner.learn(digits([3], 8))
+        learner.forget("1")
+        learner.save(folder / "learners" / name)
+        expected[name] = {
+            "classes": learner.class_names,
+            "stored_images": learner.stored_images,
+            "scores": [
+                dict(p.top) for p in learner.predict(digits(range(4), 1, "test")[0], top_k=3)
+            ],
+        }
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1))
+    train([*RUN, f"--run_dir={folder}/finished"])
+    try:
+        train([*RUN, f"--run_dir={folder}/stopped"], Interrupt(9))
+    except Stopped:
+        for run in ("finished", "stopped"):
+            shutil.rmtree(folder / run / "tensorboard")
+    for lock in folder.rglob(".lock"):
+        lock.unlink()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,48 @@
+"""What an earlier release stored opens whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kcl
+from kcl.train import main
+from tests.helpers import assert_same_arrays, digits, last_checkpoint, results_of, train
+
+SETS = sorted(Path(__file__).parent.glob("v[0-9]*"))
+LEARNERS = [path for folder in SETS for path in sorted(folder.glob("learners/*"))]
+
+
+def test_there_are_stored_sets():
+    assert len(LEARNERS) >= 6
+
+
+@pytest.mark.parametrize("path", LEARNERS, ids=lambda path: f"{path.parts[-3]}-{path.name}")
+def test_a_learner_predicts_as_it_did_and_learns_on(path):
+    expected = json.loads((path.parent.parent / "expected.json").read_text())[path.name]
+    learner = kcl.Learner.load(path)
+    assert learner.class_names == expected["classes"]
+    assert learner.stored_images == expected["stored_images"]
+    assert [entry["action"] for entry in learner.history] == ["learn", "learn", "forget"]
+    predictions = learner.predict(digits(range(4), 1, "test")[0], top_k=3)
+    for prediction, scores in zip(predictions, expected["scores"], strict=True):
+        assert dict(prediction.top) == pytest.approx(scores, abs=1e-3)
+    assert learner.learn(digits([4], 3), min_steps=0).new_classes == ("4",)
+
+
+@pytest.mark.parametrize("folder", SETS, ids=lambda path: path.name)
+def test_a_stopped_run_continues_from_its_flagfile_and_a_finished_one_prints(
+    folder, tmp_path, capsys
+):
+    for name in ("stopped", "finished"):
+        shutil.copytree(folder / name, tmp_path / name)
+    flagfile = f"--flagfile={folder}/stopped/flags.cfg"
+    train([flagfile, f"--run_dir={tmp_path}/stopped"])
+    arrays = [last_checkpoint(tmp_path / name).arrays for name in ("stopped", "finished")]
+    assert_same_arrays(*arrays, 1e-4)
+    assert main([flagfile, f"--run_dir={tmp_path}/finished"]) == 0
+    assert (
+        f"{results_of(folder / 'finished')['task_il']['final_accuracy']:.2f}"
+        in capsys.readouterr().out
+    )
