@@ -148,8 +148,8 @@ class Method(keras.Model):
 
     @cached_property
     def _traced_embed(self) -> Any:
-        signature = [tf.TensorSpec(self.backbone.input_shape, tf.float32)]
-        return tf.function(self.embed, signature, autograph=False)
+        images = tf.TensorSpec(self.backbone.input_shape, tf.float32)
+        return tf.function(self.embed, autograph=False).get_concrete_function(images)
 
     def training_logits(self, features: Tensor) -> Tensor:
         return masked(self.head(features), self.active > 0)
@@ -170,12 +170,12 @@ class Method(keras.Model):
         return masked(self.class_logits(features), self.learned > 0)
 
     def logits_now(self, features: np.ndarray) -> np.ndarray:
-        return self._traced_logits(features).numpy()
+        return self._traced_logits(tf.constant(features)).numpy()
 
     @cached_property
     def _traced_logits(self) -> Any:
-        signature = [tf.TensorSpec([None, self.feature_width], tf.float32)]
-        return tf.function(self.learned_logits, signature, autograph=False)
+        features = tf.TensorSpec([None, self.feature_width], tf.float32)
+        return tf.function(self.learned_logits, autograph=False).get_concrete_function(features)
 
     def declare(self, classes: Sequence[int] | np.ndarray) -> None:
         """Let the loss cover these classes, even before any image of them has come."""

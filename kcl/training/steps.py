@@ -102,7 +102,9 @@ class StepRunner:
 
         signature = [stacked, tf.TensorSpec([], tf.int32)]
         plain, compiled = (
-            tf.function(many_steps, signature, autograph=False, jit_compile=jit_compile)
-            for jit_compile in (False, True)
+            tf.function(many_steps, autograph=False, jit_compile=xla).get_concrete_function(
+                *signature
+            )
+            for xla in (False, self.xla)
         )
         return _Loop(names, plain, compiled)

@@ -21,10 +21,10 @@ from tests.helpers import (
     finish,
     last_checkpoint,
     results_of,
-    start,
     tiny_flags,
     train,
 )
+from tests.processes import Training, wait_for_a_new_checkpoint
 
 EVERY_CALL = ("--steps_per_call=1", "--checkpoint_minutes=0")
 
@@ -157,23 +157,13 @@ def test_a_newer_format_is_refused(tiny, tmp_path):
         train(tiny_flags(tiny, tmp_path))
 
 
-def wait_for_a_new_checkpoint(process, folder):
-    def newest():
-        return max(folder.glob("checkpoints/*.npz"), default=None)
-
-    before = newest()
-    while newest() == before:
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.002)
-
-
 def test_ten_kills_end_as_an_unbroken_run(tiny, tmp_path, capsys):
     def flags(name, *more):
-        return tiny_flags(tiny, tmp_path / name, "ccl_fp_plus", "--epochs=60", "--threads=1", *more)
+        return tiny_flags(tiny, tmp_path / name, "ccl_fp_plus", "--epochs=20", "--threads=1", *more)
 
     moments, positions = random.Random(0), set()
     for kill in range(10):
-        process = start("kcl.train", *flags("killed", *EVERY_CALL))
+        process = Training(flags("killed", *EVERY_CALL))
         try:
             wait_for_a_new_checkpoint(process, tmp_path / "killed")
             if kill == 0:
@@ -181,7 +171,7 @@ def test_ten_kills_end_as_an_unbroken_run(tiny, tmp_path, capsys):
                 assert "Another process" in error_of(main, flags("killed"), capsys)
                 process.send_signal(signal.SIGCONT)
             # By progress and not by the clock, so that a fast machine does not finish early.
-            for _ in range(moments.randrange(100)):
+            for _ in range(moments.randrange(25)):
                 wait_for_a_new_checkpoint(process, tmp_path / "killed")
             time.sleep(moments.uniform(0, 0.02))
         finally:

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import socket
 from unittest import mock
@@ -23,11 +22,10 @@ from tests.helpers import (
     finish,
     last_checkpoint,
     results_of,
-    start,
     tiny_flags,
     train,
 )
-from tests.training.test_resume import wait_for_a_new_checkpoint
+from tests.processes import Training, wait_for_a_new_checkpoint
 
 MIRRORED = ("--strategy=mirrored", "--devices=2")
 # Tasks of 46 images in batches of 9 end with a single image, which leaves one replica empty.
@@ -43,7 +41,7 @@ def start_workers(flags):
 
     def worker(index):
         config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
-        return start("kcl.train", *flags, env=os.environ | {"TF_CONFIG": json.dumps(config)})
+        return Training(flags, TF_CONFIG=json.dumps(config))
 
     return [worker(0), worker(1)]
 
@@ -193,7 +191,8 @@ def test_mixed_precision_with_two_optimizers_tracks_float32(tiny, own_backbone, 
     def losses_in(precision):
         more = ("--classes=4", "--tasks=2", "--epochs=10", "--steps_per_call=1", *PLAIN_SGD)
         # Under NA-PA, one edge flipped by rounding changes every later draw of a partner.
-        more += ("--prototype_augmentation=gaussian",)
+        # And at the paper's rate, the coding vectors of so small a task swing about chaotically.
+        more += ("--prototype_augmentation=gaussian", "--coding_learning_rate=0.02")
         run = build_run(
             tiny_flags(
                 tiny, tmp_path, "napa_vq", *own_backbone(), *more, f"--precision={precision}"
