@@ -47,7 +47,7 @@ def main() -> None:
     arguments = parser.parse_args()
     share_features()
     reference = kcl.Learner.create(BACKBONE)
-    blueprint = reference._state[0]
+    blueprint = reference._state.blueprint
     source = load(arguments.folder, blueprint.request).train
     images, labels = source.read(np.arange(len(source))), source.labels
     reference.learn((images, labels))

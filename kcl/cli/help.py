@@ -10,6 +10,8 @@ from kcl.options.registry import METHODS
 
 Sections = Mapping[str, Iterable[Field]]
 
+_INDENT = " " * 32
+
 
 def method_sections() -> Sections:
     """Method options, grouped by the methods that have them."""
@@ -38,9 +40,13 @@ def help_text(introduction: str, sections: Sections, ending: str = "") -> str:
             yield f"\n{title}:"
             for field in fields:
                 default = as_text(field.default)
-                flag = f"  --{field.name}{'=' if default else ''}{default} ".ljust(32)
+                flag = f"  --{field.name}{'=' if default else ''}{default}"
+                if len(flag) > len(_INDENT) - 2:
+                    yield flag
+                    flag = ""
+                first = flag.ljust(len(_INDENT))
                 yield textwrap.fill(
-                    describe(field), width, initial_indent=flag, subsequent_indent=" " * 32
+                    describe(field), width, initial_indent=first, subsequent_indent=_INDENT
                 )
         if ending:
             yield "\n" + textwrap.fill(ending, width)

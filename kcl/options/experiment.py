@@ -67,7 +67,9 @@ class DataOptions(Options):
 @dataclass(frozen=True)
 class NetworkOptions(Options):
     backbone: str = option(
-        "resnet18", "mlp, resnet18, a .keras file, or a keras-hub preset such as hf://timm/..."
+        "resnet18",
+        "mlp (the default for MNIST), resnet18, a .keras file, or a keras-hub preset such as "
+        "hf://timm/resnet18.a1_in1k.",
     )
     width: int | None = option(
         None, "Units of the mlp (100) or first filters of resnet18 (64).", at_least=1, at_most=8192

@@ -47,7 +47,11 @@ class MethodOptions(Options):
         "from the start; otherwise those seen so far.",
         choices=("online", "offline", "update"),
     )
-    augmentation: str = option("none", "For stream and replay alike.", choices=AUGMENTATIONS)
+    augmentation: str = option(
+        "none",
+        "For stream and replay alike. kcl.train defaults to crop_flip, except on MNIST.",
+        choices=AUGMENTATIONS,
+    )
     batch_size: int = option(10, "New images a step, over all replicas.", at_least=1)
     drop_short_batch: bool = option(False, "Leave out an epoch's last batch if it is short.")
     epochs: int = option(1, "Passes over each task.", at_least=1)

@@ -53,7 +53,10 @@ def write_saved_model(knowledge: Knowledge, folder: Path) -> None:
     }
     module = tf.Module()
     module.weights = list(signatures["serving_default"].variables)  # only those that it reads
-    tf.saved_model.save(module, str(folder), signatures)
+    try:
+        tf.saved_model.save(module, str(folder), signatures)
+    except tf.errors.OpError as error:  # TensorFlow's way of saying that the disk is full
+        raise OSError(error.message) from error
 
 
 def _decode(file: tf.Tensor) -> tf.Tensor:

@@ -8,11 +8,13 @@ import numpy as np
 
 from kcl.methods.base import Method
 from kcl.methods.state import Arrays, get_state, lasting_variables, set_state
+from kcl.nn.networks import Blueprint
 from kcl.options.fields import differences
+from kcl.options.learner import LearnerSettings
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
 from kcl.pipelines.errors import InputError
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.memory import ReplayMemory
 from kcl.training.loop import new_memory
 
@@ -66,6 +68,18 @@ class Knowledge:
     def ids(self) -> dict[str, int]:
         return {name: label for label, name in enumerate(self.names) if name is not None}
 
+    @property
+    def options(self) -> MethodOptions:
+        return self.method.options
+
+    @property
+    def seed(self) -> int:
+        return self.method.seed
+
+    @property
+    def request(self) -> FormatRequest:
+        return FormatRequest.exactly(self.format)
+
     def grown(self, new_names: list[str], options: MethodOptions) -> "Knowledge":
         """A copy with room for more classes. It shares the backbone."""
         names, method = [*self.names, *new_names], self.method
@@ -78,8 +92,8 @@ class Knowledge:
     def description(self) -> dict[str, Any]:
         return {
             "method": self.entry.name,
-            "options": asdict(self.method.options),
-            "seed": self.method.seed,
+            "options": asdict(self.options),
+            "seed": self.seed,
             "image_format": asdict(self.format),
             "frozen_backbone": not self.method.backbone.trainable,
             "network": self.network,
@@ -88,7 +102,7 @@ class Knowledge:
         }
 
     def check_created_with(self, values: dict[str, Any]) -> None:
-        stored = self.network | {"seed": self.method.seed}
+        stored = self.network | {"seed": self.seed}
         if changed := differences(stored, values, values):
             raise InputError(
                 f"These are fixed once a model exists: {'; '.join(changed)}. Remove them."
@@ -119,3 +133,20 @@ class Knowledge:
         self.held_out = self.held_out.take(self.held_out.labels != label)
         if self.memory is not None:
             self.memory.keep(self.memory.labels != label)
+
+
+class Untaught:
+    """What stands in for `Knowledge` until the first data has decided the image format."""
+
+    memory = None
+
+    def __init__(self, blueprint: Blueprint, settings: LearnerSettings) -> None:
+        self.blueprint, self.request, self._network = blueprint, blueprint.request, settings.network
+        self.entry, self.options, self.seed = settings.method, settings.options, settings.seed
+        self.ids: dict[str, int] = {}
+        self.history: list[dict[str, Any]] = []
+
+    def build(self, format: ImageFormat) -> Knowledge:
+        backbone = self.blueprint.build(format, self.seed)
+        blank = Knowledge.blank(self.entry, self.options, backbone, format, 1, self.seed)
+        return replace(blank, network=asdict(self._network))

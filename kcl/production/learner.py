@@ -1,15 +1,17 @@
 """The Learner: a classifier that can be taught more classes later, in another process."""
 
+import copy
 import os
 import uuid
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import keras
 
 from kcl.nn.networks import Blueprint, CustomObjects, load_model
 from kcl.options.learner import LearnerSettings, UpdateOptions, options_for_update
+from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, find_method
 from kcl.pipelines import datasets
 from kcl.pipelines.errors import InputError, did_you_mean
@@ -19,7 +21,7 @@ from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data
 from kcl.production import adoption, updates
 from kcl.production.exports import WRITERS
-from kcl.production.knowledge import Knowledge
+from kcl.production.knowledge import Knowledge, Untaught
 from kcl.production.prediction import predictions, unlabelled
 from kcl.production.reports import Prediction, Report, Scores
 from kcl.production.store import Store
@@ -32,7 +34,7 @@ Range = tuple[float, float] | None
 class Learner:
     """Get one from `create`, `adopt` or `load`. docs/production.md is its manual."""
 
-    def __init__(self, start: Knowledge | tuple[Blueprint, LearnerSettings]) -> None:
+    def __init__(self, start: Knowledge | Untaught) -> None:
         self._state = start
         self._revisions: set[str] = set()  # the stored versions that this learner may replace
 
@@ -50,8 +52,10 @@ class Learner:
         name = "model.keras" if own_model else os.fspath(backbone)
         settings = LearnerSettings.from_values({"backbone": name, "method": method, **options})
         if own_model:
-            return cls((Blueprint.around(backbone, settings.network, custom_objects), settings))
-        return cls((Blueprint.from_options(settings.network, custom_objects), settings))
+            return cls(
+                Untaught(Blueprint.around(backbone, settings.network, custom_objects), settings)
+            )
+        return cls(Untaught(Blueprint.from_options(settings.network, custom_objects), settings))
 
     @classmethod
     def adopt(
@@ -73,12 +77,12 @@ class Learner:
         names = adoption.checked_names(class_names)
         backbone = adoption.without_classifier(model, len(names), feature_layer)
         learner = cls.create(backbone, custom_objects=custom_objects, **options)
-        assert isinstance(learner._state, tuple)
-        original = replace(learner._state[0], network=model)
+        assert isinstance(learner._state, Untaught)
+        original = replace(learner._state.blueprint, network=model)
         how = UpdateOptions(pixel_range=pixel_range, validation_fraction=validation_fraction)
         data = adoption.in_order_of(names, learner._read_for_training(examples, how, names))
         judged = data if eval_data is None else learner._read(eval_data, how, names, data)
-        learner._update(data, None, how, {}, ())
+        learner._update(data, None, how, learner._state.options, ())
         knowledge = learner._knowledge
         agreement = adoption.agreement(original, knowledge, judged.test or judged.train)
         knowledge.history[-1] |= {"action": "adopt", "agreement": agreement}
@@ -122,15 +126,15 @@ class Learner:
     @property
     def class_names(self) -> list[str]:
         """In the order in which they were learned."""
-        return list(self._state.ids) if isinstance(self._state, Knowledge) else []
+        return list(self._state.ids)
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        return [*map(dict, self._state.history)] if isinstance(self._state, Knowledge) else []
+        return copy.deepcopy(self._state.history)
 
     @property
     def stored_images(self) -> int:
-        return len(self._state.memory or ()) if isinstance(self._state, Knowledge) else 0
+        return len(self._state.memory or ())
 
     @property
     def agreement(self) -> float | None:
@@ -156,10 +160,10 @@ class Learner:
         `options` change the method's options, for this update and later ones.
         """
         how = UpdateOptions(pixel_range, validation_fraction, max_forgetting, dry_run)
-        options_for_update(*self._method_and_options(), options)  # before the slow reading
+        changed = options_for_update(self._state.entry, self._state.options, options)
         train = self._read_for_training(data, how, class_names)
         extra = None if eval_data is None else self._read(eval_data, how, class_names, train)
-        return self._update(train, extra, how, options, callbacks)
+        return self._update(train, extra, how, changed, callbacks)
 
     def evaluate(
         self,
@@ -251,18 +255,10 @@ class Learner:
             raise InputError(f"There is no class {name!r}.{did_you_mean(name, ids)}")
         return ids[normalize(name)]
 
-    def _method_and_options(self) -> tuple[Any, Any]:
-        if isinstance(self._state, Knowledge):
-            return self._state.entry, self._state.method.options
-        return self._state[1].method, self._state[1].options
-
     def _read(
         self, data: Any, how: UpdateOptions, names: Sequence[str] | None, like: Data | None = None
     ) -> Data:
-        if isinstance(self._state, Knowledge):
-            request = FormatRequest.exactly(self._state.format)
-        else:
-            request = FormatRequest.exactly(like.train.format) if like else self._state[0].request
+        request = FormatRequest.exactly(like.train.format) if like else self._state.request
         return datasets.load(data, request, how.pixel_range, names)
 
     def _read_for_training(
@@ -273,23 +269,19 @@ class Learner:
             return loaded
         if loaded.test is not None:
             raise InputError("The data has a test split of its own. Remove validation_fraction.")
-        seed = (
-            self._state.method.seed if isinstance(self._state, Knowledge) else self._state[1].seed
-        )
-        train, held_out = loaded.train.hold_out(how.validation_fraction, seed)
+        train, held_out = loaded.train.hold_out(how.validation_fraction, self._state.seed)
         return replace(loaded, train=train, test=held_out)
 
     def _update(
-        self, data: Data, extra: Data | None, how: UpdateOptions, changes: dict, callbacks: Sequence
+        self,
+        data: Data,
+        extra: Data | None,
+        how: UpdateOptions,
+        options: MethodOptions,
+        callbacks: Sequence,
     ) -> Report:
-        entry, options = self._method_and_options()
-        knowledge = self._state
-        if not isinstance(knowledge, Knowledge):
-            (blueprint, settings), format = knowledge, data.train.format
-            backbone = blueprint.build(format, settings.seed)
-            knowledge = Knowledge.blank(entry, options, backbone, format, 1, settings.seed)
-            knowledge.network = asdict(settings.network)
-        options = options_for_update(entry, options, changes)
+        state = self._state
+        knowledge = state.build(data.train.format) if isinstance(state, Untaught) else state
         update = updates.Update(knowledge, data, extra, options, how.max_forgetting)
         if how.dry_run:
             return update.plan()
