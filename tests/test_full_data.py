@@ -18,6 +18,8 @@ def five_seeds(tmp_path_factory):
     @functools.cache
     def mean_scores(benchmark, method):
         flags = [f"--preset={benchmark}mnist_ccl", f"--method={method}"]
+        if benchmark != "split":  # scoring twenty tasks in full would take most of the time
+            flags.append("--test_images_per_task=2000")
         folder = tmp_path_factory.mktemp(f"{benchmark}-{method}")
         runs = [train([*flags, f"--seed={s}", f"--run_dir={folder}/{s}"]) for s in range(5)]
         scenario = "class_il" if benchmark == "split" else "domain_il"
