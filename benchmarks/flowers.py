@@ -8,14 +8,17 @@ with --validation it trains on 36 of those 45 and scores on the other 9.
 
 import argparse
 import tempfile
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 import kcl
-from kcl.methods.base import Method
 from kcl.pipelines.datasets import load
+from kcl.production.knowledge import Features
+from kcl.production.updates import features_of
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
 METHODS: dict[str, dict[str, Any]] = {
@@ -26,18 +29,25 @@ METHODS: dict[str, dict[str, Any]] = {
 }
 
 
-def share_features() -> None:
-    """Every learner here has the same frozen backbone, so each photo needs one pass in all."""
-    known: dict[bytes, np.ndarray] = {}
-    embed = Method.embed_now
+def lookup_backbone(features: np.ndarray) -> keras.Model:
+    """Stands in for the frozen backbone, so that each photo passes through the real one just once.
 
-    def remembering(method: Method, images: Any) -> np.ndarray:
-        keys = [image.tobytes() for image in np.asarray(images)]
-        if not all(key in known for key in keys):
-            known.update(zip(keys, embed(method, images), strict=True))
-        return np.stack([known[key] for key in keys])
+    Photo i is a one-pixel image whose first two channels hold the digits of i in base 256.
+    """
+    pixels = keras.Input((1, 1, 3))
+    rows = keras.ops.cast(keras.ops.round(256 * pixels[:, 0, 0, 0] + pixels[:, 0, 0, 1]), "int32")
+    return keras.Model(pixels, keras.layers.Embedding(*features.shape, weights=[features])(rows))
 
-    Method.embed_now = remembering
+
+def photo_features(folder: Path) -> Features:
+    learner = kcl.Learner.create(BACKBONE)
+    source = load(folder, learner._state.request).train
+    learner.learn((source.read(np.arange(2)), ["any", "other"]))
+    return features_of(learner._knowledge, source)
+
+
+def nearest_mean(features: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(features[test, None] - features[train].mean(axis=1), axis=-1).argmin(1)
 
 
 def main() -> None:
@@ -45,25 +55,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--validation", action="store_true")
     arguments = parser.parse_args()
-    share_features()
-    reference = kcl.Learner.create(BACKBONE)
-    blueprint = reference._state.blueprint
-    source = load(arguments.folder, blueprint.request).train
-    images, labels = source.read(np.arange(len(source))), source.labels
-    reference.learn((images, labels))
-    method = reference._knowledge.method
-    features = method.embed_now(images)
+    features, labels = astuple(photo_features(arguments.folder))
+    rows = np.arange(len(labels))
+    images = np.stack([rows // 256, rows % 256, 0 * rows], axis=1).astype(np.uint8)[:, None, None]
+    backbone, unit = lookup_backbone(features), features / np.linalg.norm(features, axis=1)[:, None]
 
     def accuracy(updates: list[np.ndarray], test: np.ndarray, **options: Any) -> float:
-        learner = kcl.Learner.create(
-            blueprint.network,
-            input_range=(0, 1),
-            pixel_mean=blueprint.options.pixel_mean,
-            pixel_std=blueprint.options.pixel_std,
-            **options,
-        )
+        learner = kcl.Learner.create(backbone, input_range=(0, 255), **options)
         for index, rows in enumerate(updates):
-            if index and not arguments.validation:
+            if index:
                 with tempfile.TemporaryDirectory() as folder:
                     learner.save(folder)
                     learner = kcl.Learner.load(folder)
@@ -78,8 +78,10 @@ def main() -> None:
             np.hsplit(order[:, :45], [36]) if arguments.validation else np.hsplit(order, [45])
         )
         test, updates = test.ravel(), [train[:3].ravel(), train[3:].ravel()]
-        distances = np.linalg.norm(features[test, None] - features[train].mean(axis=1), axis=-1)
-        row = {"plain class means": 100 * np.mean(distances.argmin(axis=1) == labels[test])}
+        row = {
+            name: 100 * np.mean(nearest_mean(values, train, test) == labels[test])
+            for name, values in (("class means", features), ("class means, unit length", unit))
+        }
         row |= {name: accuracy(updates, test, seed=seed, **own) for name, own in METHODS.items()}
         if not arguments.validation:
             row["the default, all five at once"] = accuracy([train.ravel()], test)

@@ -84,8 +84,12 @@ class NapaVq(ExemplarFree):
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
-        if not self.first_task and self.options.prototype_augmentation == "neighbours":
+        mixes = not self.first_task and self.options.prototype_augmentation == "neighbours"
+        if mixes or self.options.coding_init == "mean":
             self.prototypes.estimate(self.moments(stream, "provisional prototypes"))
+        if self.options.coding_init == "mean":
+            new = ops.repeat(self.learned > self.old, self.turns)[:, None]
+            self.head.vectors.assign(ops.where(new, self.prototypes.means, self.head.vectors))
 
     def variable_groups(self) -> dict[str, Group]:
         options = self.options

@@ -162,7 +162,11 @@ class NapaVqOptions(ExemplarFreeOptions):
         ExemplarFreeOptions,
         offline={"base_learning_rate": 1e-3, "learning_rate": 1e-4},
         online={"base_coding_learning_rate": 0.5},
-        update={"base_coding_learning_rate": 0.1, "coding_learning_rate": 0.1},
+        update={
+            "coding_init": "mean",
+            "base_coding_learning_rate": 0.1,
+            "coding_learning_rate": 0.1,
+        },
     )
 
     prototype_augmentation: str = option(
@@ -184,6 +188,11 @@ class NapaVqOptions(ExemplarFreeOptions):
     )
     min_prototype_share: float = option(
         0.5, "A class's own least share in an NA-PA mixture.", at_least=0, at_most=1
+    )
+    coding_init: str = option(
+        "random",
+        "New coding vectors are standard normal, or their class's mean feature.",
+        choices=("random", "mean"),
     )
     coding_learning_rate: float = option(
         0.5, "SGD rate of the coding vectors; capped where it would overshoot.", above=0

@@ -58,6 +58,16 @@ def test_more_images_of_a_known_class_move_its_prototype_and_not_its_vector():
     np.testing.assert_allclose(after["prototypes/means"][zero], mean, atol=1e-5)
 
 
+def test_new_coding_vectors_start_at_their_class_means():
+    learner = new_learner(
+        "napa_vq", min_steps=1, coding_learning_rate=1e-9, base_coding_learning_rate=1e-9
+    )
+    for classes in ([0, 1], [2]):
+        learner.learn(named(classes))
+    state = state_of(learner)
+    np.testing.assert_allclose(state["head/vectors"], state["prototypes/means"], atol=1e-5)
+
+
 @pytest.mark.parametrize("method", ["er", "napa_vq", "fecam"])
 def test_room_for_more_classes_changes_no_prediction(method):
     learner = new_learner(method, min_steps=10)
