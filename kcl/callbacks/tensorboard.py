@@ -76,6 +76,7 @@ class TensorBoard(RunCallback):
         settings = {
             name: value if isinstance(value, int | float) else as_text(value)
             for name, value in self.run.experiment.settings().items()
+            if value is not None  # as text, it would clash with other runs' numbers
         }
         with self._recording(0):
             hparams.hparams(settings, trial_id=str(self._folder.parent))
