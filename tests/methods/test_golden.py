@@ -211,7 +211,7 @@ def test_golden_predict(run):
 
 def end_task_on(method, images, classes):
     batch = floats(images), tf.constant(classes)
-    method.end_task(SimpleNamespace(one_pass=lambda *_: [batch]))
+    method.end_task(SimpleNamespace(one_pass=lambda purpose, augmented: [batch]))
 
 
 def test_golden_rotation_and_prototypes(run):
