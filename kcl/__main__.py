@@ -8,6 +8,8 @@ from kcl.pipelines.errors import did_you_mean
 
 COMMANDS = {
     "train": "run a method on a benchmark",
+    "sweep": "run it for several seeds, methods and settings",
+    "report": "make tables and figures from runs",
     "update": "create a classifier, or teach it more",
     "evaluate": "show what a classifier holds, and how it scores",
     "predict": "label images",

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kcl.cli import flags
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.models import ModelOptions, parse_all
+from kcl.cli.models import ModelOptions
 from kcl.cli.summaries import print_learner
 from kcl.options.fields import fields_of, option
 from kcl.options.learner import UpdateOptions
@@ -25,7 +26,7 @@ _FIELDS = fields_of(EvaluateOptions) | {"pixel_range": fields_of(UpdateOptions)[
 
 @command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
 def main(arguments: Sequence[str]) -> None:
-    values = parse_all(arguments, _FIELDS)
+    values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     options = EvaluateOptions.pick(values)
     learner = options.load()
     print_learner(learner, learner.evaluate(options.data, pixel_range=values.get("pixel_range")))

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kcl.cli import flags
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.models import ModelOptions, parse_all
+from kcl.cli.models import ModelOptions
 from kcl.options.fields import fields_of, option
 from kcl.pipelines.errors import InputError
 
@@ -22,7 +23,9 @@ class ExportOptions(ModelOptions):
 
 @command(lambda: help_text(__doc__, {"Flags": fields_of(ExportOptions).values()}))
 def main(arguments: Sequence[str]) -> None:
-    options = ExportOptions.pick(parse_all(arguments, fields_of(ExportOptions)))
+    options = ExportOptions.pick(
+        flags.only_flags(*flags.parse_all(arguments, fields_of(ExportOptions)))
+    )
     if not options.output:
         raise InputError("Name a new folder with --output.")
     learner = options.load()

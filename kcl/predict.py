@@ -24,12 +24,7 @@ class PredictOptions(ModelOptions):
 
 @command(lambda: help_text(__doc__, {"Flags": fields_of(PredictOptions).values()}))
 def main(arguments: Sequence[str]) -> None:
-    values: dict[str, Any] = {}
-    paths: list[str] = []
-    for passage in flags.expand(arguments):
-        own_values, own_paths = flags.parse(passage, fields_of(PredictOptions))
-        values |= own_values
-        paths += own_paths
+    values, paths = flags.parse_all(arguments, fields_of(PredictOptions))
     options = PredictOptions.pick(values)
     if not paths:
         raise InputError("Name at least one image or folder after the flags.")

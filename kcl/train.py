@@ -5,15 +5,14 @@ ones, those in flagfiles included. Running the same command again continues a st
 """
 
 import logging
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kcl.cli import flags
+from kcl.cli import experiments, flags
 from kcl.cli.command import command, import_tensorflow_quietly
 from kcl.cli.help import help_text, method_sections
-from kcl.options.experiment import COMMON_FIELDS, GROUPS, Experiment
+from kcl.options.experiment import GROUPS, Experiment
 from kcl.options.fields import fields_of
 from kcl.options.flagfiles import presets
 from kcl.options.registry import METHODS, import_user_code
@@ -30,21 +29,15 @@ def _help() -> str:
 def read_experiment(arguments: Sequence[str]) -> tuple[Experiment, Path]:
     """The experiment that a command line describes, and its run directory."""
     passages = list(flags.expand(arguments))
-    early = flags.peek(passages, {name: COMMON_FIELDS[name] for name in ("method", "onednn")})
-    if ":" in early.get("method", ""):  # the user's module is about to import TensorFlow
-        import_tensorflow_quietly(early.get("onednn"))
-    values, notes = flags.parse_with_method(passages, COMMON_FIELDS)
-    experiment = Experiment.from_values(values)
-    typed = [passage for passage in passages if passage.flagfile is None]
-    experiment.network.check_applies(flags.peek(typed, COMMON_FIELDS))
+    experiment, notes = experiments.read(passages)
     for note in notes:
         logging.getLogger("kcl").info(note)
     if experiment.execution.run_dir:
         return experiment, local_path(experiment.execution.run_dir, "--run_dir")
-    flagfiles = [passage.flagfile for passage in passages if passage.flagfile]
-    benchmark = Path(flagfiles[-1] if flagfiles else experiment.data.dataset).stem
-    parts = (benchmark, experiment.run.method, f"seed{experiment.run.seed}")
-    return experiment, Path("runs", *(re.sub(r"[^\w-]", "_", part) for part in parts))
+    parts = (experiments.benchmark_name(passages, experiment), experiment.run.method)
+    return experiment, Path(
+        "runs", *map(experiments.folder_name, parts), f"seed{experiment.run.seed}"
+    )
 
 
 @command(_help)

@@ -1,5 +1,6 @@
 """Augmentation policies. Each operation takes its own uniform draws for each image."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from . import photometric
+from .randomness import traced_once
 
 _CROP_PADDING = 4
 _BRIGHTNESS_RANGE = 63 / 255
@@ -57,11 +59,20 @@ class Policy:
 
     def apply(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         """Pixels stay in 0..255."""
-        shape = images.shape
-        for operation in self.operations:
-            images = tf.ensure_shape(operation.apply(images, draws[:, : operation.draws]), shape)
-            draws = draws[:, operation.draws :]
-        return images
+        return _traced(self.operations)(images, draws) if self.operations else images
+
+
+@functools.cache  # a function each, since only a first call may make keras-cv's layers
+def _traced(operations: tuple[Operation, ...]) -> Callable:
+    return traced_once(functools.partial(_apply, operations))
+
+
+def _apply(operations: tuple[Operation, ...], images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    shape = images.shape
+    for operation in operations:
+        images = tf.ensure_shape(operation.apply(images, draws[:, : operation.draws]), shape)
+        draws = draws[:, operation.draws :]
+    return images
 
 
 _CROP, _FLIP = Operation(_crop, 2), Operation(_flip, 1)

@@ -13,13 +13,20 @@ NOT_STORED = -1
 
 
 class ReplayMemory:
-    """Holds real copies of images between tasks. Within a task, `SlotHistory` stands in for it."""
+    """Holds real copies of images between tasks. Within a task, `SlotHistory` stands in for it.
+
+    Under the policies reservoir and ring, the stream writes to it. Under chosen, a method does,
+    with `keep` and `add`. A method may leave a row of `notes` with each image.
+    """
+
+    _BY_SLOT = ("images", "labels", "tasks", "notes")
 
     def __init__(self, capacity: int, policy: str, format: ImageFormat) -> None:
         self.capacity, self.policy, self.format = capacity, policy, format
         self.images = np.zeros((0, *format.shape), np.uint8)
         self.labels = np.zeros(0, np.int32)
         self.tasks = np.zeros(0, np.int32)
+        self.notes = np.zeros((0, 0), np.float32)
         self.offered = 0
         self.quota = capacity
 
@@ -36,21 +43,30 @@ class ReplayMemory:
         if self.capacity < groups:
             raise InputError(
                 f"A ring buffer needs a slot for each class of each task: {groups} here. "
-                f"Raise buffer_size from {self.capacity}, or set buffer_policy to reservoir."
+                f"Raise buffer_size from {self.capacity}."
             )
         self.quota = self.capacity // groups
-        pairs = self.tasks.astype(np.int64) << 32 | self.labels
-        self.keep(_rank_among_equals(pairs) < self.quota)
+        self.keep_first(self.quota, self.tasks.astype(np.int64) << 32 | self.labels)
 
     def keep(self, kept: np.ndarray) -> None:
-        self.images, self.labels, self.tasks = (
-            self.images[kept],
-            self.labels[kept],
-            self.tasks[kept],
-        )
+        for name in self._BY_SLOT:
+            setattr(self, name, getattr(self, name)[kept])
+
+    def keep_first(self, count: int, groups: np.ndarray) -> None:
+        """Of the slots that have the same value in `groups`, keep the first `count`."""
+        self.keep(_rank_among_equals(groups) < count)
+
+    def add(self, source: Source, task: int) -> None:
+        """Append copies of these images, with blank notes."""
+        self.images = np.concatenate([self.images, source.read(np.arange(len(source)))])
+        self.labels = np.append(self.labels, source.labels)
+        self.tasks = np.append(self.tasks, np.full(len(source), task, np.int32))
+        self.notes = np.pad(self.notes, ((0, len(source)), (0, 0)))
 
     def write_slots(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """The slot of each of a task's images, given in the order in which they are offered."""
+        if self.policy == "chosen":
+            return np.full(len(labels), NOT_STORED)
         if self.policy == "ring":
             return self._ring_slots(labels)
         position = np.arange(len(labels))
@@ -73,16 +89,18 @@ class ReplayMemory:
         rows = history.rows_at(slots, history.offers).numpy()
         self.tasks = np.append(self.tasks, np.int32(task))[np.minimum(rows, len(self))]
         self.images, self.labels = pool.read(rows), pool.labels[rows]
+        self.notes = np.pad(self.notes, ((0, len(rows) - len(self.notes)), (0, 0)))
         self.offered += history.offers
 
     def state(self) -> dict[str, np.ndarray]:
-        names = ("images", "labels", "tasks", "offered")
+        names = (*self._BY_SLOT, "offered")
         return {f"memory/{name}": np.asarray(getattr(self, name)) for name in names}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.images, self.labels = state["memory/images"], state["memory/labels"]
         self.tasks, self.offered = state["memory/tasks"], int(state["memory/offered"])
-        if self.policy == "reservoir":  # the capacity may have been lowered; a ring shares anew
+        self.notes = state.get("memory/notes", np.zeros((len(self), 0), np.float32))
+        if self.policy != "ring":  # the capacity may have been lowered; a ring shares anew
             self.keep(np.arange(len(self)) < self.capacity)
 
 

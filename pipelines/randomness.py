@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+# Every task builds a pipeline from the same pieces, whose tracing would outlast a small task.
+traced_once = tf.function(autograph=False)
+
 _VALUES_PER_PHILOX_BLOCK = 4
 _SAMPLERS = {
     "uniform": tf.raw_ops.StatelessRandomUniformV2,
@@ -35,20 +38,27 @@ class StepDraws(NamedTuple):
     steps: tf.Tensor
 
     def draw(self, purpose: str, noise: Noise) -> tf.Tensor:
-        size = math.prod(noise.shape)
-        blocks = -(-size // _VALUES_PER_PHILOX_BLOCK)
         key = generator(self.seed, purpose, self.task).integers(2**63, size=1, dtype=np.uint64)
-        # Philox counts blocks, so a step's share of the sequence can be addressed directly.
-        counter = tf.stack([tf.cast(self.first_step, tf.int64) * blocks, 0])
-        values = _SAMPLERS[noise.kind](
-            shape=[self.steps, blocks * _VALUES_PER_PHILOX_BLOCK],
-            key=key,
-            counter=tf.bitcast(counter, tf.uint64),
-            alg=tf.random.Algorithm.PHILOX.value,
-        )
-        return tf.reshape(values[:, :size], [self.steps, *noise.shape])
+        first_step = tf.cast(self.first_step, tf.int64)
+        return _draw(noise, tf.constant(key), first_step, tf.convert_to_tensor(self.steps))
 
 
+@traced_once
+def _draw(noise: Noise, key: tf.Tensor, first_step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+    size = math.prod(noise.shape)
+    blocks = -(-size // _VALUES_PER_PHILOX_BLOCK)
+    # Philox counts blocks, so a step's share of the sequence can be addressed directly.
+    counter = tf.stack([first_step * blocks, 0])
+    values = _SAMPLERS[noise.kind](
+        shape=[steps, blocks * _VALUES_PER_PHILOX_BLOCK],
+        key=key,
+        counter=tf.bitcast(counter, tf.uint64),
+        alg=tf.random.Algorithm.PHILOX.value,
+    )
+    return tf.reshape(values[:, :size], [steps, *noise.shape])
+
+
+@traced_once
 def distinct_integers(uniforms: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
     """For each row of `uniforms`, a uniformly drawn set of as many integers below its bound.
 

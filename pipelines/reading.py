@@ -48,7 +48,10 @@ def read_in_order(
 
     @as_written
     def load(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        draws = StepDraws(seed, task, rows[0], tf.size(rows)).draw(purpose, Noise((policy.draws,)))
+        draws = None
+        if policy.draws:
+            random = StepDraws(seed, task, rows[0], tf.size(rows))
+            draws = random.draw(purpose, Noise((policy.draws,)))
         return read_rows(source, rows, policy, draws), tf.gather(source.labels, rows)
 
     return in_background(tf.data.Dataset.range(len(source)).batch(pass_batch_size(source)), load)

@@ -1,5 +1,6 @@
 """A task's training batches as a tf.data pipeline: rows, replay, reading, augmentation, noise."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,21 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .augment import POLICIES
+from .augment import POLICIES, Policy
+from .batch import Batch
 from .errors import InputError
-from .memory import ReplayMemory, SlotHistory
+from .memory import NOT_STORED, ReplayMemory, SlotHistory
+from .memory_plan import NO_MEMORY, MemoryPlan
 from .randomness import Noise, StepDraws, distinct_integers, generator
 from .reading import as_written, in_background, read_in_order, read_rows
 from .sources import Source
-
-
-class Batch(NamedTuple):
-    """One step's input. Stream rows come first, then replayed ones."""
-
-    images: tf.Tensor  # pixels in 0..255
-    labels: tf.Tensor
-    replayed: tf.Tensor
-    noise: dict[str, tf.Tensor]
 
 
 class Call(NamedTuple):
@@ -34,6 +28,7 @@ class Call(NamedTuple):
     steps: int
     stream_rows: int
     replay_rows: int
+    usual: bool  # not a short last batch, nor one from a memory that is still filling
 
 
 @dataclass(frozen=True)
@@ -48,10 +43,11 @@ class TaskStream:
     augmentation: str = "none"
     drop_short_batch: bool = False
     memory: ReplayMemory | None = None
-    replay_batch_size: int = 0
+    plan: MemoryPlan = NO_MEMORY
     noise: Mapping[str, Noise] = field(default_factory=dict)
     # If given, each image goes through this once, and batches hold the results as their images.
     encode: Callable[[tf.Tensor], np.ndarray] | None = None
+    with_originals: bool = False
 
     def __post_init__(self) -> None:
         if self.epochs and not self.steps:
@@ -65,9 +61,16 @@ class TaskStream:
         return np.unique(self.source.labels)
 
     @property
+    def stored(self) -> ReplayMemory:
+        """The memory, for a method that has one."""
+        if self.memory is None:
+            raise TypeError("This method's options plan no memory. Derive them from ReplayOptions.")
+        return self.memory
+
+    @property
     def images_per_epoch(self) -> int:
-        short = len(self.source) % self.batch_size
-        return len(self.source) - (short if self.drop_short_batch else 0)
+        short = self._images % self.batch_size
+        return self._images - (short if self.drop_short_batch else 0)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -79,35 +82,39 @@ class TaskStream:
 
     def calls(self, start: int = 0, most_steps: int = 1) -> Iterator[Call]:
         """The steps from `start` on, in runs of at most `most_steps`."""
+        usual_shapes = {(self.batch_size, self.plan.rows_per_step)}
+        first, second = self._replay_rows(np.arange(2))
+        if first == second:  # the memory is not growing, for now
+            usual_shapes.add((self.batch_size, first))
         for epoch in range(self.epochs):
             steps = np.arange(self.steps_per_epoch) + epoch * self.steps_per_epoch
             steps = steps[steps >= start]
             left = self.images_per_epoch - steps % self.steps_per_epoch * self.batch_size
-            filled = self._history.filled[self._moments(steps)]
             shapes = zip(
                 np.minimum(left, self.batch_size).tolist(),
-                np.minimum(filled, self.replay_batch_size).tolist(),
+                self._replay_rows(steps).tolist(),
                 strict=True,
             )
             for shape, run in itertools.groupby(shapes):
-                end = start + len(list(run))
+                end, usual = start + len(list(run)), shape in usual_shapes
                 for first in range(start, end, most_steps):
-                    yield Call(epoch, first, min(most_steps, end - first), *shape)
+                    yield Call(epoch, first, min(most_steps, end - first), *shape, usual)
                 start = end
 
     def stacked_batches(self, start: int = 0, most_steps: int = 1) -> tf.data.Dataset:
         """For each of `calls(start, most_steps)`, its batches stacked along a first axis."""
         number, vector = tf.TensorSpec([], tf.int32), tf.TensorSpec([None], tf.int32)
-        plan = tf.data.Dataset.from_generator(
-            lambda: self._plan(start, most_steps),
-            output_signature=(number, tf.TensorSpec([None, None], tf.int64), vector, number),
+        matrix = tf.TensorSpec([None, None], tf.int64)
+        schedule = tf.data.Dataset.from_generator(
+            lambda: self._schedule(start, most_steps),
+            output_signature=(number, matrix, matrix, vector, number),
         )
         read = (
-            self._image_reader()
+            functools.partial(read_rows, self._pool)
             if self.encode is None or not self.steps
             else self._code_reader(self.encode)
         )
-        return in_background(plan, as_written(lambda *call: self._assemble(read, *call)))
+        return in_background(schedule, as_written(lambda *call: self._assemble(read, *call)))
 
     def batches(self) -> tf.data.Dataset:
         """One batch a step, as `model.fit` takes them."""
@@ -130,67 +137,103 @@ class TaskStream:
         stored = [self.memory.source()] if self.memory else []
         return Source.join([*stored, self.source])
 
+    @cached_property
+    def _images(self) -> int:
+        """How many rows, at the end of the pool, an epoch is drawn from."""
+        return len(self._pool if self.plan.mixed_in else self.source)
+
     def _order(self, epoch: int) -> np.ndarray:
-        shuffled = generator(self.seed, "order", self.task, epoch).permutation(len(self.source))
-        return shuffled[: self.images_per_epoch] + len(self._pool) - len(self.source)
+        shuffled = generator(self.seed, "order", self.task, epoch).permutation(self._images)
+        return shuffled[: self.images_per_epoch] + len(self._pool) - self._images
+
+    @cached_property
+    def _writes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and their slots. Each image is offered once, as it passes in the last epoch."""
+        if self.memory is None:
+            return np.zeros(0, int), np.zeros(0, int)
+        rows = self._order(self.epochs - 1)
+        random = generator(self.seed, "reservoir", self.task)
+        return rows, self.memory.write_slots(self._pool.labels[rows], random)
 
     @cached_property
     def _history(self) -> SlotHistory:
-        """Each image is offered to the memory once, as it passes in the last epoch."""
-        if self.memory is None:
-            return SlotHistory.of(0, np.zeros(0, int), np.zeros(0, int))
-        rows = self._order(self.epochs - 1)
-        random = generator(self.seed, "reservoir", self.task)
-        slots = self.memory.write_slots(self._pool.labels[rows], random)
-        return SlotHistory.of(len(self.memory), rows, slots)
+        return SlotHistory.of(len(self._pool) - len(self.source), *self._writes)
+
+    def _lasting_slots(self, epoch: int) -> np.ndarray:
+        """Each image's slot, unless a later image of its own batch takes that slot over."""
+        lasting, slots = np.full(self.images_per_epoch, NOT_STORED), self._writes[1]
+        if epoch == self.epochs - 1:
+            written = np.flatnonzero(slots != NOT_STORED)[::-1]
+            pairs = written // self.batch_size << 32 | slots[written]
+            last = written[np.unique(pairs, return_index=True)[1]]
+            lasting[last] = slots[last]
+        return lasting
 
     def _moments(self, steps: np.ndarray) -> np.ndarray:
-        """How many images the memory has been offered before each step."""
+        """How many of the task's images the memory shows as offered before each step."""
         into_last_epoch = steps - (self.epochs - 1) * self.steps_per_epoch
-        return np.clip(into_last_epoch * self.batch_size, 0, self._history.offers)
+        shown = 0 if self.plan.finished_tasks_only else self._history.offers
+        return np.clip(into_last_epoch * self.batch_size, 0, shown)
 
-    def _plan(self, start: int, most_steps: int) -> Iterator[tuple]:
+    def _replay_rows(self, steps: np.ndarray) -> np.ndarray:
+        filled = self._history.filled[self._moments(steps)]
+        return self.plan.draws * np.minimum(filled, self.plan.rows)
+
+    def _schedule(self, start: int, most_steps: int) -> Iterator[tuple]:
         for epoch, calls in itertools.groupby(self.calls(start, most_steps), lambda c: c.epoch):
-            order = self._order(epoch)
-            for _, first, steps, stream_rows, replay_rows in calls:
+            by_image = self._order(epoch), self._lasting_slots(epoch)
+            for _, first, steps, stream_rows, replay_rows, _ in calls:
                 offset = first % self.steps_per_epoch * self.batch_size
-                rows = order[offset : offset + steps * stream_rows].reshape(steps, stream_rows)
-                yield first, rows, self._moments(first + np.arange(steps)), replay_rows
-
-    def _image_reader(self) -> Callable:
-        return lambda rows, draws: read_rows(self._pool, rows, POLICIES[self.augmentation], draws)
+                own = offset + np.arange(steps * stream_rows).reshape(steps, stream_rows)
+                rows, slots = (values[own] for values in by_image)
+                yield first, rows, slots, self._moments(first + np.arange(steps)), replay_rows
 
     def _code_reader(self, encode: Callable[[tf.Tensor], np.ndarray]) -> Callable:
         codes = np.concatenate([encode(images) for images, _ in read_in_order(self._pool)])
-        return lambda rows, _: tf.ensure_shape(
+        return lambda rows, *_: tf.ensure_shape(
             tf.numpy_function(codes.__getitem__, [rows], tf.float32), [None, codes.shape[1]]
         )
+
+    def _draw_slots(self, random: StepDraws, moments: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """Each replay batch is drawn without replacement, and apart from the others."""
+        plan, filled = self.plan, tf.gather(self._history.filled, moments)
+        choices = random.draw("replay", Noise((plan.draws, plan.rows_per_step // plan.draws)))
+        each = tf.unstack(choices[:, :, : rows // plan.draws], plan.draws, axis=1)
+        return tf.concat([distinct_integers(own, filled) for own in each], axis=1)
 
     def _assemble(
         self,
         read: Callable,
         first_step: tf.Tensor,
         rows: tf.Tensor,
+        write_slots: tf.Tensor,
         moments: tf.Tensor,
         replay_rows: tf.Tensor,
     ) -> Batch:
         steps, stream_rows = tf.unstack(tf.shape(rows))
         random = StepDraws(self.seed, self.task, first_step, steps)
-        policy = POLICIES[self.augmentation]
-        # Stream and replay draw apart, so that methods with and without replay see one stream.
-        draws = random.draw("augment", Noise((self.batch_size, policy.draws)))[:, :stream_rows]
-        if self.memory is not None:
-            choices = random.draw("replay", Noise((self.replay_batch_size,)))[:, :replay_rows]
-            slots = distinct_integers(choices, tf.gather(self._history.filled, moments))
-            rows = tf.concat([rows, self._history.rows_at(slots, moments[:, None])], axis=1)
-            more = random.draw("augment replay", Noise((self.replay_batch_size, policy.draws)))
-            draws = tf.concat([draws, more[:, :replay_rows]], axis=1)
-        count = stream_rows + replay_rows
-        draws = tf.reshape(draws, [steps * count, policy.draws])
-        images = read(tf.reshape(rows, [-1]), draws)
+        policy, count = POLICIES[self.augmentation], stream_rows + replay_rows
+        read_slots = tf.zeros([steps, 0], tf.int32)
+        if self.plan.rows:
+            read_slots = self._draw_slots(random, moments, replay_rows)
+            rows = tf.concat([rows, self._history.rows_at(read_slots, moments[:, None])], axis=1)
+        draws = None
+        if policy.draws:
+            # Stream and replay draw apart, so that methods with and without replay see one stream.
+            own = random.draw("augment", Noise((self.batch_size, policy.draws)))
+            more = random.draw("augment replay", Noise((self.plan.rows_per_step, policy.draws)))
+            both = tf.concat([own[:, :stream_rows], more[:, :replay_rows]], axis=1)
+            draws = tf.reshape(both, [-1, policy.draws])
+
+        def view(policy: Policy) -> tf.Tensor:
+            images = read(tf.reshape(rows, [-1]), policy, draws)
+            return tf.reshape(images, [steps, count, *images.shape[1:]])
+
         return Batch(
-            images=tf.reshape(images, [steps, count, *images.shape[1:]]),
+            images=view(policy),
             labels=tf.gather(self._pool.labels, rows),
-            replayed=tf.broadcast_to(tf.range(count) >= stream_rows, [steps, count]),
             noise={name: random.draw(name, noise) for name, noise in self.noise.items()},
+            originals=view(POLICIES["none"]) if self.with_originals else tf.zeros([steps, 0]),
+            write_slots=tf.cast(write_slots, tf.int32),
+            read_slots=read_slots,
         )

@@ -10,6 +10,7 @@ from PIL import Image
 
 from kcl.callbacks.base import RunCallback
 from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.memory_plan import MemoryPlan
 from kcl.pipelines.sources import Source
 from kcl.train import read_experiment
 from kcl.training.checkpoints import Checkpoints
@@ -45,6 +46,10 @@ def numbered_source(labels, size=2):
         (size, size, 1), np.uint8
     )
     return Source.from_array(images, np.array(labels, np.int32), ImageFormat(size, size, 1))
+
+
+def plan_of(memory, rows, **more):
+    return MemoryPlan(memory.capacity, memory.policy, rows, **more)
 
 
 def tiny_flags(dataset, run_dir, method="ccl_fp_plus", *more):

@@ -15,7 +15,7 @@ import keras
 from rich import progress as bars
 
 from kcl.callbacks.base import Logs, RunCallback
-from kcl.cli.tables import console, percent, print_table
+from kcl.cli.tables import SCENARIO_TITLES, console, percent, print_table
 from kcl.options.methods import SCENARIOS
 from kcl.pipelines.stream import TaskStream
 from kcl.training.evaluation import Evaluation
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from kcl.training.run import Run
 
 _SECONDS_BETWEEN_LINES = 30
-_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL", "domain_il": "Domain-IL"}
 _SCORES = {
     "average_accuracy": "Average accuracy over tasks",
     "final_accuracy": "Final accuracy over images",
@@ -49,9 +48,6 @@ class Terminal(RunCallback):
             self._console.print(
                 f"Continuing after {progress.tasks_done} tasks and {progress.step} steps"
             )
-        planned = run.planned_steps.items()
-        ahead = sum(steps for stage, steps in planned if stage.stop > progress.tasks_done)
-        self._total = progress.total_steps + ahead - progress.step
         self._last_line = time.monotonic()
         self._first_call: tuple[float, int] | None = None
         self._bar = bars.Progress(
@@ -63,14 +59,17 @@ class Terminal(RunCallback):
             transient=True,
             refresh_per_second=4,
         )
-        self._row = self._bar.add_task("", total=self._total, status="")
+        self._row = self._bar.add_task("", status="")
         with self._bar if self._console.is_terminal else contextlib.nullcontext():
             yield
 
     def on_task_begin(self, stage: range, stream: TaskStream) -> None:
         numbers = f"{stage.start + 1}-{stage.stop}" if len(stage) > 1 else f"{stage.stop}"
         self._task = f"Task {numbers}/{len(self.run.benchmark.tasks)}"
-        self._bar.update(self._row, description=self._task)
+        progress, planned = self.run.progress, self.run.planned_steps.items()
+        ahead = sum(steps for later, steps in planned if later.stop > progress.tasks_done)
+        self._total = progress.total_steps + ahead - progress.step
+        self._bar.update(self._row, description=self._task, total=self._total)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         now, done = time.monotonic(), self.run.progress.total_steps
@@ -87,7 +86,7 @@ class Terminal(RunCallback):
 
     def on_task_end(self, stage: range, evaluation: Evaluation) -> None:
         parts = [
-            f"{_TITLES[scenario]} {scores['average_accuracy']:6.2f} "
+            f"{SCENARIO_TITLES[scenario]} {scores['average_accuracy']:6.2f} "
             f"(forgetting {percent(scores['forgetting']):>5})"
             for scenario, scores in self.run.scores().items()
         ]
@@ -101,7 +100,7 @@ def print_results(results: dict[str, Any], run_dir: Path) -> None:
     print_table(
         [
             f"On the {results['evaluated_on']} split, in percent",
-            *map(_TITLES.__getitem__, scenarios),
+            *map(SCENARIO_TITLES.__getitem__, scenarios),
         ],
         [[title, *(percent(results[s][key]) for s in scenarios)] for key, title in _SCORES.items()],
     )

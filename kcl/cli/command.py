@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import logging
 import os
 import platform
@@ -77,6 +78,21 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(parameter, value)
 
 
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Keras loads these for helpers that we never call, and does without them if absent."""
+    hidden = {"sklearn", "pandas"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # modules never become garbage, so no collection need look at them
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
+
+
 def import_tensorflow_quietly(onednn: bool | None = None) -> None:
     """TensorFlow logs to the process's stderr as it loads, before it reads its own log level.
 
@@ -97,7 +113,8 @@ def import_tensorflow_quietly(onednn: bool | None = None) -> None:
     try:
         with open(os.devnull, "w") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), 2)
-        import tensorflow as tf
+        with _quick_imports():
+            import tensorflow as tf
 
         tf.config.list_physical_devices()  # looking for GPUs is noisy too
     finally:

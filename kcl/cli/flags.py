@@ -71,11 +71,20 @@ def parse(
         raise InputError(f"{str(error).rstrip('.')}{where}.") from error
 
 
-def parse_flags(passage: Passage, fields: Mapping[str, Field]) -> dict[str, Any]:
-    values, rest = parse(passage, fields)
+def only_flags(values: dict[str, Any], rest: list[str]) -> dict[str, Any]:
+    """The values of a parse, where no other arguments are expected."""
     if rest:
         raise InputError(f"Unexpected argument {rest[0]!r}. Write flags as --name=value.")
     return values
+
+
+def parse_all(
+    arguments: Sequence[str], fields: Mapping[str, Field]
+) -> tuple[dict[str, Any], list[str]]:
+    """`parse`, for a whole command line."""
+    parsed = [parse(passage, fields) for passage in expand(arguments)]
+    values = {name: value for own, _ in parsed for name, value in own.items()}
+    return values, [argument for _, rest in parsed for argument in rest]
 
 
 def peek(passages: Sequence[Passage], fields: Mapping[str, Field]) -> dict[str, Any]:
@@ -102,7 +111,7 @@ def parse_with_method(
     dropped: dict[str, None] = {}
     for passage in passages:
         superseded = passage.flagfile is not None and named.get(passage.flagfile, method) != method
-        for name, value in parse_flags(passage, known | dict(fields)).items():
+        for name, value in only_flags(*parse(passage, known | dict(fields))).items():
             if superseded and name not in fields and (name not in own or own[name].rules.tuned):
                 dropped[f"--{name}"] = None
             else:

@@ -1,12 +1,10 @@
 """What the commands on a saved learner share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from kcl.cli import flags
 from kcl.cli.command import import_tensorflow_quietly
-from kcl.options.fields import Field, Options, option
+from kcl.options.fields import Options, option
 from kcl.options.registry import import_user_code
 from kcl.pipelines.errors import InputError
 
@@ -35,8 +33,3 @@ class ModelOptions(Options):
         from kcl.production.learner import Learner
 
         return Learner.load(self.model, method=self.method)
-
-
-def parse_all(arguments: Sequence[str], fields: dict[str, Field]) -> dict[str, Any]:
-    parsed = (flags.parse_flags(passage, fields) for passage in flags.expand(arguments))
-    return {name: value for values in parsed for name, value in values.items()}

@@ -1,6 +1,6 @@
 """What all methods share: the train_step, the sets of classes and the task boundaries."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,19 +9,31 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kcl.nn.execution import Teacher, over_replicas, prepare_batch_norm
-from kcl.nn.losses import Tensor, masked
+from kcl.nn.class_means import ClassMeans
+from kcl.nn.execution import Teacher, cpu_convolutions, over_replicas, prepare_batch_norm
+from kcl.nn.flat import flatten, unflatten
+from kcl.nn.losses import Tensor, cross_entropy, masked
 from kcl.nn.optimization import Group, LossScale, Recipe
 from kcl.nn.per_class import LinearHead, PerClass
 from kcl.options.methods import MethodOptions
+from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import Noise
-from kcl.pipelines.stream import Batch, TaskStream
+from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.sources import Source
+from kcl.pipelines.stream import TaskStream
+
+Terms = dict[str, Tensor]
+Gradients = dict[str, list[Tensor]]  # by group, in the order of its variables
 
 
 class Observed(NamedTuple):
     """A value among the loss terms that is recorded but is no part of the loss."""
 
     value: Tensor
+
+
+def _total(terms: Terms) -> Tensor:
+    return tf.add_n([term for term in terms.values() if not isinstance(term, Observed)])
 
 
 class Method(keras.Model):
@@ -33,6 +45,8 @@ class Method(keras.Model):
 
     options_class: ClassVar[type[MethodOptions]] = MethodOptions
     has_teacher: ClassVar[bool] = False
+    needs_originals: ClassVar[bool] = False  # fills `batch.originals`
+    reads_replay_apart: ClassVar[bool] = True  # false saves a trace, but breaks `batch.has_replay`
 
     def __init__(
         self,
@@ -56,14 +70,18 @@ class Method(keras.Model):
         prepare_batch_norm(backbone, self.distribute_strategy.num_replicas_in_sync)
         self.teacher: Any = Teacher(backbone, self.embed) if self.has_teacher else None
         self.loss_scale = LossScale() if precision == "mixed_float16" else None
+        self.task_weights: dict[str, keras.Variable] = {}
         self.build_parts()
+        self.class_means = None
+        if getattr(options, "classifier", None) == "class_means":
+            self.class_means = ClassMeans(capacity, 1, self.feature_width, seed)
         self.groups = self.variable_groups()
         self.built = True
         self.compile(optimizer=None, jit_compile=False)
 
     # What a method defines
 
-    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
+    def loss_terms(self, batch: Batch) -> Terms:
         """Named, weighted terms over the global batch. The loss is their sum."""
         raise TypeError(f"{type(self).__name__} must define loss_terms(batch).")
 
@@ -78,8 +96,11 @@ class Method(keras.Model):
         """The random numbers that a step finds in `batch.noise`. It must draw none itself."""
         return {}
 
-    def adjust_gradients(self, gradients: dict[str, list[Tensor]]) -> dict[str, list[Tensor]]:
-        return gradients
+    def update(self, batch: Batch) -> Terms:
+        """One step of learning. Returns the terms to record."""
+        terms, gradients = self.gradients(lambda: self.loss_terms(batch))
+        self.descend(gradients)
+        return terms
 
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class of the capacity, for prediction."""
@@ -122,7 +143,7 @@ class Method(keras.Model):
         self.begin_epoch(0)
 
     def end_task(self, stream: TaskStream) -> None:
-        """The last look at a task's images."""
+        """The last look at a task's images. What the stream wrote to the memory is in it."""
 
     # What a method can use
 
@@ -148,8 +169,68 @@ class Method(keras.Model):
 
     @cached_property
     def _traced_embed(self) -> Any:
-        images = tf.TensorSpec(self.backbone.input_shape, tf.float32)
-        return tf.function(self.embed, autograph=False).get_concrete_function(images)
+        return self.traced(self.embed, self.images_spec)
+
+    def embed_all(self, source: Source) -> np.ndarray:
+        """The features of a source's images, without augmentation."""
+        parts = [self.embed_now(images) for images, _ in read_in_order(source)]
+        return np.concatenate([np.zeros((0, self.feature_width), np.float32), *parts])
+
+    @property
+    def images_spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec(self.backbone.input_shape, tf.float32)
+
+    def traced(self, function: Callable, *specs: Any) -> Any:
+        """The function as a graph, with the backbone on its fast paths."""
+        with cpu_convolutions(self.backbone):
+            return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+    def logits(self, images: Tensor) -> Tensor:
+        """Backbone and head in training mode."""
+        return self.training_logits(self.features(images))
+
+    def inference_logits(self, images: Tensor) -> Tensor:
+        """The same in inference mode, which leaves BatchNorm's statistics alone."""
+        return self.training_logits(ops.cast(self.embed(images), "float32"))
+
+    def classification_loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy(self.logits(images), labels)
+
+    def gradients(self, loss_terms: Callable[[], Terms]) -> tuple[Terms, Gradients]:
+        """The terms, and the gradient of their sum. On a replica, that replica's share of it."""
+        scale = self.loss_scale.scale if self.loss_scale else 1.0
+        with tf.GradientTape() as tape:
+            terms = loss_terms()
+            # Every replica computes the whole loss, and their gradients are summed.
+            share = _total(terms) * scale / self.distribute_strategy.num_replicas_in_sync
+        variables = {name: [v.value for v in g.variables] for name, g in self.groups.items()}
+        gradients = tape.gradient(share, variables)
+        if self.loss_scale:
+            gradients = tf.nest.map_structure(lambda g: g if g is None else g / scale, gradients)
+        return terms, gradients
+
+    def flat_gradient(self, loss: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+        """A loss, and its gradient over the group "network" as one vector."""
+        terms, gradients = self.gradients(lambda: {"loss": loss()})
+        return terms["loss"], flatten(gradients["network"], self.groups["network"].variables)
+
+    def descend_flat(self, gradient: Tensor) -> None:
+        self.descend({"network": unflatten(gradient, self.groups["network"].variables)})
+
+    def descend(self, gradients: Gradients) -> None:
+        for name, own in gradients.items():
+            self.groups[name].apply(own, self.first_task)
+
+    def add_task_weight(self, name: str, shape: tuple[int, ...], dtype: str = "float32") -> None:
+        """A variable in `task_weights`. Only checkpoints hold it, so `begin_task` must fill it."""
+        self.task_weights[name] = self.add_weight(shape, "zeros", dtype, trainable=False)
+
+    def fill_task_weight(self, name: str, values: np.ndarray, blank: float = 0.0) -> None:
+        """`values` go into its leading rows and columns."""
+        variable = self.task_weights[name]
+        filled = np.full(variable.shape, blank, variable.dtype)
+        filled[tuple(map(slice, values.shape))] = values
+        variable.assign(filled)
 
     def training_logits(self, features: Tensor) -> Tensor:
         return masked(self.head(features), self.active > 0)
@@ -167,7 +248,16 @@ class Method(keras.Model):
 
     def learned_logits(self, features: Tensor) -> Tensor:
         """What evaluation, prediction and the export all go by."""
-        return masked(self.class_logits(features), self.learned > 0)
+        return masked(self.predictor.class_logits(features), self.learned > 0)
+
+    @property
+    def predictor(self) -> Any:
+        return self if self.class_means is None else self.class_means
+
+    def prepare_prediction(self, stream: TaskStream) -> None:
+        if self.class_means is not None and stream.memory is not None:
+            stored = stream.memory.source()
+            self.class_means.fit(self.embed_all(stored), stored.labels)
 
     def logits_now(self, features: np.ndarray) -> np.ndarray:
         return self._traced_logits(tf.constant(features)).numpy()
@@ -198,27 +288,16 @@ class Method(keras.Model):
         for name, group in self.groups.items():
             group.optimizer(self.first_task).learning_rate = self.learning_rate(name, epoch)
 
-    def train_step(self, batch: Batch) -> dict[str, Tensor]:
-        """Differentiate the loss once and update every group. Returns the terms and their sum."""
+    def train_step(self, batch: Batch) -> Terms:
+        """`update`, undone if it overflows. Returns the terms and their sum."""
         before = [(variable, tf.identity(variable.value)) for variable in self._undoable()]
-        scale = self.loss_scale.scale if self.loss_scale else 1.0
-        with tf.GradientTape() as tape:
-            terms = self.loss_terms(batch)
-            loss = tf.add_n([term for term in terms.values() if not isinstance(term, Observed)])
-            # Every replica computes the whole loss, and their gradients are summed.
-            share = loss * scale / self.distribute_strategy.num_replicas_in_sync
-        variables = {name: [v.value for v in g.variables] for name, g in self.groups.items()}
-        gradients = tape.gradient(share, variables)
+        terms = self.update(batch)
         if self.loss_scale:
-            gradients = tf.nest.map_structure(lambda g: g if g is None else g / scale, gradients)
-        for name, adjusted in self.adjust_gradients(gradients).items():
-            self.groups[name].apply(adjusted, self.first_task)
-        if self.loss_scale:
-            # An overflow undoes the whole step. A cond would not do: it cannot hold collectives.
-            finite = self.loss_scale.update(tf.nest.flatten(gradients))
+            # A cond would not do: it cannot hold collectives.
+            finite = self.loss_scale.update([v.value for v in self.trainable_variables])
             for variable, value in before:
                 variable.assign(tf.where(finite, variable.value, value))
-        return {"loss": loss} | {
+        return {"loss": _total(terms)} | {
             name if isinstance(term, Observed) else f"loss/{name}": (
                 term.value if isinstance(term, Observed) else term
             )

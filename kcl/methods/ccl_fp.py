@@ -12,7 +12,7 @@ from kcl.nn.losses import (
     supervised_contrastive,
 )
 from kcl.options.methods import CclFpOptions, CclFpPlusOptions
-from kcl.pipelines.stream import Batch
+from kcl.pipelines.batch import Batch
 
 
 def propagate(features: Tensor, old_features: Tensor, affinity: Tensor, weight: float) -> Tensor:
@@ -33,6 +33,7 @@ class CclFp(Method):
 
     options_class = CclFpOptions
     has_teacher = True
+    reads_replay_apart = False
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
         return self.feature_terms(self.features(batch.images), batch)

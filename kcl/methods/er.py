@@ -11,3 +11,4 @@ class Er(Finetune):
     """
 
     options_class = ReplayOptions
+    reads_replay_apart = False

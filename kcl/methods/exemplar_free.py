@@ -5,9 +5,10 @@ from keras import ops
 from kcl.methods.base import Method
 from kcl.nn.losses import Tensor, norm
 from kcl.nn.prototypes import Moments, Prototypes, choose_among
+from kcl.pipelines.batch import Batch
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.randomness import Noise
-from kcl.pipelines.stream import Batch, TaskStream
+from kcl.pipelines.stream import TaskStream
 
 
 def rotate(images: Tensor, labels: Tensor, turns: int) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,8 @@ from kcl.nn.coding_vectors import CodingVectors
 from kcl.nn.covariance import CovarianceHead
 from kcl.nn.losses import Tensor, cross_entropy, masked
 from kcl.options.methods import FecamOptions
-from kcl.pipelines.stream import Batch, TaskStream
+from kcl.pipelines.batch import Batch
+from kcl.pipelines.stream import TaskStream
 
 _COSINE_SCALE = 16.0
 _DISTANCE_SCALE = 50.0  # spreads the scores out; it cannot change a label

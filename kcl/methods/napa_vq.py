@@ -3,7 +3,7 @@
 import numpy as np
 from keras import ops
 
-from kcl.methods.base import Observed
+from kcl.methods.base import Gradients, Observed
 from kcl.methods.exemplar_free import ExemplarFree
 from kcl.nn.coding_vectors import (
     CodingVectors,
@@ -62,14 +62,18 @@ class NapaVq(ExemplarFree):
         return terms
 
     def augmented_prototypes(self, noise: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """NA-PA: an old class's prototype, moved part of the way to one of its neighbours'."""
         classes = self.draw_old_classes(noise)
         labels = classes * self.turns
         if self.options.prototype_augmentation == "gaussian":
             return self.prototypes.with_noise(classes, noise["offset"]), labels
+        return self.neighbour_mixtures(classes, noise), labels
+
+    def neighbour_mixtures(self, classes: Tensor, noise: dict[str, Tensor]) -> Tensor:
+        """NA-PA: a class's prototype, moved part of the way to one of its neighbours'."""
+        labels = classes * self.turns
         partners = choose_among(ops.take(self.graph.edges, labels, axis=0) > 0, noise["partner"])
         least = self.options.min_prototype_share
-        return self.prototypes.mixed(labels, partners, least + (1 - least) * noise["share"]), labels
+        return self.prototypes.mixed(labels, partners, least + (1 - least) * noise["share"])
 
     def noise(self) -> dict[str, Noise]:
         if self.options.prototype_augmentation == "gaussian":
@@ -113,11 +117,12 @@ class NapaVq(ExemplarFree):
         new_classes = max(1, int((self.learned.numpy() - self.old.numpy()).sum()))
         return min(rate, new_classes * self.turns / 2) if group == "coding_vectors" else rate
 
-    def adjust_gradients(self, gradients: dict[str, list[Tensor]]) -> dict[str, list[Tensor]]:
-        frozen = ops.repeat(self.old > 0, self.turns)[:, None]
-        return gradients | {
-            "coding_vectors": [ops.where(frozen, 0.0, *gradients["coding_vectors"])]
-        }
+    def descend(self, gradients: Gradients) -> None:
+        of_new_vectors = self.freeze_old_vectors(*gradients["coding_vectors"])
+        super().descend(gradients | {"coding_vectors": [of_new_vectors]})
+
+    def freeze_old_vectors(self, gradient: Tensor) -> Tensor:
+        return ops.where(ops.repeat(self.old > 0, self.turns)[:, None], 0.0, gradient)
 
     def class_graphs(self) -> dict[str, np.ndarray]:
         return {"neighbourhood_graph": self.graph.edges.numpy()[:: self.turns, :: self.turns]}

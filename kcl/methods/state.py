@@ -35,7 +35,8 @@ def all_variables(method: Method) -> dict[str, keras.Variable]:
     if method.loss_scale is not None:
         parts["loss_scale"] = [method.loss_scale.scale, method.loss_scale.good_steps]
     numbered = {f"{name}/{i}": v for name, own in parts.items() for i, v in enumerate(own)}
-    return lasting_variables(method) | numbered
+    named = {f"task/{name}": variable for name, variable in method.task_weights.items()}
+    return lasting_variables(method) | numbered | named
 
 
 def get_state(method: Method, variables: dict[str, keras.Variable]) -> Arrays:

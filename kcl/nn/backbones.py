@@ -68,10 +68,11 @@ def _resnet18(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> T
         # Keras's default momentum of 0.99 lags badly when a task lasts a few hundred steps.
         return layers.BatchNormalization(momentum=0.9, epsilon=1e-5)(x)
 
-    def block(x: Tensor, filters: int, stride: int) -> Tensor:
+    def block(x: Tensor, filters: int, stride: int, relu: bool = True) -> Tensor:
         residual = convolve(layers.ReLU()(convolve(x, filters, 3, stride)), filters, 3, 1)
         shortcut = x if stride == 1 else convolve(x, filters, 1, stride)
-        return layers.ReLU()(layers.Add()([residual, shortcut]))
+        total = layers.Add()([residual, shortcut])
+        return layers.ReLU()(total) if relu else total
 
     width = options.width or 64
     stem = options.stem or ("small" if max(images.shape[1:3]) <= 64 else "imagenet")
@@ -81,7 +82,8 @@ def _resnet18(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> T
         x = layers.ReLU()(convolve(images, width, 7, 2))
         x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
     for stage, stride in enumerate((1, 2, 2, 2)):
-        x = block(block(x, width << stage, stride), width << stage, 1)
+        x = block(x, width << stage, stride)
+        x = block(x, width << stage, 1, relu=options.final_relu or stage < 3)
     return layers.GlobalAveragePooling2D()(x)
 
 

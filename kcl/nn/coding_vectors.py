@@ -3,8 +3,8 @@
 import numpy as np
 from keras import ops
 
-from kcl.nn.losses import Tensor, cosines, cross_entropy, masked, norm, pick, squared_distances
-from kcl.nn.per_class import PerClass, fixed_dense
+from kcl.nn.losses import Tensor, cosines, cross_entropy, masked, pick, squared_distances
+from kcl.nn.per_class import PerClass, fixed_cosines
 from kcl.pipelines.randomness import generator
 
 # With this margin, an edge that has decayed exactly to the threshold goes in any precision.
@@ -25,9 +25,7 @@ class CodingVectors(PerClass):
         return cosines(features, self.vectors[:: self.turns])
 
     def portable_cosines(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        vectors = self.vectors.numpy()[classes * self.turns]
-        directions = vectors.T / np.linalg.norm(vectors, axis=1)
-        return fixed_dense(features / norm(features, -1, keepdims=True), directions)
+        return fixed_cosines(features, self.vectors.numpy()[classes * self.turns])
 
 
 def distance_cross_entropy(

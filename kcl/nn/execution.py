@@ -99,9 +99,10 @@ def computing_in(backbone: keras.Model, precision: str) -> Iterator[None]:
 def cpu_convolutions(backbone: keras.Model) -> Iterator[None]:
     """Functions traced in here take the best way on a CPU through each plain convolution."""
     plain = {"dilation_rate": (1, 1), "groups": 1, "data_format": "channels_last"}
+    accelerated = any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
     layers = [
         layer
-        for layer in all_layers(backbone)
+        for layer in ([] if accelerated else all_layers(backbone))
         if type(layer) is keras.layers.Conv2D and plain.items() <= layer.get_config().items()
     ]
     for layer in layers:

@@ -23,6 +23,12 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return -ops.mean(pick(ops.log_softmax(logits), labels))
 
 
+def distillation(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:
+    """Cross-entropy between softened outputs, without a factor for the temperature."""
+    targets = ops.softmax(teacher_logits / temperature)
+    return -ops.mean(ops.sum(targets * ops.log_softmax(logits / temperature), axis=1))
+
+
 def norm(values: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     return ops.sqrt(ops.sum(values * values, axis, keepdims) + _TINY)
 

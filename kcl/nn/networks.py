@@ -12,9 +12,10 @@ import numpy as np
 from keras import layers
 
 from kcl.nn.backbones import NETWORKS, build_backbone, standardize
+from kcl.nn.presets import load_preset
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.errors import InputError, did_you_mean, first_line
-from kcl.pipelines.images import DEFAULT_SIZE, FormatRequest, ImageFormat
+from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.randomness import generator
 
 CustomObjects = dict[str, Any] | None
@@ -42,7 +43,7 @@ class Blueprint:
                 )
             return cls(options)
         if options.backbone_kind == "preset":
-            return cls(*_load_preset(options))
+            return cls(*load_preset(options))
         return cls.around(
             load_model(Path(options.backbone), custom_objects), options, custom_objects
         )
@@ -159,33 +160,3 @@ def _features(network: keras.Model, images: keras.KerasTensor) -> keras.KerasTen
     if len(features.shape) == 4:
         features = layers.GlobalAveragePooling2D()(features)
     return keras.ops.cast(features[:, 0] if len(features.shape) == 3 else features, "float32")
-
-
-def _load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model]:
-    """A keras-hub backbone, and options that repeat the preprocessing that it was trained with."""
-    try:
-        import keras_hub
-    except ImportError as error:
-        raise InputError(
-            f"{options.backbone} needs keras-hub. Install kcl's `pretrained` extra."
-        ) from error
-    try:
-        network = keras_hub.models.Backbone.from_preset(options.backbone)
-        converter = keras_hub.layers.ImageConverter.from_preset(options.backbone)
-        scale = np.atleast_1d(1.0 if converter.scale is None else converter.scale)
-        offset = np.atleast_1d(0.0 if converter.offset is None else converter.offset)
-    except Exception as error:  # each hub's client raises errors of its own
-        raise InputError(
-            f"Cannot load {options.backbone} with its preprocessing ({first_line(error)}).\n"
-            "Check the name and the network, or give a .keras file and its input_range."
-        ) from error
-    std = 1 / (255 * scale)
-    side = _input_shape(network)[0] or (converter.image_size or [DEFAULT_SIZE])[0]
-    own = replace(
-        options,
-        image_size=options.image_size or side,
-        resize=options.resize or ("crop" if converter.crop_to_aspect_ratio else "stretch"),
-        pixel_mean=(-offset * std).tolist(),
-        pixel_std=std.tolist(),
-    )
-    return own, network

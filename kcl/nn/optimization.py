@@ -83,9 +83,9 @@ class LossScale:
         self.scale = keras.Variable(2.0**10, dtype="float32", trainable=False)
         self.good_steps = keras.Variable(0.0, dtype="float32", trainable=False)
 
-    def update(self, gradients: Sequence[Tensor | None]) -> Tensor:
-        """Adapt the scale, and return whether every replica's gradients are finite."""
-        finite = [tf.reduce_all(tf.math.is_finite(g)) for g in gradients if g is not None]
+    def update(self, weights: Sequence[Tensor]) -> Tensor:
+        """Adapt the scale, and return whether every replica's updated weights are finite."""
+        finite = [tf.reduce_all(tf.math.is_finite(weight)) for weight in weights]
         overflows = 1 - tf.cast(tf.reduce_all(finite), tf.float32)
         good = tf.distribute.get_replica_context().all_reduce("sum", overflows) == 0
         streak = tf.where(good, self.good_steps + 1, 0.0)

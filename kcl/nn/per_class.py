@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from kcl.nn.losses import Tensor
+from kcl.nn.losses import Tensor, cosines, norm
 from kcl.pipelines.randomness import generator
 
 
@@ -38,6 +38,14 @@ class PerClass(keras.layers.Layer):
             values[rows] = initial[rows]
             getattr(self, name).assign(values)
 
+    def copy_rows(self, other: "PerClass", classes: Tensor) -> None:
+        """Take a like layer's values for the classes that this mask marks."""
+        rows = ops.repeat(classes, self.turns)
+        for name in self.trained:
+            own = getattr(self, name)
+            mask = ops.reshape(rows, (-1,) + (1,) * (own.ndim - 1))
+            own.assign(ops.where(mask, getattr(other, name), own))
+
 
 class LinearHead(PerClass):
     trained = ("kernel", "bias")
@@ -56,6 +64,34 @@ class LinearHead(PerClass):
     def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
         rows = classes * self.turns
         return fixed_dense(features, self.kernel.numpy()[rows].T, self.bias.numpy()[rows])
+
+
+class CosineHead(PerClass):
+    """A learned multiple of the cosine between a feature and each class's row."""
+
+    trained = ("kernel",)
+
+    def __init__(self, capacity: int, turns: int, width: int, seed: int) -> None:
+        super().__init__(capacity, turns, width, seed)
+        self.scale = self.add_weight((), "ones", name="scale")
+
+    def initial_values(self) -> dict[str, np.ndarray]:
+        rows = generator(self.seed, "head").uniform(-1, 1, (self.rows, self.width))
+        return {"kernel": rows * self.width**-0.5}
+
+    def call(self, features: Tensor) -> Tensor:
+        return self.scale * cosines(features, self.kernel)
+
+    def class_logits(self, features: Tensor) -> Tensor:
+        return self(features)
+
+    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
+        return float(self.scale.numpy()) * fixed_cosines(features, self.kernel.numpy()[classes])
+
+
+def fixed_cosines(features: Tensor, rows: np.ndarray) -> Tensor:
+    directions = rows.T / np.linalg.norm(rows, axis=1)
+    return fixed_dense(features / norm(features, -1, keepdims=True), directions)
 
 
 def fixed_dense(inputs: Tensor, kernel: np.ndarray, bias: np.ndarray | float = 0.0) -> Tensor:

@@ -84,6 +84,7 @@ class NetworkOptions(Options):
         "Of resnet18: uniform in 1/sqrt(fan in), or normal with variance 2/fan out.",
         choices=("uniform", "normal"),
     )
+    final_relu: bool = option(True, "Of resnet18: false lets features be negative, as for ucir.")
     freeze_backbone: bool = option(False, "Train the classifier alone.")
     image_size: int | None = option(
         None,
@@ -116,13 +117,11 @@ class NetworkOptions(Options):
 
     def check_applies(self, given: Iterable[str]) -> None:
         """Refuse an option that this backbone would ignore."""
+        of_resnet = {"stem", "kernel_init", "final_relu"}
         ignored = {
-            "preset": {"width", "stem", "kernel_init", "input_range", "pixel_mean", "pixel_std"},
-            "file": {"width", "stem", "kernel_init"},
-            "built in": {
-                "input_range",
-                *(("stem", "kernel_init") if self.backbone == "mlp" else ()),
-            },
+            "preset": {"width", *of_resnet, "input_range", "pixel_mean", "pixel_std"},
+            "file": {"width", *of_resnet},
+            "built in": {"input_range", *(of_resnet if self.backbone == "mlp" else ())},
         }[self.backbone_kind]
         for name in sorted(ignored.intersection(given)):
             raise InputError(f"--{name} does not apply to the backbone {self.backbone}. Remove it.")
@@ -184,13 +183,14 @@ class Experiment:
                 "does not have. Use --stream=split, or another method."
             )
         own = {name: value for name, value in values.items() if name not in COMMON_FIELDS}
+        augmentation = "none" if digits else method.options.usual_augmentation
         return cls(
             run,
             data,
             NetworkOptions.pick({"backbone": "mlp" if digits else "resnet18"} | values),
             ExecutionOptions.pick(values),
             method,
-            method.make_options(own, {"augmentation": "none" if digits else "crop_flip"}),
+            method.make_options(own, {"augmentation": augmentation}),
         )
 
     def settings(self) -> dict[str, Any]:

@@ -42,6 +42,14 @@ def option(default: Any, help: str, **rules: Any) -> Any:
     return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
 
 
+def redeclared(options: type, name: str, default: Any = None, **rules: Any) -> Any:
+    """Another group's option, with the same meaning but maybe another default or other rules."""
+    field = fields_of(options)[name]
+    changed = dataclasses.replace(field.rules, **rules)
+    default = field.default if default is None else default
+    return dataclasses.field(default=default, metadata={"rules": changed})
+
+
 @dataclass(frozen=True)
 class Field:
     name: str

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kcl.options.experiment import NetworkOptions, RunOptions, check_range
-from kcl.options.fields import Options, fields_of, option
+from kcl.options.experiment import DataOptions, NetworkOptions, RunOptions, check_range
+from kcl.options.fields import Options, fields_of, option, redeclared
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry, find_method
 from kcl.pipelines.errors import InputError
@@ -12,9 +12,7 @@ from kcl.pipelines.errors import InputError
 
 @dataclass(frozen=True)
 class UpdateOptions(Options):
-    pixel_range: tuple[float, ...] | None = option(
-        None, "Black and white in an .npz that is not uint8, such as 0,1."
-    )
+    pixel_range: tuple[float, ...] | None = redeclared(DataOptions, "pixel_range")
     validation_fraction: float = option(
         0.0, "Hold out this share of each class to score the update.", at_least=0, below=1
     )

@@ -5,8 +5,10 @@ from typing import Any, ClassVar
 
 from kcl.options.fields import Options, option
 from kcl.pipelines.errors import InputError
+from kcl.pipelines.memory_plan import NO_MEMORY, MemoryPlan
 
-SCENARIOS = ("class_il", "task_il", "domain_il")
+NEW_CLASSES_ONLY = ("class_il", "task_il")
+SCENARIOS = (*NEW_CLASSES_ONLY, "domain_il")
 AUGMENTATIONS = (
     *("none", "flip", "crop_flip", "crop_flip_brightness"),
     *("imagenet", "simclr", "strong"),
@@ -40,6 +42,8 @@ class MethodOptions(Options):
     defaults: ClassVar[Defaults] = {"online": {}, "offline": _OFFLINE, "update": _UPDATE}
     scenarios: ClassVar[tuple[str, ...]] = SCENARIOS
     runs_on_replicas: ClassVar[bool] = True
+    compiles: ClassVar[bool] = True  # under XLA, which needs every shape to be known
+    usual_augmentation: ClassVar[str] = "crop_flip"  # in kcl.train, except on MNIST
 
     protocol: str = option(
         "online",
@@ -83,30 +87,71 @@ class MethodOptions(Options):
         base = getattr(self, f"base_{name}")
         return base if first_task and base is not None else getattr(self, name)
 
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return NO_MEMORY
 
-def _defaults(parent: type[MethodOptions], **changes: dict[str, Any]) -> Defaults:
+    @property
+    def rows_per_step(self) -> int:
+        return self.batch_size + self.memory_plan.rows_per_step
+
+
+def changed_defaults(parent: type[MethodOptions], **changes: dict[str, Any]) -> Defaults:
     """The parent's defaults with changes. The protocol named first becomes the method's own."""
     protocols = dict.fromkeys([*changes, *parent.defaults])
     return {name: parent.defaults[name] | changes.get(name, {}) for name in protocols}
 
 
 @dataclass(frozen=True)
-class ReplayOptions(MethodOptions):
-    defaults: ClassVar[Defaults] = _defaults(
-        MethodOptions,
-        online={},
-        offline={"buffer_size": 2000, "replay_batch_size": 64},
-        update={"buffer_size": 1000, "replay_batch_size": 16, "buffer_policy": "ring"},
+class MemoryOptions(MethodOptions):
+    """For a method that stores images."""
+
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MethodOptions, online={}, offline={"buffer_size": 2000}, update={"buffer_size": 1000}
     )
 
-    buffer_size: int = option(200, "Images that the replay memory holds.", at_least=1)
+    buffer_size: int = option(200, "Images that the memory holds.", at_least=1)
+    classifier: str = option(
+        "head",
+        "Predict with the trained head, or by the nearest class mean of the stored images.",
+        choices=("head", "class_means"),
+        tuned=True,
+        fixed=True,
+    )
+
+
+@dataclass(frozen=True)
+class ReplayBatchOptions(MemoryOptions):
+    """For one that draws a batch of them for each step."""
+
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MemoryOptions,
+        online={},
+        offline={"replay_batch_size": 64},
+        update={"replay_batch_size": 16},
+    )
+
     replay_batch_size: int = option(10, "Replayed images a step.", at_least=1, at_most=65536)
+
+
+@dataclass(frozen=True)
+class ReplayOptions(ReplayBatchOptions):
+    """For one whose memory the stream fills."""
+
+    defaults: ClassVar[Defaults] = changed_defaults(
+        ReplayBatchOptions, online={}, update={"buffer_policy": "ring"}
+    )
+
     buffer_policy: str = option(
         "reservoir",
         "reservoir keeps every image with equal probability; ring keeps the latest images of "
         "each class of each task, in equal shares.",
         choices=("reservoir", "ring"),
     )
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(self.buffer_size, self.buffer_policy, self.replay_batch_size)
 
 
 @dataclass(frozen=True)
@@ -136,13 +181,13 @@ class CclFpPlusOptions(CclFpOptions):
 
 @dataclass(frozen=True)
 class ExemplarFreeOptions(MethodOptions):
-    defaults: ClassVar[Defaults] = _defaults(
+    defaults: ClassVar[Defaults] = changed_defaults(
         MethodOptions,
         offline={"drop_short_batch": True},
         online={"optimizer": "adam", "learning_rate": 1e-3},
         update={"rotation_labels": False},  # a pretrained backbone was not taught to see them
     )
-    scenarios: ClassVar[tuple[str, ...]] = ("class_il", "task_il")
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
     rotation_labels: bool = option(
         True, "Train on four quarter-turns of each image, as four classes.", fixed=True
@@ -158,7 +203,7 @@ class ExemplarFreeOptions(MethodOptions):
 
 @dataclass(frozen=True)
 class NapaVqOptions(ExemplarFreeOptions):
-    defaults: ClassVar[Defaults] = _defaults(
+    defaults: ClassVar[Defaults] = changed_defaults(
         ExemplarFreeOptions,
         offline={"base_learning_rate": 1e-3, "learning_rate": 1e-4},
         online={"base_coding_learning_rate": 0.5},
@@ -213,10 +258,10 @@ class NapaVqOptions(ExemplarFreeOptions):
 
 @dataclass(frozen=True)
 class FecamOptions(MethodOptions):
-    defaults: ClassVar[Defaults] = _defaults(
+    defaults: ClassVar[Defaults] = changed_defaults(
         MethodOptions, offline={}, update={"covariance": "shared"}
     )
-    scenarios: ClassVar[tuple[str, ...]] = ("class_il", "task_il")
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
     covariance: str = option(
         "per_class",

@@ -4,7 +4,7 @@ import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
-from kcl.options import methods
+from kcl.options import baselines, methods
 from kcl.options.fields import fields_of
 from kcl.pipelines.errors import InputError, did_you_mean, first_line
 
@@ -46,6 +46,19 @@ METHODS = {
         ("napa_vq", "napa_vq:NapaVq", methods.NapaVqOptions),
         ("pass", "pass_:Pass", methods.ExemplarFreeOptions),
         ("fecam", "fecam:Fecam", methods.FecamOptions),
+        ("gem", "gem:Gem", baselines.GemOptions),
+        ("agem", "agem:Agem", baselines.AgemOptions),
+        ("gss", "gss:Gss", baselines.GssOptions),
+        ("fdr", "fdr:Fdr", baselines.FdrOptions),
+        ("hal", "hal:Hal", baselines.HalOptions),
+        ("scr", "scr:Scr", baselines.ScrOptions),
+        ("derpp", "derpp:Derpp", baselines.DerppOptions),
+        ("er_ace", "er_ace:ErAce", baselines.ErAceOptions),
+        ("ewc", "ewc:Ewc", baselines.EwcOptions),
+        ("lwf", "lwf:Lwf", baselines.LwfOptions),
+        ("lwf_mc", "lwf_mc:LwfMc", baselines.LwfMcOptions),
+        ("icarl", "icarl:Icarl", baselines.IcarlOptions),
+        ("ucir", "ucir:Ucir", baselines.UcirOptions),
     ]
 }
 

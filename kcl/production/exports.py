@@ -73,7 +73,7 @@ def write_keras(knowledge: Knowledge, folder: Path) -> None:
     """A model of stock layers from pixels to scores, and the names of its outputs."""
     method, ids = knowledge.method, np.array(list(knowledge.ids.values()))
     features = keras.Input((method.feature_width,))
-    head = keras.Model(features, method.portable_logits(features, ids), name="head")
+    head = keras.Model(features, method.predictor.portable_logits(features, ids), name="head")
     # A user's method may have changed class_logits and left portable_logits as it was.
     probe: Any = np.random.default_rng(0).random((4, method.feature_width), np.float32)
     if not np.allclose(head(probe), method.logits_now(probe)[:, ids], rtol=1e-3, atol=1e-2):

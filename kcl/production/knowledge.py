@@ -9,6 +9,7 @@ import numpy as np
 from kcl.methods.base import Method
 from kcl.methods.state import Arrays, get_state, lasting_variables, set_state
 from kcl.nn.networks import Blueprint
+from kcl.options.experiment import NetworkOptions
 from kcl.options.fields import differences
 from kcl.options.learner import LearnerSettings
 from kcl.options.methods import MethodOptions
@@ -102,7 +103,7 @@ class Knowledge:
         }
 
     def check_created_with(self, values: dict[str, Any]) -> None:
-        stored = self.network | {"seed": self.seed}
+        stored = asdict(NetworkOptions()) | self.network | {"seed": self.seed}
         if changed := differences(stored, values, values):
             raise InputError(
                 f"These are fixed once a model exists: {'; '.join(changed)}. Remove them."

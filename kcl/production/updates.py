@@ -15,8 +15,7 @@ from kcl.pipelines.names import refuse_look_alikes
 from kcl.pipelines.sources import Data, Source
 from kcl.production.knowledge import Features, Knowledge
 from kcl.production.reports import Report, Scores, UpdateRejected
-from kcl.training.evaluation import outputs
-from kcl.training.loop import full_batch_rows, task_stream, train_task
+from kcl.training.loop import task_stream, train_task
 from kcl.training.steps import StepRunner, steps_per_call_by_rule
 
 _HELD_OUT_PER_CLASS = 100
@@ -34,11 +33,7 @@ def under_ids(source: Source, names: Sequence[str], ids: dict[str, int]) -> Sour
 
 
 def features_of(knowledge: Knowledge, source: Source) -> Features:
-    if not len(source):
-        return Features.none(knowledge.method.feature_width)
-    return Features(
-        np.vstack([batch for batch, _ in outputs(knowledge.method, source)]), source.labels
-    )
+    return Features(knowledge.method.embed_all(source), source.labels)
 
 
 def score(knowledge: Knowledge, features: Features) -> Scores:
@@ -149,7 +144,7 @@ def _train(
             len({*zip(memory.tasks, memory.labels, strict=True)}) + len({*source.labels})
         )
     stream = task_stream(method, source, method.tasks_begun, memory)
-    steps_per_call = steps_per_call_by_rule(method.backbone, full_batch_rows(method.options))
+    steps_per_call = steps_per_call_by_rule(method.backbone, method.options.rows_per_step)
     # An update is too short to repay XLA's compilation.
     train_task(StepRunner(method, steps_per_call, xla=False), stream, callbacks)
     return stream.steps

@@ -1,13 +1,16 @@
 """From an experiment's data options to its benchmark."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from kcl.options.experiment import Experiment
 from kcl.pipelines import tasks
-from kcl.pipelines.datasets import load_named
 from kcl.pipelines.images import FormatRequest
+from kcl.pipelines.sources import Data
+
+Loader = Callable[..., Data]  # `load_named`, or a stand-in that remembers
 
 _HELD_OUT_WITHOUT_TEST_SPLIT = 0.2
 
@@ -18,9 +21,9 @@ class Prepared(NamedTuple):
     evaluated_on: str
 
 
-def prepare_benchmark(experiment: Experiment, request: FormatRequest) -> Prepared:
+def prepare_benchmark(experiment: Experiment, request: FormatRequest, load: Loader) -> Prepared:
     options, seed = experiment.data, experiment.run.seed
-    data = load_named(options.dataset, request, options.pixel_range, experiment.execution.data_dir)
+    data = load(options.dataset, request, options.pixel_range, experiment.execution.data_dir)
     data = tasks.select_classes(data, options.class_order_seed, options.classes)
     fraction = options.validation_fraction
     if data.test is None and not fraction:

@@ -1,25 +1,26 @@
 """The software and hardware that a result was measured with."""
 
+import importlib
 import os
 import platform
 import re
 from pathlib import Path
 from typing import Any
 
-import keras
-import numpy as np
-import tensorflow as tf
 
-import kcl
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def versions() -> dict[str, str]:
-    libraries = {"kcl": kcl, "keras": keras, "tensorflow": tf, "numpy": np}
-    found = {name: library.__version__ for name, library in libraries.items()}
+    libraries = ("kcl", "keras", "tensorflow", "numpy")
+    found = {name: importlib.import_module(name).__version__ for name in libraries}
     return found | {"python": platform.python_version()}
 
 
 def hardware() -> dict[str, Any]:
+    import tensorflow as tf  # not above, since a sweep counts cores without it
+
     cpu_info = Path("/proc/cpuinfo")
     model = cpu_info.exists() and re.search(r"model name\s*: (.*)", cpu_info.read_text())
     gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))

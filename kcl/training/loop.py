@@ -8,7 +8,7 @@ import numpy as np
 
 from kcl.errors import Diverged
 from kcl.methods.base import Method
-from kcl.options.methods import MethodOptions, ReplayOptions
+from kcl.options.methods import MethodOptions
 from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.memory import ReplayMemory
 from kcl.pipelines.sources import Source
@@ -17,19 +17,8 @@ from kcl.training.steps import StepRunner
 
 
 def new_memory(options: MethodOptions, format: ImageFormat) -> ReplayMemory | None:
-    if not isinstance(options, ReplayOptions):
-        return None
-    return ReplayMemory(options.buffer_size, options.buffer_policy, format)
-
-
-def full_batch_rows(options: MethodOptions) -> int:
-    return options.batch_size + _replay_rows(options)
-
-
-def _replay_rows(options: MethodOptions) -> int:
-    if not isinstance(options, ReplayOptions):
-        return 0
-    return min(options.replay_batch_size, options.buffer_size)
+    plan = options.memory_plan
+    return ReplayMemory(plan.capacity, plan.policy, format) if plan.capacity else None
 
 
 def task_stream(
@@ -45,9 +34,10 @@ def task_stream(
         options.augmentation,
         options.drop_short_batch,
         memory,
-        _replay_rows(options),
+        options.memory_plan,
         method.noise(),
         None if method.needs_images else method.embed_now,
+        method.needs_originals,
     )
     if 0 < stream.steps < options.min_steps:
         return replace(stream, epochs=-(-options.min_steps // stream.steps_per_epoch))
@@ -75,15 +65,15 @@ def train_task(
             method.begin_epoch(call.epoch)
             hooks.on_epoch_begin(call.epoch)
         hooks.on_train_batch_begin(call.first_step)
-        full = call.stream_rows + call.replay_rows == full_batch_rows(method.options)
-        logs = runner(batches, full) if full or not runner.static_shapes else {}
+        logs = runner(batches, call.usual) if call.usual or not runner.static_shapes else {}
         _check_finite(logs, stream.task, call.first_step)
         means = {name: float(values.mean()) for name, values in logs.items()}
         hooks.on_train_batch_end(end - 1, means)
         if end % stream.steps_per_epoch == 0:
             hooks.on_epoch_end(call.epoch, means)
-    method.end_task(stream)
     stream.update_memory()
+    method.end_task(stream)
+    method.prepare_prediction(stream)
 
 
 def _check_finite(logs: dict[str, np.ndarray], task: int, first_step: int) -> None:

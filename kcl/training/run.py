@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from kcl.callbacks.tensorboard import TensorBoard
 from kcl.methods.state import all_variables, get_state, lasting_variables, set_state
 from kcl.nn.networks import Blueprint
 from kcl.options.experiment import Experiment
+from kcl.pipelines.datasets import load_named
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Source
@@ -23,10 +23,11 @@ from kcl.pipelines.stream import TaskStream
 from kcl.production.runs import learner_of
 from kcl.storage import exclusive
 from kcl.training import environment
-from kcl.training.benchmarks import prepare_benchmark
+from kcl.training.base_task import borrow_base_task
+from kcl.training.benchmarks import Loader, prepare_benchmark
 from kcl.training.checkpoints import Checkpoint, Progress
 from kcl.training.evaluation import evaluate
-from kcl.training.loop import full_batch_rows, new_memory, task_stream, train_task
+from kcl.training.loop import new_memory, task_stream, train_task
 from kcl.training.metrics import summarize
 from kcl.training.run_directory import RunDirectory
 from kcl.training.steps import StepRunner, has_convolutions, steps_per_call_by_rule
@@ -34,14 +35,17 @@ from kcl.training.strategies import Cluster, connect, set_threads
 
 
 def run_experiment(
-    experiment: Experiment, path: Path, callbacks: Sequence[RunCallback] = ()
+    experiment: Experiment,
+    path: Path,
+    callbacks: Sequence[RunCallback] = (),
+    load: Loader = load_named,
 ) -> dict[str, Any] | None:
     """Start, continue or just read a run. Returns its results; None on a worker but the chief."""
     directory = RunDirectory(path)
     directory.check_settings(experiment)
     threads = set_threads(experiment.execution.threads, experiment.network.backbone == "mlp")
     cluster = connect(experiment.execution)
-    run = Run(experiment, cluster, threads)
+    run = Run(experiment, cluster, threads, load)
     busy = f"Another process is running in {path}. Wait for it, or give another --run_dir."
     lock = exclusive(path, busy) if cluster.is_chief else contextlib.nullcontext()
     with lock, cluster.explaining_lost_workers():
@@ -62,13 +66,17 @@ def run_experiment(
 
 
 class Run:
-    def __init__(self, experiment: Experiment, cluster: Cluster, threads: int) -> None:
+    def __init__(
+        self, experiment: Experiment, cluster: Cluster, threads: int, load: Loader = load_named
+    ) -> None:
         self.experiment, self.cluster = experiment, cluster
         options, seed = experiment.options, experiment.run.seed
         _check_cluster(experiment, cluster)
         with cluster.strategy.scope():
             blueprint = Blueprint.from_options(experiment.network)
-        self.benchmark, fingerprint, evaluated_on = prepare_benchmark(experiment, blueprint.request)
+        self.benchmark, fingerprint, evaluated_on = prepare_benchmark(
+            experiment, blueprint.request, load
+        )
         tasks, classes = self.benchmark.tasks, len(self.benchmark.class_names)
         self.format = tasks[0].train.format
         with cluster.strategy.scope():
@@ -110,7 +118,7 @@ class Run:
 
     def _make_runner(self) -> StepRunner:
         execution, backbone = self.experiment.execution, self.method.backbone
-        rows = full_batch_rows(self.method.options)
+        rows = self.method.options.rows_per_step
         steps = execution.steps_per_call or steps_per_call_by_rule(backbone, rows)
         if self.cluster.name != "single":
             if execution.xla:
@@ -118,6 +126,7 @@ class Run:
             return StepRunner(self.method, steps, False, self.cluster.name == "tpu")
         # On a CPU, XLA's convolutions are slower than oneDNN's.
         by_rule = bool(tf.config.list_physical_devices("GPU")) or not has_convolutions(backbone)
+        by_rule &= self.method.options.compiles
         return StepRunner(self.method, steps, by_rule if execution.xla is None else execution.xla)
 
     def stream(self, stage: range) -> TaskStream:
@@ -135,6 +144,7 @@ class Run:
                 if stage.stop <= progress.tasks_done:
                     continue
                 stream = self.stream(stage)
+                self.planned_steps[stage] = stream.steps  # stored images may have lengthened it
                 for callback in callbacks:
                     callback.on_task_begin(stage, stream)
                 train_task(self.runner, stream, [Clock(progress), *callbacks], progress.step)
@@ -165,7 +175,9 @@ class Run:
         variables = all_variables(self.method)
         if checkpoint is None and self.experiment.run.init_from:
             variables = lasting_variables(self.method)
-            checkpoint = self._borrowed_base_task(self.experiment.run.init_from)
+            lender = RunDirectory(local_path(self.experiment.run.init_from, "--init_from"))
+            shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
+            checkpoint = borrow_base_task(lender, self.description, shapes, len(self.stages[0]))
         if checkpoint is not None:
             self.progress = checkpoint.progress
             set_state(self.method, variables, checkpoint.arrays)
@@ -177,34 +189,16 @@ class Run:
                 "The workers see different checkpoints. Give them one shared --run_dir."
             )
 
-    def _borrowed_base_task(self, path: str) -> Checkpoint:
-        lender = RunDirectory(local_path(path, "--init_from"))
-        progress, arrays = lender.base_task_for(self.description)
-        needed = {name: array.shape for name, array in self.checkpoint().arrays.items()}
-        lacking = [
-            name
-            for name in lasting_variables(self.method)
-            if name not in arrays or arrays[name].shape != needed[name]
-        ]
-        if self.memory is not None:
-            settings, ours = (lender.description() or {})["settings"], self.experiment.settings()
-            lacking += [n for n in ("buffer_size", "buffer_policy") if settings.get(n) != ours[n]]
-        if lacking or len(self.stages[0]) > 1:
-            raise InputError(
-                f"The base task of {path} cannot start {self.experiment.run.method}: it does not "
-                f"have the same {', '.join(lacking) or 'tasks'}.\n"
-                "Start from a run with the same classifier and memory, or drop --init_from."
-            )
-        return Checkpoint(
-            replace(progress, total_steps=0, train_seconds=0.0, event_file_sizes={}), arrays
-        )
-
 
 def _check_cluster(experiment: Experiment, cluster: Cluster) -> None:
-    replicas, rows = cluster.replicas, full_batch_rows(experiment.options)
+    replicas, rows = cluster.replicas, experiment.options.rows_per_step
     if replicas > 1 and not experiment.options.runs_on_replicas:
         raise InputError(
             f"{experiment.run.method} cannot run on several replicas. Use --strategy=single."
+        )
+    if not experiment.options.compiles and (experiment.execution.xla or cluster.name == "tpu"):
+        raise InputError(
+            f"XLA cannot compile {experiment.run.method}'s step. Run it without --xla or a TPU."
         )
     if cluster.name == "tpu" and rows % replicas:
         size = experiment.options.batch_size - rows % replicas

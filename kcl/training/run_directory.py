@@ -9,17 +9,10 @@ from kcl.options.fields import differences, fields_of
 from kcl.options.flagfiles import flagfile_text
 from kcl.pipelines.errors import InputError
 from kcl.storage import LOCK, PARTIAL, read_json, write_json, write_text
-from kcl.training.checkpoints import DAMAGE, Checkpoint, Checkpoints
+from kcl.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1  # of run.json and results.json
 _AFFECT_ROUNDING = ("xla", "onednn", "threads")
-
-# Data can move, so it is known by its fingerprint and not by its path.
-_SHARED_WITH_BASE_TASK = (
-    *("stream", "class_order_seed", "classes", "train_images_per_task", "test_images_per_task"),
-    *("validation_fraction", "backbone", "width", "stem", "image_size", "resize"),
-    *("input_range", "pixel_mean", "pixel_std"),
-)
 
 
 class RunDirectory:
@@ -89,29 +82,3 @@ class RunDirectory:
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:
         write_json(self._results, {"format_version": FORMAT_VERSION, **results})
         return read_json(self._results, FORMAT_VERSION)
-
-    def base_task_for(self, description: dict[str, Any]) -> Checkpoint:
-        """This run's finished base task, if the described run can start from it."""
-        stored = self.description()
-        if stored is None or not self.checkpoints.base_task.exists():
-            raise InputError(f"{self.path} holds no finished base task. Check --init_from.")
-        settings = description["settings"]
-        # The seed decides which images a sample or a validation split holds.
-        samples = ("train_images_per_task", "test_images_per_task")
-        seeded = any(map(settings.get, samples)) or settings["stream"] != "split"
-        seeded |= description["evaluated_on"] == "validation"
-        names = [*_SHARED_WITH_BASE_TASK, *(["seed"] if seeded else [])]
-        changed = differences(stored["settings"], settings, names)
-        if stored["fingerprints"] != description["fingerprints"]:
-            changed.append("the data or the backbone's file differs")
-        if stored["tasks"][0] != description["tasks"][0]:
-            changed.append("the base task has other classes or images")
-        if changed:
-            raise InputError(
-                f"Cannot start from the base task of {self.path}: {'; '.join(changed)}.\n"
-                "Match those settings, or drop --init_from."
-            )
-        try:
-            return self.checkpoints.load(self.checkpoints.base_task)
-        except DAMAGE as error:
-            raise InputError(f"Cannot read {self.checkpoints.base_task}: {error}") from error

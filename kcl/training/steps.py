@@ -1,18 +1,16 @@
 """Runs a method's train_step, many steps a call."""
 
-import contextlib
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from kcl.methods.base import Method
-from kcl.nn.execution import computing_in, cpu_convolutions
+from kcl.nn.execution import computing_in
+from kcl.pipelines.batch import Batch
 from kcl.pipelines.reading import as_written
-from kcl.pipelines.stream import Batch
 
 _MULTIPLY_ADDS_PER_CALL = 8e9  # in forward passes; about a second of training on two cores
 _MOST_STEPS = 100
@@ -30,16 +28,10 @@ def steps_per_call_by_rule(backbone: keras.Model, rows: int) -> int:
     return int(np.clip(_MULTIPLY_ADDS_PER_CALL / cost, 1, _MOST_STEPS))
 
 
-class _Loop(NamedTuple):
-    names: list[str]
-    plain: Callable[[Batch, tf.Tensor], tf.Tensor]
-    compiled: Callable[[Batch, tf.Tensor], tf.Tensor]
-
-
 class StepRunner:
     """The step is traced for any batch size: once for the first task, once for all later ones.
 
-    XLA compiles it for full batches alone, since each new shape would cost a compilation.
+    XLA compiles it for the usual batch alone, since each new shape would cost a compilation.
     `static_shapes` is for a TPU, which cannot take the others at all.
     """
 
@@ -48,63 +40,65 @@ class StepRunner:
     ) -> None:
         self.method, self.steps_per_call = method, steps_per_call
         self.xla, self.static_shapes = xla, static_shapes
-        self._loops: dict[bool, _Loop] = {}
+        self._loops: dict[tuple, _Loop] = {}
 
-    def __call__(self, batches: Batch, full: bool) -> dict[str, np.ndarray]:
+    def __call__(self, batches: Batch, usual: bool) -> dict[str, np.ndarray]:
         """Train on batches stacked along the first axis. Returns each step's logs."""
-        if self.method.first_task not in self._loops:
-            self._loops[self.method.first_task] = self._trace(batches)
-        loop = self._loops[self.method.first_task]
-        steps, run = len(batches.labels), loop.plain
-        if self.xla and full:
-            run = loop.compiled
-            if steps < self.steps_per_call:  # the unused steps are never run
-                batches = tf.nest.map_structure(self._pad_steps, batches)
-        values = run(batches, tf.constant(steps)).numpy()
+        spec = self._spec(batches)
+        kind = self.method.first_task, spec.read_slots.shape[1]
+        if kind not in self._loops:
+            self._loops[kind] = _Loop(self.method, spec, self.steps_per_call)
+        loop, steps, xla = self._loops[kind], len(batches.labels), self.xla and usual
+        if xla and steps < self.steps_per_call:  # the unused steps are never run
+            batches = tf.nest.map_structure(self._pad_steps, batches)
+        values = loop.function(xla)(batches, tf.constant(steps)).numpy()
         return dict(zip(loop.names, values[:steps].T, strict=True))
 
     def _pad_steps(self, tensor: tf.Tensor) -> tf.Tensor:
         missing = self.steps_per_call - len(tensor)
         return tf.concat([tensor, tf.zeros([missing, *tensor.shape[1:]], tensor.dtype)], axis=0)
 
-    def _trace(self, example: Batch) -> _Loop:
-        method, strategy = self.method, self.method.distribute_strategy
-        names: list[str] = []
-        accelerated = self.static_shapes or tf.config.list_physical_devices("GPU")
-        kernels = contextlib.nullcontext() if accelerated else cpu_convolutions(method.backbone)
-
+    def _spec(self, example: Batch) -> Batch:
         def spec(tensor: tf.Tensor, unknown_axes: int) -> tf.TensorSpec:
             return tf.TensorSpec([None] * unknown_axes + tensor.shape[unknown_axes:], tensor.dtype)
 
-        *by_row, noise = example
-        stacked = Batch._make(
-            [spec(tensor, 1 if self.static_shapes else 2) for tensor in by_row]
-            + [{name: spec(tensor, 1) for name, tensor in noise.items()}]
-        )
+        specs = tf.nest.map_structure(lambda t: spec(t, 1 if self.static_shapes else 2), example)
+        specs = specs._replace(noise={name: spec(t, 1) for name, t in example.noise.items()})
+        if self.method.reads_replay_apart and example.read_slots.shape[1] == 0:
+            return specs._replace(read_slots=spec(example.read_slots, 1))
+        return specs
+
+
+class _Loop:
+    """One trace of the step, in a loop over stacked batches."""
+
+    def __init__(self, method: Method, stacked: Batch, most_steps: int) -> None:
+        self.names: list[str] = []
+        self._stacked, self._most_steps = stacked, most_steps
+        self._functions: dict[bool, Callable] = {}
+        strategy = method.distribute_strategy
 
         def one_step(batch: Batch) -> tf.Tensor:
-            with computing_in(method.backbone, method.precision), kernels:
+            with computing_in(method.backbone, method.precision):
                 logs = strategy.run(as_written(method.train_step), (batch,))
             logs = strategy.experimental_local_results(logs)[0]
-            names[:] = logs
+            self.names = list(logs)
             return tf.stack(list(logs.values()))
 
         single = tf.nest.map_structure(lambda s: tf.TensorSpec(s.shape[1:], s.dtype), stacked)
-        step = tf.function(one_step, autograph=False).get_concrete_function(single)
+        self._step = method.traced(one_step, single)
 
-        def many_steps(batches: Batch, steps: tf.Tensor) -> tf.Tensor:
-            def body(index: tf.Tensor, logs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                values = step(tf.nest.map_structure(lambda t: tf.gather(t, index), batches))
-                return index + 1, tf.tensor_scatter_nd_update(logs, [[index]], [values])
+    def function(self, xla: bool) -> Callable[[Batch, tf.Tensor], tf.Tensor]:
+        if xla not in self._functions:
+            function = tf.function(self._many_steps, autograph=False, jit_compile=xla)
+            steps = tf.TensorSpec([], tf.int32)
+            self._functions[xla] = function.get_concrete_function(self._stacked, steps)
+        return self._functions[xla]
 
-            logs = tf.zeros([self.steps_per_call, len(names)])
-            return tf.while_loop(lambda i, _: i < steps, body, (0, logs), parallel_iterations=1)[1]
+    def _many_steps(self, batches: Batch, steps: tf.Tensor) -> tf.Tensor:
+        def body(index: tf.Tensor, logs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            values = self._step(tf.nest.map_structure(lambda t: tf.gather(t, index), batches))
+            return index + 1, tf.tensor_scatter_nd_update(logs, [[index]], [values])
 
-        signature = [stacked, tf.TensorSpec([], tf.int32)]
-        plain, compiled = (
-            tf.function(many_steps, autograph=False, jit_compile=xla).get_concrete_function(
-                *signature
-            )
-            for xla in (False, self.xla)
-        )
-        return _Loop(names, plain, compiled)
+        logs = tf.zeros([self._most_steps, len(self.names)])
+        return tf.while_loop(lambda i, _: i < steps, body, (0, logs), parallel_iterations=1)[1]

@@ -13,6 +13,7 @@ import tensorflow as tf
 from kcl.errors import Failure
 from kcl.options.experiment import ExecutionOptions
 from kcl.pipelines.errors import InputError, first_line
+from kcl.training.environment import usable_cores
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,12 @@ class Cluster:
 
 def set_threads(threads: int | None, small_model: bool) -> int:
     """A small model's operations are too short to be worth sharing out. Returns the number used."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    usable = usable_cores()
     with contextlib.suppress(RuntimeError):  # once TensorFlow has computed, its pools are fixed
         tf.config.threading.set_intra_op_parallelism_threads(
             threads or (1 if small_model else usable)
         )
-    return tf.config.threading.get_intra_op_parallelism_threads() or usable or 1
+    return tf.config.threading.get_intra_op_parallelism_threads() or usable
 
 
 def connect(options: ExecutionOptions) -> Cluster:

@@ -7,7 +7,7 @@ from kcl.methods.ccl_fp import CclFpPlus, propagate
 from kcl.methods.state import get_state, lasting_variables
 from kcl.nn.losses import cosines, distances, supervised_contrastive
 from kcl.options.methods import CclFpPlusOptions
-from kcl.pipelines.stream import Batch
+from kcl.pipelines.batch import Batch
 from kcl.training.loop import task_stream
 from tests.helpers import assert_same_arrays, build_run, tiny_flags
 
@@ -49,7 +49,7 @@ def test_worked_example_of_the_loss_and_its_gradient(xla):
     def step(features):
         with tf.GradientTape() as tape:
             tape.watch(features)
-            terms = method.loss_terms(Batch(features[:, None, None], LABELS, None, {}))
+            terms = method.loss_terms(Batch(features[:, None, None], LABELS, {}))
             loss = terms["cross_entropy"] + terms["rehearsal"] + terms["supervised"]
         return terms, loss, tape.gradient(loss, features)
 

@@ -81,7 +81,9 @@ BUDGET = ("--epochs=4", "--steps_per_call=2")
 
 @pytest.mark.parametrize("method", METHODS)
 def test_contract(method, tiny, tmp_path):
-    check_contract(lambda folder: tiny_flags(tiny, folder, method, *BUDGET), tmp_path)
+    # A contrastive loss grows with the batch, which would hide its fall once replay sets in.
+    more = ["--replay_batch_size=1"] if method == "scr" else []
+    check_contract(lambda folder: tiny_flags(tiny, folder, method, *BUDGET, *more), tmp_path)
 
 
 def test_contract_on_a_backbone_with_batch_norm_and_dropout(tiny, own_backbone, tmp_path):

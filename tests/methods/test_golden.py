@@ -14,8 +14,8 @@ from kcl.methods.napa_vq import NapaVq
 from kcl.methods.pass_ import Pass
 from kcl.nn.coding_vectors import refresh_edges
 from kcl.options.methods import ExemplarFreeOptions, NapaVqOptions
+from kcl.pipelines.batch import Batch
 from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.stream import Batch
 from tests.helpers import ROOT
 
 GOLDEN = json.loads((ROOT / "tests/data/napa_vq.json").read_text())
@@ -98,7 +98,7 @@ def differentiate(run, method, case, noise, variables, only=None):
         method.features = lambda images: features
         with tf.GradientTape() as tape:
             tape.watch(features)
-            terms = method.loss_terms(Batch(images, labels[:1], None, noise))
+            terms = method.loss_terms(Batch(images, labels[:1], noise))
             terms = {name: term for name, term in terms.items() if not isinstance(term, Observed)}
             loss = terms[only] if only else tf.add_n(list(terms.values()))
         return terms, loss, tape.gradient(loss, [features, *(v.value for v in variables)])
@@ -139,7 +139,7 @@ def check_step(run, method, case, noise):
     close(loss, case["loss_total"])
     close(gradients[0], case["grad_features"])
     same_edges(method.graph.edges.numpy(), case["edges_after"])
-    adjusted = method.adjust_gradients({"coding_vectors": gradients[1:]})["coding_vectors"]
+    adjusted = [method.freeze_old_vectors(gradients[1])]
     close(adjusted[0][:rows], case["grad_coding_vectors"])
     group = method.groups["coding_vectors"]
     group.optimizer(method.first_task).learning_rate = float(case["cv_learning_rate"])

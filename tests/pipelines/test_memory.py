@@ -8,13 +8,15 @@ from kcl import InputError
 from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.memory import NOT_STORED, ReplayMemory, SlotHistory
 from kcl.pipelines.stream import TaskStream
-from tests.helpers import numbered_source
+from tests.helpers import numbered_source, plan_of
 
 FORMAT = ImageFormat(2, 2, 1)
 
 
 def pass_through(memory, source, task, seed=0, epochs=1):
-    TaskStream(source, task, seed, 7, epochs, memory=memory, replay_batch_size=1).update_memory()
+    TaskStream(
+        source, task, seed, 7, epochs, memory=memory, plan=plan_of(memory, 1)
+    ).update_memory()
 
 
 def held(memory):
@@ -55,8 +57,8 @@ def test_ring_keeps_the_latest_images_of_each_class_of_each_task():
     source = numbered_source([0, 1] * 20)
     for task in range(2):
         own = source.take(np.arange(20 * task, 20 * task + 20))
-        stream = TaskStream(own, task, 0, 7, memory=memory, replay_batch_size=1)
-        arrived = [int(i) for b in stream.batches() for i in b.images[~b.replayed][:, 0, 0, 0]]
+        stream = TaskStream(own, task, 0, 7, memory=memory, plan=plan_of(memory, 1))
+        arrived = [int(i) for b in stream.batches() for i in b.stream.images[:, 0, 0, 0]]
         for label in (0, 1):
             expected |= set([image for image in arrived if image % 2 == label][-2:])
         stream.update_memory()

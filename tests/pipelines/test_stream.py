@@ -10,10 +10,11 @@ from kcl.options.methods import AUGMENTATIONS
 from kcl.pipelines.augment import POLICIES
 from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.memory import ReplayMemory
+from kcl.pipelines.memory_plan import NO_MEMORY
 from kcl.pipelines.randomness import Noise, StepDraws, distinct_integers
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
-from tests.helpers import numbered_source
+from tests.helpers import numbered_source, plan_of
 
 
 def steps_of(stream, start=0, most_steps=1):
@@ -21,12 +22,12 @@ def steps_of(stream, start=0, most_steps=1):
 
 
 def ids(batch, replayed):
-    return batch.images[batch.replayed == replayed, 0, 0, 0].tolist()
+    return (batch.replay if replayed else batch.stream).images[:, 0, 0, 0].tolist()
 
 
 def with_replay(source, capacity=8, rows=4, **more):
     memory = ReplayMemory(capacity, "reservoir", source.format)
-    return TaskStream(source, 0, 3, 5, memory=memory, replay_batch_size=rows, **more)
+    return TaskStream(source, 0, 3, 5, memory=memory, plan=plan_of(memory, rows), **more)
 
 
 def one_photo(copies, channels=3):
@@ -79,9 +80,9 @@ def test_a_step_is_the_same_wherever_the_stream_starts(start, most_steps):
 
 def test_methods_with_and_without_replay_see_one_stream():
     replay = with_replay(one_photo(20), augmentation="crop_flip")
-    plain = replace(replay, memory=None, replay_batch_size=0)
+    plain = replace(replay, memory=None, plan=NO_MEMORY)
     for left, right in zip(steps_of(replay), steps_of(plain), strict=True):
-        np.testing.assert_array_equal(left.images[~left.replayed], right.images)
+        np.testing.assert_array_equal(left.stream.images, right.images)
 
 
 def test_replay_draws_are_uniform_over_sets():
@@ -111,7 +112,7 @@ def test_each_image_has_a_draw_of_its_own_and_a_stream_repeats(policy, channels)
     np.testing.assert_array_equal(batch.images, again.images)
     assert batch.images.shape == (25, 12, 12, channels)
     assert 0 <= batch.images.min() <= batch.images.max() <= 255.001
-    variants = len(np.unique(batch.images[batch.replayed], axis=0))
+    variants = len(np.unique(batch.replay.images, axis=0))
     assert variants == 2 if policy == "flip" else variants > 15
 
 

@@ -170,7 +170,7 @@ def test_a_later_step_compiles_under_xla_with_static_shapes(method, tiny, own_ba
             run.method.begin_task(stream := run.stream(stage))
         run.method.teacher.variables[0].assign(0.5 * run.method.teacher.variables[0])
         batches = next(iter(stream.stacked_batches(start=1, most_steps=2)))
-        StepRunner(run.method, 3, xla, static_shapes=xla)(batches, full=True)
+        StepRunner(run.method, 3, xla, static_shapes=xla)(batches, usual=True)
         states.append(get_state(run.method, all_variables(run.method)))
     assert_same_arrays(*states, 1e-4)
 

@@ -1,0 +1,42 @@
+"""Dark experience replay ++ (Buzzega et al., NeurIPS 2020)."""
+
+import tensorflow as tf
+from keras import ops
+
+from kcl.methods.base import Terms
+from kcl.methods.stored_logits import WithStoredLogits
+from kcl.nn.losses import MASKED, Tensor, cross_entropy
+from kcl.options.baselines import DerppOptions
+from kcl.pipelines.batch import Batch
+from kcl.pipelines.stream import TaskStream
+
+
+def squared_error(logits: Tensor, stored: Tensor) -> Tensor:
+    """The mean over images and over the classes that both cover."""
+    covered = ops.minimum(logits, stored) > MASKED
+    errors = ops.square(ops.where(covered, logits - stored, 0.0))
+    return ops.sum(errors) / ops.maximum(ops.sum(ops.cast(covered, "float32")), 1.0)
+
+
+class Derpp(WithStoredLogits):
+    """Replays one batch against its stored logits, and another against its labels."""
+
+    options_class = DerppOptions
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        logits = self.logits(batch.stream.images)
+        terms = {"cross_entropy": cross_entropy(logits, batch.stream.labels)}
+        if batch.has_replay:
+            (images, labels), half = batch.replay, tf.size(batch.read_slots) // 2
+            stored = self.stored_logits(batch.read_slots[:half])
+            error = squared_error(self.logits(images[:half]), stored)
+            replayed = self.classification_loss(images[half:], labels[half:])
+            terms["logits"] = self.options.logit_weight * error
+            terms["replay_cross_entropy"] = self.options.label_weight * replayed
+        table = self.task_weights["logits"]
+        slots = batch.write_slots % table.shape[0]
+        table.value.scatter_nd_update(slots[:, None], ops.stop_gradient(logits))
+        return terms
+
+    def end_task(self, stream: TaskStream) -> None:
+        stream.stored.notes = self.task_weights["logits"].numpy()[: len(stream.stored)]

@@ -1,0 +1,77 @@
+"""Elastic weight consolidation, online (Kirkpatrick et al., 2017; Schwarz et al., 2018)."""
+
+from functools import cached_property
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from kcl.methods.base import Terms
+from kcl.methods.finetune import Finetune
+from kcl.nn.losses import Tensor, cross_entropy
+from kcl.options.baselines import EwcOptions
+from kcl.pipelines.batch import Batch
+from kcl.pipelines.randomness import generator
+from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.stream import TaskStream
+
+
+class Shadow(keras.layers.Layer):
+    """One number for each trained weight."""
+
+    def __init__(self, originals: list[keras.Variable]) -> None:
+        super().__init__(dtype="float32")
+        for index, original in enumerate(originals):
+            self.add_weight(original.shape, "zeros", trainable=False, name=str(index))
+        self.built = True
+
+
+class Ewc(Finetune):
+    """Weights are held near their last values, the more firmly the more earlier tasks used them."""
+
+    options_class = EwcOptions
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        self.fisher, self.earlier = (Shadow(self.trainable_variables) for _ in range(2))
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        terms = super().loss_terms(batch)
+        if self.first_task:
+            return terms
+        parts = zip(
+            self.fisher.weights, self.trainable_variables, self.earlier.weights, strict=True
+        )
+        penalty = sum(ops.sum(fisher * ops.square(now - then)) for fisher, now, then in parts)
+        return terms | {"consolidation": self.options.consolidation_weight * penalty}
+
+    def information(self, images: Tensor, labels: Tensor) -> list[Tensor]:
+        """The sum over the images of p(y|x) times the squared gradient of log p(y|x)."""
+        variables = [variable.value for variable in self.trainable_variables]
+
+        def add(row: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            with tf.GradientTape() as tape:
+                loss = cross_entropy(self.inference_logits(images[row][None]), labels[row][None])
+            gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+            pairs = zip(sums, gradients, strict=True)
+            return row + 1, [total + ops.exp(-loss) * tf.square(g) for total, g in pairs]
+
+        zeros = [tf.zeros(variable.shape) for variable in variables]
+        return tf.while_loop(lambda row, _: row < tf.size(labels), add, (0, zeros))[1]
+
+    @cached_property
+    def _traced_information(self) -> Any:
+        return self.traced(self.information, self.images_spec, tf.TensorSpec([None], tf.int32))
+
+    def end_task(self, stream: TaskStream) -> None:
+        order = generator(self.seed, "fisher", stream.task).permutation(len(stream.source))
+        sample = stream.source.take(order[: self.options.fisher_images])
+        for fisher in self.fisher.weights:
+            fisher.assign(self.options.fisher_decay * fisher)
+        for images, labels in read_in_order(sample):
+            sums = self._traced_information(ops.cast(images, "float32"), labels)
+            for fisher, total in zip(self.fisher.weights, sums, strict=True):
+                fisher.assign_add(total / len(sample))
+        for earlier, now in zip(self.earlier.weights, self.trainable_variables, strict=True):
+            earlier.assign(now.value)

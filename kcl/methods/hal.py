@@ -1,0 +1,119 @@
+"""Hindsight anchor learning (Chaudhry et al., AAAI 2021)."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from kcl.methods.base import Gradients, Method, Terms
+from kcl.nn.losses import Tensor, cross_entropy
+from kcl.options.baselines import HalOptions
+from kcl.pipelines.batch import Batch
+from kcl.pipelines.randomness import generator
+from kcl.pipelines.stream import TaskStream
+
+_WHITE = 255.0  # anchors are images on a scale from 0 to 1
+
+
+class Hal(Method):
+    """Replay that also holds the outputs steady at learned inputs which forgetting hits hardest."""
+
+    options_class = HalOptions
+    reads_replay_apart = False
+    needs_images = True
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        shape = self.options.max_anchors, *self.backbone.input_shape[1:]
+        self.anchors = self.add_weight(shape, "zeros", trainable=False)
+        unused = keras.initializers.Constant(-1)
+        self.anchor_labels = self.add_weight(shape[:1], unused, "int32", trainable=False)
+        self.add_task_weight("feature_mean", (self.feature_width,))
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        features, decay = self.features(batch.images), self.options.feature_mean_decay
+        mean = self.task_weights["feature_mean"]
+        mean.assign(decay * mean + (1 - decay) * ops.mean(features[: batch.stream_rows], axis=0))
+        return {"cross_entropy": cross_entropy(self.training_logits(features), batch.labels)}
+
+    def update(self, batch: Batch) -> Terms:
+        terms, gradients = self.gradients(lambda: self.loss_terms(batch))
+        if not self.first_task:
+            anchors = _WHITE * tf.boolean_mask(self.anchors.value, self.anchor_labels >= 0)
+            ahead = self.logits_under(self.after_a_step(gradients), anchors)
+            drift, more = self.gradients(lambda: self.drift_terms(anchors, ahead))
+            terms, gradients = terms | drift, tf.nest.map_structure(_sum, gradients, more)
+        self.descend(gradients)
+        return terms
+
+    def drift_terms(self, anchors: Tensor, ahead: Tensor) -> Terms:
+        squares = ops.square(ops.stop_gradient(ahead) - self.inference_logits(anchors))
+        drift = ops.mean(ops.sum(squares, axis=1)) / ops.sum(self.active)
+        return {"anchor_drift": self.options.anchor_weight * drift}
+
+    @property
+    def rate(self) -> Tensor:
+        return self.groups["network"].optimizer(self.first_task).learning_rate
+
+    def after_a_step(self, gradients: Gradients, rate: Tensor = None) -> list[Tensor]:
+        rate = self.rate if rate is None else rate
+        pairs = zip(self.trainable_variables, gradients["network"], strict=True)
+        return [variable - (0.0 if g is None else rate * g) for variable, g in pairs]
+
+    def logits_under(self, weights: Sequence[Tensor], images: Tensor) -> Tensor:
+        with keras.StatelessScope(list(zip(self.trainable_variables, weights, strict=True))):
+            return self.inference_logits(images)
+
+    def begin_task(self, stream: TaskStream) -> None:
+        super().begin_task(stream)
+        self.fill_task_weight("feature_mean", np.zeros(0))
+
+    def end_task(self, stream: TaskStream) -> None:
+        stored, random = stream.stored, generator(self.seed, "anchors", stream.task)
+        slots = random.permutation(len(stored))[: self.options.replay_batch_size]
+        classes = stream.classes[-self.options.max_anchors :]
+        starts = random.random((len(classes), *stored.format.shape), np.float32)
+        replayed = stored.images[slots].astype(np.float32), stored.labels[slots]
+        anchors = self._traced_anchors(*replayed, starts, classes, self.rate.numpy())
+        for table, new in ((self.anchors, anchors), (self.anchor_labels, classes)):
+            table.assign(np.concatenate([table.numpy()[len(classes) :], new]))
+
+    def learn_anchors(
+        self, images: Tensor, labels: Tensor, starts: Tensor, classes: Tensor, rate: Tensor
+    ) -> Tensor:
+        """Inputs that the network gets right, and would get wrong after a step on old images."""
+        _, gradients = self.gradients(
+            lambda: {"loss": cross_entropy(self.inference_logits(images), labels)}
+        )
+        forgetful, count = self.after_a_step(gradients, rate), ops.cast(tf.size(classes), "float32")
+
+        def step(index: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(anchors)
+                features = self.embed(_WHITE * anchors)
+                now = cross_entropy(self.training_logits(features), classes)
+                later = cross_entropy(self.logits_under(forgetful, _WHITE * anchors), classes)
+                off_mean = ops.sum(ops.square(features - self.task_weights["feature_mean"]))
+                loss = count * (now - later) + self.options.anchor_feature_weight * off_mean
+            return index + 1, anchors - rate * tape.gradient(loss, anchors)
+
+        return tf.while_loop(lambda i, _: i < self.options.anchor_steps, step, (0, starts))[1]
+
+    @cached_property
+    def _traced_anchors(self) -> Any:
+        pair = self.images_spec, tf.TensorSpec([None], tf.int32)
+        return self.traced(self.learn_anchors, *pair, *pair, tf.TensorSpec([]))
+
+    def forget(self, label: int) -> None:
+        super().forget(label)
+        own = self.anchor_labels.numpy() == label
+        self.anchors.assign(self.anchors.numpy() * ~own[:, None, None, None])
+        self.anchor_labels.assign(np.where(own, -1, self.anchor_labels.numpy()))
+
+
+def _sum(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return first if second is None else first + second

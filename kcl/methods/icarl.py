@@ -1,0 +1,11 @@
+"""iCaRL (Rebuffi et al., CVPR 2017)."""
+
+from kcl.methods.exemplars import WithExemplars
+from kcl.methods.lwf_mc import LwfMc
+from kcl.options.baselines import IcarlOptions
+
+
+class Icarl(WithExemplars, LwfMc):
+    """LwF-MC's loss on the task and the exemplars. It predicts by their nearest class mean."""
+
+    options_class = IcarlOptions

@@ -1,0 +1,23 @@
+"""What FDR and DER++ share: each stored image comes with logits that the network once gave it."""
+
+from keras import ops
+
+from kcl.methods.base import Method
+from kcl.nn.losses import MASKED, Tensor
+from kcl.pipelines.stream import TaskStream
+
+
+class WithStoredLogits(Method):
+    """Between tasks the logits are the memory's notes. Classes that came later are masked."""
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        # The last row takes the writes of images that are not stored.
+        self.add_task_weight("logits", (self.options.buffer_size + 1, self.capacity))
+
+    def begin_task(self, stream: TaskStream) -> None:
+        super().begin_task(stream)
+        self.fill_task_weight("logits", stream.stored.notes, MASKED)
+
+    def stored_logits(self, slots: Tensor) -> Tensor:
+        return ops.take(self.task_weights["logits"], slots, axis=0)

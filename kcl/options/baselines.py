@@ -1,0 +1,184 @@
+"""The options of the methods that the two papers compare with."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from kcl.options.fields import option, redeclared
+from kcl.options.methods import (
+    NEW_CLASSES_ONLY,
+    CclFpPlusOptions,
+    Defaults,
+    MemoryOptions,
+    MethodOptions,
+    ReplayBatchOptions,
+    ReplayOptions,
+    changed_defaults,
+)
+from kcl.pipelines.errors import InputError
+from kcl.pipelines.memory_plan import MemoryPlan
+
+_SGD: dict[str, Any] = {"optimizer": "sgd", "momentum": 0.9, "learning_rate": 0.1}
+
+
+@dataclass(frozen=True)
+class GemOptions(MemoryOptions):
+    runs_on_replicas: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
+
+    memory_strength: float = option(0.5, "gamma: the least value of a dual variable.", at_least=0)
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(self.buffer_size, "ring", self.buffer_size, finished_tasks_only=True)
+
+
+@dataclass(frozen=True)
+class AgemOptions(ReplayBatchOptions):
+    runs_on_replicas: ClassVar[bool] = False
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        rows = self.replay_batch_size
+        return MemoryPlan(self.buffer_size, "ring", rows, finished_tasks_only=True)
+
+
+@dataclass(frozen=True)
+class GssOptions(ReplayBatchOptions):
+    runs_on_replicas: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
+
+    compared_gradients: int = option(
+        10, "Stored images whose gradients a new one's is compared with.", at_least=1, at_most=1024
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.augmentation in ("imagenet", "simclr"):
+            raise InputError(
+                f"gss cannot give replayed images the resized crop of {self.augmentation}. "
+                "Choose another --augmentation."
+            )
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(self.buffer_size, "chosen")
+
+
+@dataclass(frozen=True)
+class FdrOptions(ReplayBatchOptions):
+    function_distance_weight: float = option(
+        1.0, "alpha: weight of the distance to the stored outputs.", at_least=0
+    )
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(self.buffer_size, "chosen", self.replay_batch_size)
+
+
+@dataclass(frozen=True)
+class HalOptions(ReplayOptions):
+    runs_on_replicas: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
+
+    anchor_weight: float = option(0.1, "lambda: weight of the drift at the anchors.", at_least=0)
+    feature_mean_decay: float = option(
+        0.5, "beta: decay of the task's running mean feature.", at_least=0, below=1
+    )
+    anchor_feature_weight: float = option(
+        0.1, "gamma: pulls an anchor's feature to that mean.", at_least=0
+    )
+    anchor_steps: int = option(100, "Gradient steps that make an anchor.", at_least=1)
+    max_anchors: int = option(
+        200, "One for each class of each task; then the oldest go.", at_least=1, fixed=True
+    )
+
+
+@dataclass(frozen=True)
+class ScrOptions(ReplayOptions):
+    usual_augmentation: ClassVar[str] = "simclr"
+
+    augmentation: str = redeclared(MethodOptions, "augmentation", tuned=True)
+    classifier: str = redeclared(
+        MemoryOptions, "classifier", "class_means", choices=("class_means",)
+    )
+    cosine_temperature: float = redeclared(CclFpPlusOptions, "cosine_temperature")
+    projection_width: int = option(128, "Outputs of the projector.", at_least=1, fixed=True)
+
+
+@dataclass(frozen=True)
+class DerppOptions(ReplayOptions):
+    logit_weight: float = option(0.2, "alpha: weight of the error to stored logits.", at_least=0)
+    label_weight: float = option(1.0, "beta: weight of the replayed cross-entropy.", at_least=0)
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return replace(super().memory_plan, draws=2)
+
+
+@dataclass(frozen=True)
+class ErAceOptions(ReplayOptions):
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+
+@dataclass(frozen=True)
+class EwcOptions(MethodOptions):
+    consolidation_weight: float = option(10.0, "lambda: weight of the penalty.", at_least=0)
+    fisher_decay: float = option(
+        1.0, "gamma: multiplies earlier tasks' Fisher information.", at_least=0, at_most=1
+    )
+    fisher_images: int | None = option(
+        None, "Estimate it from a sample of each task. Unset, from every image.", at_least=1
+    )
+
+
+@dataclass(frozen=True)
+class LwfMcOptions(MethodOptions):
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+
+@dataclass(frozen=True)
+class LwfOptions(LwfMcOptions):
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MethodOptions, online={}, offline={"cross_entropy_classes": "new"}
+    )
+
+    distillation_weight: float = option(1.0, "alpha: weight of distilled logits.", at_least=0)
+    distillation_temperature: float = option(2.0, "Divides the logits in that loss.", above=0)
+    cross_entropy_classes: str = option(
+        "seen",
+        "The cross-entropy covers all classes so far; or the task's own, and others stay frozen.",
+        choices=("seen", "new"),
+    )
+
+
+@dataclass(frozen=True)
+class ExemplarOptions(MemoryOptions):
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+    exemplars_per_class: int | None = option(
+        None, "Store at most so many. Unset, an equal share of buffer_size.", at_least=1
+    )
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(self.buffer_size, "chosen", mixed_in=True)
+
+
+@dataclass(frozen=True)
+class IcarlOptions(ExemplarOptions, LwfMcOptions):
+    classifier: str = redeclared(MemoryOptions, "classifier", "class_means")
+
+
+@dataclass(frozen=True)
+class UcirOptions(ExemplarOptions):
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MemoryOptions, offline=_SGD | {"weight_decay": 5e-4}
+    )
+
+    less_forget_weight: float = option(
+        5.0, "Times sqrt(old / new classes), weights the turning of features.", at_least=0
+    )
+    ranking_margin: float = option(
+        0.5, "By how much an old image's own cosine should exceed new classes'.", at_least=0
+    )
+    hard_negatives: int = option(2, "K: the new classes that it is ranked against.", at_least=1)

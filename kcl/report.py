@@ -1,0 +1,80 @@
+"""usage: python -m kcl.report DIR... [--output DIR]
+
+Make tables, figures and one HTML page from the runs in and under these folders. Runs are averaged
+only if they differ in nothing but their seed.
+"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kcl.cli import flags
+from kcl.cli.command import command
+from kcl.cli.help import help_text
+from kcl.cli.tables import console, print_table
+from kcl.options.fields import Options, fields_of, option
+from kcl.pipelines.errors import InputError
+from kcl.pipelines.paths import local_path
+from kcl.reporting.runs import compare, find_runs
+from kcl.storage import atomic_file
+
+_MARK = ".kcl-report"
+
+
+@dataclass(frozen=True)
+class ReportOptions(Options):
+    output: str = option("report", "A new or empty folder, or an earlier report to replace.")
+    score: str | None = option(
+        None,
+        "Shown beside forgetting. Unset, average_incremental_accuracy where there is a base "
+        "task, and otherwise average_accuracy.",
+        choices=(
+            *("average_accuracy", "final_accuracy"),
+            *("average_incremental_accuracy", "backward_transfer"),
+        ),
+    )
+
+
+def _check_replaceable(folder: Path) -> None:
+    occupied = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
+    if occupied and not (folder / _MARK).exists():
+        raise InputError(f"{folder} exists and is no report. Give another --output.")
+
+
+def _remove_earlier_report(folder: Path) -> None:
+    """Its own files alone, which the mark lists."""
+    if (folder / _MARK).exists():
+        listed = set((folder / _MARK).read_text("utf-8").splitlines())
+        for path in folder.rglob("*.*"):
+            if path.relative_to(folder).as_posix() in listed:
+                path.unlink()
+
+
+@command(lambda: help_text(__doc__, {"Flags": fields_of(ReportOptions).values()}))
+def main(arguments: Sequence[str]) -> None:
+    values, folders = flags.parse_all(arguments, fields_of(ReportOptions))
+    options = ReportOptions.pick(values)
+    if not folders:
+        raise InputError("Name at least one folder of runs, such as runs.")
+    output = local_path(options.output, "--output")
+    _check_replaceable(output)
+    comparisons = compare(find_runs(folders))
+    from kcl.reporting import formats
+    from kcl.reporting.page import report_files
+    from kcl.reporting.tables import tables_of
+
+    for comparison in comparisons:
+        summary = next(tables_of(comparison, options.score or comparison.accuracy))
+        console().print(f"\n{comparison.title}")
+        print_table(summary.headings, [[*map(formats.text, row)] for row in summary.rows])
+    files = report_files(comparisons, options.score)
+    _remove_earlier_report(output)
+    for name, content in ({_MARK: "\n".join(files).encode()} | files).items():
+        with atomic_file(output / name) as file:
+            file.write(content)
+    print(f"\nReport: {output / 'index.html'}")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

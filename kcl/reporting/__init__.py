@@ -1,0 +1,1 @@
+"""Tables, figures and a page from run directories. Only one figure needs TensorFlow."""

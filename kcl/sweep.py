@@ -1,0 +1,117 @@
+"""usage: python -m kcl.sweep --flagfile FILE --seeds 0,1,2 [--vary NAME=VALUE,VALUE]... [flags]
+
+Run every seed with every combination of the varied values. Other flags are kcl.train's, and go to
+the methods that have them. The same command again skips finished runs and continues stopped ones.
+Exits 1 if a run failed.
+"""
+
+import argparse
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from kcl.cli import experiments, flags
+from kcl.cli.command import command
+from kcl.cli.help import help_text
+from kcl.cli.tables import percent
+from kcl.errors import Failure, Stopped
+from kcl.options.experiment import COMMON_FIELDS, Experiment
+from kcl.options.fields import Options, fields_of, option
+from kcl.pipelines.errors import InputError, first_few
+from kcl.pipelines.paths import local_path
+from kcl.sweeping import grid, workers
+from kcl.training.environment import usable_cores
+from kcl.training.run_directory import RunDirectory
+
+
+@dataclass(frozen=True)
+class SweepOptions(Options):
+    seeds: tuple[int, ...] = option((0,), "Each setting runs with each of these.", at_least=0)
+    vary: str = option(
+        "",
+        "NAME=VALUE,VALUE for a flag of kcl.train, method and preset included. Repeat it for a "
+        "grid. Within one value, separate a list's items by spaces.",
+    )
+    run_dir: str | None = option(None, "Holds METHOD/NAME=VALUE/seedSEED. Unset, runs/FLAGFILE.")
+    workers: int | None = option(
+        None, "Runs at once. Unset, one a GPU, or else one a core.", at_least=1, at_most=256
+    )
+    dry_run: bool = option(False, "List the runs, and start none.")
+
+
+def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.Job]]:
+    repeatable = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    repeatable.add_argument("--vary", action="append", default=[])
+    try:
+        found, arguments = repeatable.parse_known_args(arguments)
+    except argparse.ArgumentError as error:
+        raise InputError("--vary needs a value: NAME=VALUE,VALUE.") from error
+    fields = fields_of(SweepOptions) | {"seed": COMMON_FIELDS["seed"]}
+    values, shared = flags.parse(flags.Passage(None, list(arguments)), fields, known_only=True)
+    options = SweepOptions.pick(values)
+    if "seed" in values or not options.seeds:
+        raise InputError("A sweep takes its seeds as --seeds=0,1,2.")
+    axes = grid.read_axes(found.vary)
+    jobs = grid.plan(shared, axes, options.seeds)
+    if {job.experiment.execution.strategy for job in jobs} - {"auto", "single"}:
+        raise InputError("A sweep gives each run one device. Remove --strategy.")
+    if options.run_dir:
+        return options, local_path(options.run_dir, "--run_dir"), jobs
+    if axes.keys() & {"flagfile", "preset"}:
+        return options, Path("runs"), jobs
+    name = experiments.benchmark_name(list(flags.expand(shared)), jobs[0].experiment)
+    return options, Path("runs", experiments.folder_name(name)), jobs
+
+
+def _on_one_device(experiment: Experiment, count: int) -> Experiment:
+    """Several workers share out the cores, where one alone leaves that to the usual rule."""
+    share = max(1, usable_cores() // count) if count > 1 else None
+    threads = experiment.execution.threads or share
+    execution = replace(experiment.execution, strategy="single", threads=threads)
+    return replace(experiment, execution=execution)
+
+
+def _scores(results: dict[str, Any]) -> str:
+    scores = results.get("class_il") or results["domain_il"]
+    accuracy, forgetting = (percent(scores[key]) for key in ("average_accuracy", "forgetting"))
+    return f"accuracy {accuracy}, forgetting {forgetting}"
+
+
+def _stop(number: int, frame: Any) -> None:
+    raise Stopped(number)
+
+
+@command(lambda: help_text(__doc__, {"Flags": fields_of(SweepOptions).values()}))
+def main(arguments: Sequence[str]) -> None:
+    options, root, jobs = read_sweep(arguments)
+    for job in jobs:
+        RunDirectory(root / job.folder).check_settings(job.experiment)
+    left = [job for job in jobs if RunDirectory(root / job.folder).results() is None]
+    print(f"{len(jobs)} runs in {root}, {len(jobs) - len(left)} of them finished", flush=True)
+    if options.dry_run:
+        print(*(root / job.folder for job in left), sep="\n")
+        return
+    gpus = workers.visible_gpus()
+    count = min(options.workers or len(gpus) or usable_cores(), len(left))
+    runs = {root / job.folder: _on_one_device(job.experiment, count) for job in left}
+    failed = []
+    before = signal.signal(signal.SIGTERM, _stop)
+    try:
+        for done, (run_dir, results, error) in enumerate(workers.run_all(runs, count, gpus), 1):
+            name = str(run_dir.relative_to(root))
+            status = _scores(results) if results else f"failed. {error}"
+            print(f"[{done}/{len(runs)}] {name}: {status}", flush=True)
+            failed += [] if results else [name]
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    print(f"Tables and figures: python -m kcl.report {shlex.quote(str(root))}")
+    if failed:
+        raise Failure(f"{len(failed)} of {len(jobs)} runs failed: {first_few(failed)}.")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

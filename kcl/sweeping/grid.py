@@ -1,0 +1,92 @@
+"""From a sweep's flags to its runs."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from kcl.cli import experiments, flags
+from kcl.options.experiment import COMMON_FIELDS, ExecutionOptions, Experiment
+from kcl.options.fields import as_text, fields_of
+from kcl.options.registry import find_method
+from kcl.pipelines.errors import InputError
+
+MOST_RUNS = 10_000
+_FILES = ("flagfile", "preset")
+
+Axes = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path  # within the sweep's own
+    experiment: Experiment
+
+
+def read_axes(varied: Sequence[str]) -> Axes:
+    """Each item is NAME=VALUE,VALUE,..."""
+    axes: Axes = {}
+    for item in varied:
+        name, _, values = (part.strip() for part in item.partition("="))
+        name = name.lstrip("-")
+        if not (name and values):
+            raise InputError(f"--vary takes NAME=VALUE,VALUE. Received {item!r}.")
+        if name == "seed" or name in fields_of(ExecutionOptions):
+            fix = "Use --seeds." if name == "seed" else "It is no experimental setting."
+            raise InputError(f"--vary cannot vary {name}. {fix}")
+        if name in axes:
+            raise InputError(f"{name} is varied twice. List all of its values in one --vary.")
+        if values.endswith(","):
+            raise InputError(f"--vary={item} ends in a comma. Remove it, or the space after it.")
+        axes[name] = [value.strip() for value in values.split(",")]
+    return axes
+
+
+def plan(arguments: Sequence[str], axes: Axes, seeds: Sequence[int]) -> list[Job]:
+    """Every distinct run, seed by seed. A typed or varied flag goes to the methods that have it."""
+    if (count := math.prod(map(len, axes.values())) * len(seeds)) > MOST_RUNS:
+        raise InputError(f"The sweep has {count:,} runs. The most is {MOST_RUNS:,}.")
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    known = {name: field for point in points for name, field in _fields(arguments, point).items()}
+    jobs: dict[str, Job] = {}
+    for seed, point in itertools.product(seeds, points):
+        job = _job(arguments, point, seed, known)
+        jobs.setdefault(repr(job.experiment.settings()), job)
+    if len({job.folder for job in jobs.values()}) < len(jobs):
+        raise InputError("Two of the varied flagfiles have one name. Rename one.")
+    return list(jobs.values())
+
+
+def _base(arguments: Sequence[str], point: dict[str, str]) -> list[flags.Passage]:
+    """Varied flagfiles come first, so that typed flags override them."""
+    files = [f"--{name}={point[name]}" for name in _FILES if name in point]
+    method = [f"--method={point['method']}"] if "method" in point else []
+    return list(flags.expand([*files, *arguments, *method]))
+
+
+def _fields(arguments: Sequence[str], point: dict[str, str]) -> dict[str, Any]:
+    return fields_of(find_method(experiments.method_named(_base(arguments, point))).options)
+
+
+def _job(arguments: Sequence[str], point: dict[str, str], seed: int, known: dict[str, Any]) -> Job:
+    varied = {name: value for name, value in point.items() if name not in (*_FILES, "method")}
+    last = flags.Passage(None, [*(f"--{n}={v}" for n, v in varied.items()), f"--seed={seed}"])
+    own = _fields(arguments, point)
+    of_others = {name: field for name, field in known.items() if name not in own}
+    passages = [
+        flags.Passage(None, flags.parse(passage, of_others, known_only=True)[1])
+        if passage.flagfile is None
+        else passage
+        for passage in [*_base(arguments, point), last]
+    ]
+    experiment, _ = experiments.read(passages)
+    settings = experiment.settings()
+    parts = [
+        *(experiments.folder_name(Path(point[name]).stem) for name in _FILES if name in point),
+        experiments.folder_name(experiment.run.method),
+        *(f"{n}={quote(as_text(settings[n]), ',')}" for n in varied if n in own | COMMON_FIELDS),
+    ]
+    return Job(Path(*parts, f"seed{seed}"), experiment)

@@ -1,0 +1,117 @@
+"""Processes that each import TensorFlow once and then take one run after another."""
+
+import contextlib
+import functools
+import gc
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import traceback
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kcl.cli.command import import_tensorflow_quietly
+from kcl.errors import Failure, Stopped
+from kcl.options.experiment import Experiment
+from kcl.options.registry import import_user_code
+from kcl.pipelines.errors import InputError
+
+
+class Outcome(NamedTuple):
+    run_dir: Path
+    results: dict[str, Any] | None
+    error: str = ""
+
+
+def visible_gpus() -> list[str]:
+    """Found without TensorFlow, which the process that hands out the runs never loads."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        names = os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " ").split()
+        return [name for name in names if not name.startswith("-")]
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True, check=False)
+    return [] if listed.returncode else listed.stdout.split()
+
+
+@dataclass
+class _Worker:
+    gpu: str | None
+    process: Any = None
+    run_dir: Path = Path()
+
+    def start(self, run_dir: Path, experiment: Experiment) -> None:
+        if self.process is None or not self.process.is_alive():
+            context = multiprocessing.get_context("spawn")
+            self.pipe, theirs = context.Pipe()
+            arguments = theirs, self.gpu, experiment.execution.onednn
+            self.process = context.Process(target=_serve, args=arguments)
+            self.process.start()
+            theirs.close()
+        self.run_dir = run_dir
+        self.pipe.send((run_dir, experiment))
+
+    def outcome(self) -> Outcome:
+        try:
+            return self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            return Outcome(self.run_dir, None, f"Its process ended with {self.process.exitcode}.")
+
+
+def run_all(runs: dict[Path, Experiment], count: int, gpus: Sequence[str]) -> Iterator[Outcome]:
+    """Outcomes as they come. However this ends, the runs in hand are saved first."""
+    workers = [_Worker(gpus[index % len(gpus)] if gpus else None) for index in range(count)]
+    waiting, idle = deque(runs.items()), list(workers)
+    busy: dict[Any, _Worker] = {}
+    try:
+        while waiting or busy:
+            while waiting and idle:
+                worker = idle.pop()
+                worker.start(*waiting.popleft())
+                busy[worker.pipe] = worker
+            for pipe in wait(list(busy)):
+                idle.append(busy.pop(pipe))
+                yield idle[-1].outcome()
+    finally:
+        started = [worker.process for worker in workers if worker.process is not None]
+        for process in started:
+            process.terminate()
+        for process in started:
+            process.join()
+
+
+def _serve(pipe: Connection, gpu: str | None, onednn: bool | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # between runs, the sweep says when to stop
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    import_tensorflow_quietly(onednn)
+    import keras
+
+    from kcl.pipelines.datasets import load_named
+    from kcl.training.run import run_experiment
+
+    load = functools.lru_cache(maxsize=2)(load_named)
+    with contextlib.suppress(EOFError, ConnectionError, Stopped):
+        while True:
+            run_dir, experiment = pipe.recv()
+            try:
+                for module in experiment.execution.import_module:
+                    import_user_code(module)
+                outcome = Outcome(run_dir, run_experiment(experiment, run_dir, load=load))
+            except Stopped:
+                raise
+            except (InputError, Failure, OSError) as error:
+                outcome = Outcome(run_dir, None, str(error))
+            except Exception:  # a fault in one method must not cost the other runs
+                outcome = Outcome(run_dir, None, traceback.format_exc())
+            pipe.send(outcome)
+            keras.backend.clear_session(free_memory=False)
+            gc.collect()
