@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint test-full test-pretrained test-packaging
+.PHONY: install quickstart test lint test-full test-pretrained test-packaging benchmark
 
 install: .venv/installed
 
@@ -30,3 +30,11 @@ test-pretrained: install
 
 test-packaging: install
 	$(BIN)/python -m pytest -m packaging
+
+.peers/installed: benchmarks/speed/peers.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+benchmark: install .peers/installed
+	$(BIN)/python benchmarks/speed/compare.py .peers/bin/python $(CASES)

@@ -1,0 +1,187 @@
+"""Times kcl and its peers in alternation. `make benchmark` sets up the peers and runs this.
+
+    python benchmarks/speed/compare.py PEERS_PYTHON [CASE...]
+
+Each line gives the median, the range and the ratio to the first line of its table.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+HERE = Path(__file__).parent
+Command = list[Any]
+
+
+def show(title: str, samples: dict[str, list[float]]) -> None:
+    print(f"\n{title}")
+    first = statistics.median(next(iter(samples.values())))
+    for name, own in samples.items():
+        median, spread = statistics.median(own), f"{min(own):.4g} to {max(own):.4g}"
+        print(f"  {name:28}{median:8.4g}  {spread:18}{median / first:6.2f}", flush=True)
+
+
+def time_steps(title: str, commands: dict[str, Command], rounds: int) -> None:
+    """The processes stay alive and take turns. A first round, which compiles, is not counted."""
+    samples: dict[str, list[float]] = {name: [] for name in commands}
+    with contextlib.ExitStack() as stack:
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        processes = {
+            name: stack.enter_context(subprocess.Popen([*map(str, command)], **pipes))
+            for name, command in commands.items()
+        }
+        for _ in range(rounds + 1):
+            for name, process in processes.items():
+                print(file=process.stdin, flush=True)
+                samples[name].append(float(process.stdout.readline()))
+    show(f"{title}: milliseconds a step", {name: own[1:] for name, own in samples.items()})
+
+
+class Finished(NamedTuple):
+    seconds: float
+    megabytes: float
+    accuracy: float | None
+    train_seconds: float | None
+
+
+def run_whole(command: Callable[[str], Command], exit_code: int = 0) -> Finished:
+    """`command` gets an empty folder. Its accuracy is in results.json there, or its last word."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        process = subprocess.Popen([*map(str, command(folder))], stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        measured = time.perf_counter() - start, usage.ru_maxrss / 1024
+        output.seek(0)
+        if os.waitstatus_to_exitcode(status) != exit_code:
+            sys.exit(output.read())
+        if Path(folder, "results.json").exists():
+            results = json.loads(Path(folder, "results.json").read_text())
+            scores = results.get("class_il") or results["domain_il"]
+            return Finished(
+                *measured, scores["average_accuracy"], results["timing"]["train_seconds"]
+            )
+        with contextlib.suppress(ValueError):
+            return Finished(*measured, float(output.read().split()[-1]), None)
+        return Finished(*measured, None, None)
+
+
+def show_runs(title: str, runs: dict[str, list[Finished]], *fields: str) -> None:
+    for field in fields:
+        samples = {name: [getattr(run, field) for run in own] for name, own in runs.items()}
+        show(f"{title}: {field.replace('_', ' ')}", samples)
+
+
+def kcl_train(*flags: str) -> Callable[[str], Command]:
+    return lambda folder: [sys.executable, "-m", "kcl.train", *flags, f"--run_dir={folder}"]
+
+
+def kcl_steps(task: int, steps: int, *flags: str) -> Command:
+    return [sys.executable, HERE / "with_kcl.py", task, steps, *flags]
+
+
+class Cases:
+    def __init__(self, peers: str, folder: Path) -> None:
+        self._peers, self._folder = peers, folder
+
+    def _arrays(self, dataset: str) -> Path:
+        """kcl's own copy of the data, for the peers."""
+        path = self._folder / f"{dataset}.npz"
+        if not path.exists():
+            subprocess.run([sys.executable, HERE / "export_arrays.py", dataset, path], check=True)
+        return path
+
+    def _pytorch(self, dataset: str, *flags: str) -> Command:
+        return [self._peers, HERE / "plain_pytorch.py", self._arrays(dataset), *flags]
+
+    def mnist_step(self) -> None:
+        for method in ("er", "ccl_fp_plus"):
+            pytorch = self._pytorch("mnist", f"--method={method}", "--steps=1200")
+            commands = {
+                "kcl": kcl_steps(2, 1200, "--preset=splitmnist_ccl", f"--method={method}"),
+                "PyTorch": pytorch,
+                "PyTorch, one thread": [*pytorch, "--threads=1"],
+            }
+            time_steps(f"Split MNIST, {method}", commands, rounds=7)
+
+    def mnist_run(self) -> None:
+        runs: dict[str, list[Finished]] = {}
+        for seed in range(3):
+            for name, command in self._mnist_runs(seed).items():
+                runs.setdefault(name, []).append(run_whole(command))
+        show_runs("Split MNIST as a whole process", runs, "seconds", "accuracy")
+
+    def _mnist_runs(self, seed: int) -> dict[str, Callable[[str], Command]]:
+        arrays, flag = self._arrays("mnist"), f"--seed={seed}"
+        return {
+            "kcl, er": kcl_train("--preset=splitmnist_er", flag),
+            "Avalanche, er": lambda to: [self._peers, HERE / "with_avalanche.py", arrays, to, seed],
+            "PyTorch, er": lambda _: self._pytorch("mnist", "--method=er", flag),
+            "kcl, ccl_fp_plus": kcl_train("--preset=splitmnist_ccl", flag),
+            "PyTorch, ccl_fp_plus": lambda _: self._pytorch("mnist", "--method=ccl_fp_plus", flag),
+        }
+
+    def cifar_step(self) -> None:
+        for width, steps in ((20, 20), (64, 5)):
+            own = f"--width={width}"
+            pytorch = self._pytorch("cifar10", "--method=ccl_fp_plus", own, f"--steps={steps}")
+            commands = {
+                "kcl": kcl_steps(2, steps, "--preset=splitcifar10_ccl", own),
+                "PyTorch": pytorch,
+                "PyTorch, channels last": [*pytorch, "--channels_last"],
+            }
+            time_steps(f"Split CIFAR-10, ccl_fp_plus, width {width}", commands, rounds=5)
+
+    def napa_step(self) -> None:
+        print("\nNAPA-VQ, CIFAR-100, an incremental task", flush=True)
+        subprocess.run([sys.executable, HERE / "napa_shares.py"], check=True)
+
+    def flat_step(self) -> None:
+        flags = "--preset=permutedmnist_ccl", "--method=er", "--train_images_per_task=30000"
+        commands = {
+            "task 20, buffer of 200": kcl_steps(20, 3000, *flags),
+            "task 1, buffer of 200": kcl_steps(1, 3000, *flags),
+            "task 20, buffer of 20,000": kcl_steps(20, 3000, *flags, "--buffer_size=20000"),
+        }
+        time_steps("Permuted MNIST, er", commands, rounds=9)
+
+    def growth(self) -> None:
+        flags = "--preset=permutedmnist_ccl", "--method=er", "--test_images_per_task=500"
+        runs: dict[str, list[Finished]] = {}
+        for tasks, images in [(5, 5000), (5, 50000), (50, 5000)] * 2:
+            command = kcl_train(*flags, f"--tasks={tasks}", f"--train_images_per_task={images}")
+            runs.setdefault(f"{tasks} tasks of {images:,}", []).append(run_whole(command))
+        show_runs("Permuted MNIST, er", runs, "train_seconds", "megabytes")
+
+    def start_up(self) -> None:
+        runs = {
+            flag: [run_whole(kcl_train(flag), exit_code) for _ in range(7)]
+            for flag, exit_code in (("--help", 0), ("--bufer_size=1", 2))
+        }
+        show_runs("kcl.train", runs, "seconds")
+
+
+def main() -> None:
+    names = [name for name in vars(Cases) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", help="the Python of an environment that has peers.txt")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}; by default, all")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(names):
+        parser.error(f"unknown cases: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as folder:
+        cases = Cases(arguments.peers, Path(folder))
+        for name in arguments.cases or names:
+            getattr(cases, name)()
+
+
+if __name__ == "__main__":
+    main()

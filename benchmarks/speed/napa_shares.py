@@ -1,0 +1,46 @@
+"""Where an incremental NAPA-VQ step spends its time, at the paper's CIFAR-100 shapes."""
+
+import itertools
+import statistics
+import time
+
+from with_kcl import run_before
+
+# isort: split
+import keras
+
+from kcl.methods.base import Method
+from kcl.pipelines.stream import TaskStream
+from kcl.training.steps import StepRunner
+
+FEW_IMAGES = "--train_images_per_task=64"  # so that making the prototypes takes no time
+
+
+def time_steps(method: Method, stream: TaskStream, count: int) -> tuple[float, float]:
+    """The median milliseconds of a step, and of the wait for its batch."""
+    runner, steps, waits, last = StepRunner(method, 1, xla=False), [], [], time.perf_counter()
+    for batches in itertools.islice(stream.stacked_batches(), count + 1):
+        waits.append((start := time.perf_counter()) - last)
+        runner(batches, usual=True)
+        steps.append((last := time.perf_counter()) - start)
+    return 1000 * statistics.median(steps[1:]), 1000 * statistics.median(waits[1:])
+
+
+def main() -> None:
+    run = run_before(2, ["--preset=cifar100_t10_napa", FEW_IMAGES])
+    method, stream = run.method, run.stream(run.stages[1])
+    # The same method on features that cost nothing: one pixel, repeated.
+    pixels = keras.Input(run.format.shape)
+    features = keras.layers.Dense(method.feature_width)(pixels[:, 0, 0] / 255)
+    bare = type(method)(keras.Model(pixels, features), method.options, method.capacity)
+    bare.begin_task(run.stream(run.stages[0]))
+    for each in (method, bare):
+        each.begin_task(stream)
+    (whole, wait), (own, _) = time_steps(method, stream, 3), time_steps(bare, stream, 30)
+    print(f"  a step: {whole:.0f} ms")
+    print(f"  rotations, losses, graph and prototypes: {own:.1f} ms, {own / whole:.2%}")
+    print(f"  waiting for input: {wait:.1f} ms, {wait / whole:.2%}")
+
+
+if __name__ == "__main__":
+    main()
