@@ -7,6 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kcl.methods.base import Method as Method
+    from kcl.options.fields import option as option
+    from kcl.options.methods import MethodOptions as MethodOptions
+    from kcl.options.methods import ReplayOptions as ReplayOptions
     from kcl.pipelines.errors import InputError as InputError
     from kcl.production.learner import Learner as Learner
     from kcl.production.reports import UpdateRejected as UpdateRejected
@@ -17,6 +21,11 @@ _HOMES = {
     "InputError": "kcl.pipelines.errors",
     "Learner": "kcl.production.learner",
     "UpdateRejected": "kcl.production.reports",
+    # For a method of one's own
+    "Method": "kcl.methods.base",
+    "MethodOptions": "kcl.options.methods",
+    "ReplayOptions": "kcl.options.methods",
+    "option": "kcl.options.fields",
 }
 __all__ = list(_HOMES)
 

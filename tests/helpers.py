@@ -120,3 +120,13 @@ class Interrupt(RunCallback):
     def on_train_batch_end(self, batch, logs):
         if self.run.progress.total_steps >= self.total_steps:
             signal.raise_signal(self.number)
+
+
+def first_batch(run, stream):
+    """Begins the stream's task."""
+    run.method.begin_task(stream)
+    return next(iter(stream.batches()))
+
+
+def flat_weights(method):
+    return np.concatenate([variable.numpy().ravel() for variable in method.trainable_variables])

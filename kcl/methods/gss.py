@@ -83,7 +83,7 @@ class Gss(Method):
 
         def score(own: slice) -> Tensor:
             cosines = tf.linalg.matvec(compared, self.direction(images[own], labels[own]))
-            return 1 + ops.max(cosines)
+            return 1 + tf.reduce_max(cosines)
 
         def write(slots: Tensor, own: Tensor, value: Tensor) -> None:
             new = tf.gather(images, own), tf.gather(labels, own), tf.fill(tf.shape(own), value)

@@ -74,7 +74,7 @@ def find_method(name: str) -> Entry:
         )
     options = getattr(import_user_code(name), "options_class", None)
     if options is None:
-        raise InputError(f"{name} is not a method. Derive it from kcl.methods.base.Method.")
+        raise InputError(f"{name} is not a method. Derive it from kcl.Method.")
     return Entry(name, name, options)
 
 

@@ -11,6 +11,7 @@ from kcl.methods.base import Method
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.memory import ReplayMemory
+from kcl.pipelines.randomness import Noise
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 from kcl.training.steps import StepRunner
@@ -35,7 +36,7 @@ def task_stream(
         options.drop_short_batch,
         memory,
         options.memory_plan,
-        method.noise(),
+        {name: Noise(*noise) for name, noise in method.noise().items()},
         None if method.needs_images else method.embed_now,
         method.needs_originals,
     )

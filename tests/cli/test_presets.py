@@ -1,8 +1,11 @@
 """Every shipped flagfile, on a few images in the shape of its data set."""
 
+import re
+
 import numpy as np
 import pytest
 
+from kcl.cli import experiments, flags
 from kcl.options.flagfiles import presets
 from kcl.training.loop import train_task
 from tests.helpers import build_run, tiny_flags, train
@@ -19,8 +22,9 @@ SHAPES = {  # classes, side, channels
 
 
 def slow_unless_typical(name):
-    """The settings for 5 and 20 tasks differ from that for 10 in their split alone."""
-    return pytest.param(name, marks=[pytest.mark.slow] * ("_t5_" in name or "_t20_" in name))
+    """Some differ from NAPA-VQ's setting for 10 tasks in their split or their method alone."""
+    variant = re.search(r"_t(5|20)_|_t10_(?!napa)", name)
+    return pytest.param(name, marks=[pytest.mark.slow] if variant else [])
 
 
 @pytest.mark.parametrize("name", [slow_unless_typical(name) for name in presets()])
@@ -49,3 +53,10 @@ def test_a_domain_stream_is_scored_as_domain_il(stream, tiny, tmp_path):
     )
     assert "class_il" not in results
     assert min(results["domain_il"]["new_task_accuracy"]) > 25  # chance is 12.5
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_flagfile_sets_only_what_its_method_has(name):
+    experiment, notes = experiments.read(list(flags.expand([f"--preset={name}"])))
+    assert notes == []
+    assert f"--method={experiment.run.method}\n" in presets()[name].read_text()

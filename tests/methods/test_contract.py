@@ -53,7 +53,8 @@ def check_contract(flags_for, tmp_path):
     assert watch.traces[0] > 0
     assert sum(watch.traces[2:]) == 0
 
-    method, learner = watch.run.method, kcl.Learner.load(tmp_path / "unbroken/model")
+    method, name = watch.run.method, results["settings"]["method"]
+    learner = kcl.Learner.load(tmp_path / "unbroken/model", method=name)
     loaded = learner._knowledge.method
     assert_same_arrays(
         get_state(loaded, lasting_variables(loaded)), get_state(method, lasting_variables(method))

@@ -9,7 +9,7 @@ from kcl import InputError
 from kcl.options.methods import AUGMENTATIONS
 from kcl.pipelines.augment import POLICIES
 from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.memory import ReplayMemory
+from kcl.pipelines.memory import NOT_STORED, ReplayMemory
 from kcl.pipelines.memory_plan import NO_MEMORY
 from kcl.pipelines.randomness import Noise, StepDraws, distinct_integers
 from kcl.pipelines.sources import Source
@@ -128,3 +128,24 @@ def test_crop_and_flip_cuts_a_window_from_the_padded_image():
     result = POLICIES["crop_flip"].apply(tf.constant(image), tf.constant([[0.0, 0.999, 0.2]]))
     padded = np.pad(image[0], [(4, 4), (4, 4), (0, 0)])
     np.testing.assert_array_equal(result[0], padded[:12, 8:][:, ::-1])
+
+
+def test_a_batchs_slots_say_where_its_images_go_and_came_from():
+    stream, table = with_replay(numbered_source([0] * 43), capacity=4, epochs=2), {}
+    for batch in steps_of(stream, most_steps=3):
+        assert [table[slot] for slot in batch.read_slots] == ids(batch, True)
+        writes = zip(batch.write_slots, ids(batch, False), strict=True)
+        writes = [(slot, image) for slot, image in writes if slot != NOT_STORED]
+        assert len(dict(writes)) == len(writes)
+        table |= writes
+    stream.update_memory()
+    assert [table[slot] for slot in range(4)] == stream.memory.images[:, 0, 0, 0].tolist()
+
+
+def test_batches_before_the_last_epoch_are_usual_though_the_memory_is_empty():
+    calls = with_replay(numbered_source([0] * 12), rows=8, epochs=2).calls()
+    kinds = [(call.stream_rows, call.replay_rows, call.usual) for call in calls]
+    assert kinds == [
+        *((5, 0, True), (5, 0, True), (2, 0, False)),
+        *((5, 0, True), (5, 5, False), (2, 8, False)),
+    ]
