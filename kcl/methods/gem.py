@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 from keras import ops
-from scipy import linalg, optimize
+from scipy import optimize
 
 from kcl.methods.base import Method, Terms
 from kcl.nn.losses import Tensor
@@ -14,18 +14,24 @@ from kcl.pipelines.stream import TaskStream
 _RIDGE = 1e-3
 
 
-def project(gradient: np.ndarray, references: np.ndarray, least_dual: float) -> np.ndarray:
-    """The gradient, bent so that it raises no reference's loss. It solves the dual programme."""
-    products = references @ gradient
-    if (products >= 0).all() or not np.isfinite(products).all():
-        return gradient
-    rows = references.astype(np.float64)
-    gram = rows @ rows.T + _RIDGE * np.eye(len(rows))
-    # With duals = least_dual + excess, it is least squares over excess >= 0.
-    root = linalg.cholesky(gram)
-    linear = products + least_dual * gram.sum(axis=1)
-    excess, _ = optimize.nnls(root, -linalg.solve_triangular(root, linear, trans="T"))
-    return gradient + (least_dual + excess).astype(np.float32) @ references
+def project(gradient: Tensor, references: Tensor, least_dual: float) -> Tensor:
+    """The gradient, bent so that it raises no reference's loss."""
+    gram = tf.matmul(references, references, transpose_b=True)
+    arguments = gram, tf.matmul(references, gradient[:, None])[:, 0], least_dual
+    duals = tf.numpy_function(solve_duals, arguments, tf.float32, stateful=False)
+    return gradient + tf.matmul(tf.reshape(duals, [1, -1]), references)[0]
+
+
+def solve_duals(gram: np.ndarray, products: np.ndarray, least: float) -> np.ndarray:
+    """Minimises v' (gram + ridge) v / 2 + products' v over v >= least, unless none is negative."""
+    if (products >= 0).all() or not np.isfinite([*gram, products]).all():
+        return np.zeros_like(products)
+    values, vectors = np.linalg.eigh(gram.astype(np.float64))
+    scales = np.sqrt(np.maximum(values, 0) + _RIDGE)
+    root = scales[:, None] * vectors.T
+    # With v = least + excess, it is least squares over excess >= 0.
+    excess, _ = optimize.nnls(root, -(products @ vectors) / scales - least * root.sum(axis=1))
+    return (least + excess).astype(np.float32)
 
 
 class Gem(Method):
@@ -44,8 +50,7 @@ class Gem(Method):
     def update(self, batch: Batch) -> Terms:
         loss, gradient = self.flat_gradient(lambda: self.classification_loss(*batch.stream))
         if batch.has_replay:
-            arguments = gradient, self.task_gradients(batch), self.options.memory_strength
-            gradient = tf.numpy_function(project, arguments, tf.float32, stateful=False)
+            gradient = project(gradient, self.task_gradients(batch), self.options.memory_strength)
         self.descend_flat(gradient)
         return {"cross_entropy": loss}
 

@@ -26,7 +26,8 @@ def _rows() -> list[dict[str, str]]:
 def _defining_settings(preset: str, method: str, more: str) -> dict[str, str]:
     arguments = [f"--preset={preset}", f"--method={method}", *more.split()]
     settings = experiments.read(list(flags.expand(arguments)))[0].settings()
-    names = settings.keys() - {"seed", "dataset", "init_from"}
+    # A sample of the test images estimates the same score.
+    names = settings.keys() - {"seed", "dataset", "init_from", "test_images_per_task"}
     if method not in _FULLY_SPECIFIED:
         names &= {*COMMON_FIELDS, *_BUDGET, "exemplars_per_class"}
     return {"dataset": Path(settings["dataset"]).name} | {n: as_text(settings[n]) for n in names}

@@ -53,7 +53,7 @@ def test_gem_solves_its_programme_as_a_general_solver_does(seed, least):
     duals = optimize.minimize(
         lambda v: v @ gram @ v / 2 + linear @ v, np.ones(3), bounds=[(least, None)] * 3, tol=1e-14
     ).x
-    projected = gem.project(gradient, rows, least)
+    projected = gem.project(gradient, rows, least).numpy()
     np.testing.assert_allclose(projected, gradient + duals @ rows, atol=1e-3)
     assert (rows @ projected >= -1e-3 * duals - 1e-4).all()
     agreeing = rows * np.sign(rows @ gradient)[:, None]
