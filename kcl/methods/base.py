@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from kcl.nn.averaging import WeightAverage
 from kcl.nn.class_means import ClassMeans
 from kcl.nn.execution import Teacher, cpu_convolutions, over_replicas, prepare_batch_norm
 from kcl.nn.flat import flatten, unflatten
@@ -75,6 +76,9 @@ class Method(keras.Model):
         self.class_means = None
         if getattr(options, "classifier", None) == "class_means":
             self.class_means = ClassMeans(capacity, 1, self.feature_width, seed)
+        self.average: Any = (
+            self.weight_average() if getattr(options, "weight_averaging", 0) else None
+        )
         self.groups = self.variable_groups()
         self.built = True
         self.compile(optimizer=None, jit_compile=False)
@@ -91,6 +95,11 @@ class Method(keras.Model):
 
     def variable_groups(self) -> dict[str, Group]:
         return {"network": self.group_from_options(self.trainable_variables)}
+
+    def weight_average(self) -> WeightAverage:
+        statistics = self.backbone.non_trainable_weights if self.backbone.trainable else []
+        averaged = [*self.trainable_variables, *(w for w in statistics if w.dtype == "float32")]
+        return WeightAverage(averaged, self.options.weight_averaging, share=1.0)
 
     def noise(self) -> dict[str, Noise]:
         """The random numbers that a step finds in `batch.noise`. It must draw none itself."""
@@ -130,6 +139,8 @@ class Method(keras.Model):
         return self.groups[group].scheduled_rate(self.first_task, epoch)
 
     def begin_task(self, stream: TaskStream) -> None:
+        if self.average is not None and self.tasks_begun:
+            self.average.swap_out()
         self.declare(stream.classes)
         self.old.assign(self.learned.value)
         self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(stream.classes)))
@@ -255,6 +266,8 @@ class Method(keras.Model):
         return self if self.class_means is None else self.class_means
 
     def prepare_prediction(self, stream: TaskStream) -> None:
+        if self.average is not None:
+            self.average.swap_in()
         if self.class_means is not None and stream.memory is not None:
             stored = stream.memory.source()
             self.class_means.fit(self.embed_all(stored), stored.labels)
@@ -292,6 +305,8 @@ class Method(keras.Model):
         """`update`, undone if it overflows. Returns the terms and their sum."""
         before = [(variable, tf.identity(variable.value)) for variable in self._undoable()]
         terms = self.update(batch)
+        if self.average is not None:
+            self.average.follow()
         if self.loss_scale:
             # A cond would not do: it cannot hold collectives.
             finite = self.loss_scale.update([v.value for v in self.trainable_variables])

@@ -2,11 +2,11 @@
 
 from keras import ops
 
-from kcl.methods.base import Method, Observed
+from kcl.methods.base import Observed
+from kcl.methods.er import Er
 from kcl.nn.losses import (
     Tensor,
     cosines,
-    cross_entropy,
     distances,
     same_row,
     supervised_contrastive,
@@ -28,19 +28,18 @@ def contrastive_rehearsal(similarity: Tensor) -> Tensor:
     return -diagonal_mean(ops.log_softmax(similarity))
 
 
-class CclFp(Method):
+class CclFp(Er):
     """Replay whose features are tied to those of the previous task."""
 
     options_class = CclFpOptions
     has_teacher = True
-    reads_replay_apart = False
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
         return self.feature_terms(self.features(batch.images), batch)
 
     def feature_terms(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
         if self.first_task:
-            return {"cross_entropy": cross_entropy(self.training_logits(features), batch.labels)}
+            return {"cross_entropy": self.joined_loss(self.training_logits(features), batch)}
         options = self.options
         old_features = self.teacher(batch.images)
         distance = distances(features, old_features)
@@ -48,7 +47,7 @@ class CclFp(Method):
         blended = propagate(features, old_features, affinity, options.propagation_weight)
         rehearsal = contrastive_rehearsal(-options.contrastive_sharpness * distance)
         return {
-            "cross_entropy": cross_entropy(self.training_logits(blended), batch.labels),
+            "cross_entropy": self.joined_loss(self.training_logits(blended), batch),
             "rehearsal": options.rehearsal_weight * rehearsal,
             "self_affinity": Observed(diagonal_mean(affinity)),  # near 1, propagation is idle
         }

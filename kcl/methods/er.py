@@ -1,14 +1,33 @@
 """Experience replay (Chaudhry et al., 2019)."""
 
-from kcl.methods.finetune import Finetune
-from kcl.options.methods import ReplayOptions
+from keras import ops
+
+from kcl.methods.base import Method, Terms
+from kcl.nn.losses import Tensor, cross_entropy, masked
+from kcl.nn.per_class import SeenClasses
+from kcl.options.methods import ErOptions
+from kcl.pipelines.batch import Batch
 
 
-class Er(Finetune):
+class Er(Method):
     """One cross-entropy over the stream batch joined with a batch from the memory.
 
     The options ask for a memory, and the pipeline does the joining.
     """
 
-    options_class = ReplayOptions
+    options_class = ErOptions
     reads_replay_apart = False
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        if self.options.mask_absent_classes:
+            self.seen = SeenClasses(self.capacity, 1, 0, self.seed)
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        return {"cross_entropy": self.joined_loss(self.logits(batch.images), batch)}
+
+    def joined_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        if self.options.mask_absent_classes:
+            replayed = ops.arange(ops.shape(logits)[0], dtype="int32") >= batch.stream_rows
+            logits = masked(logits, replayed[:, None] | self.seen.contested(batch.stream.labels))
+        return cross_entropy(logits, batch.labels)

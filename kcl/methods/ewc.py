@@ -3,28 +3,18 @@
 from functools import cached_property
 from typing import Any
 
-import keras
 import tensorflow as tf
 from keras import ops
 
 from kcl.methods.base import Terms
 from kcl.methods.finetune import Finetune
+from kcl.nn.averaging import Shadow
 from kcl.nn.losses import Tensor, cross_entropy
 from kcl.options.baselines import EwcOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.reading import read_in_order
 from kcl.pipelines.stream import TaskStream
-
-
-class Shadow(keras.layers.Layer):
-    """One number for each trained weight."""
-
-    def __init__(self, originals: list[keras.Variable]) -> None:
-        super().__init__(dtype="float32")
-        for index, original in enumerate(originals):
-            self.add_weight(original.shape, "zeros", trainable=False, name=str(index))
-        self.built = True
 
 
 class Ewc(Finetune):

@@ -89,6 +89,20 @@ class CosineHead(PerClass):
         return float(self.scale.numpy()) * fixed_cosines(features, self.kernel.numpy()[classes])
 
 
+class SeenClasses(PerClass):
+    """ER-ACE's mask."""
+
+    def initial_values(self) -> dict[str, np.ndarray]:
+        return {"seen": np.zeros(self.rows)}
+
+    def contested(self, labels: Tensor) -> Tensor:
+        """The classes among these labels, and those never seen. The labels then count as seen."""
+        present = ops.max(ops.one_hot(labels, self.rows), axis=0)
+        contested = present >= self.seen
+        self.seen.assign(ops.maximum(self.seen, present))
+        return contested
+
+
 def fixed_cosines(features: Tensor, rows: np.ndarray) -> Tensor:
     directions = rows.T / np.linalg.norm(rows, axis=1)
     return fixed_dense(features / norm(features, -1, keepdims=True), directions)

@@ -8,6 +8,7 @@ from kcl.options.methods import (
     NEW_CLASSES_ONLY,
     CclFpPlusOptions,
     Defaults,
+    ErOptions,
     MemoryOptions,
     MethodOptions,
     ReplayBatchOptions,
@@ -142,13 +143,26 @@ class LwfOptions(LwfMcOptions):
         MethodOptions, online={}, offline={"cross_entropy_classes": "new"}
     )
 
-    distillation_weight: float = option(1.0, "alpha: weight of distilled logits.", at_least=0)
-    distillation_temperature: float = option(2.0, "Divides the logits in that loss.", above=0)
+    distillation_weight: float = option(1.0, "Weight of distilled logits.", at_least=0, tuned=True)
+    distillation_temperature: float = option(2.0, "Divides those logits.", above=0, tuned=True)
     cross_entropy_classes: str = option(
         "seen",
         "The cross-entropy covers all classes so far; or the task's own, and others stay frozen.",
         choices=("seen", "new"),
     )
+
+
+@dataclass(frozen=True)
+class ErMkdOptions(ErOptions):
+    defaults: ClassVar[Defaults] = changed_defaults(
+        ErOptions, online={"optimizer": "adam", "learning_rate": 5e-4}
+    )
+    usual_augmentation: ClassVar[str] = "simclr"
+
+    augmentation: str = redeclared(MethodOptions, "augmentation", tuned=True)
+    weight_averaging: float = redeclared(MemoryOptions, "weight_averaging", 0.01, above=0)
+    distillation_weight: float = redeclared(LwfOptions, "distillation_weight", 5.5)
+    distillation_temperature: float = redeclared(LwfOptions, "distillation_temperature", 4.0)
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,14 @@ class MemoryOptions(MethodOptions):
         tuned=True,
         fixed=True,
     )
+    weight_averaging: float = option(
+        0.0,
+        "Predict with a moving average of the weights that has this rate a step; 0 is off.",
+        at_least=0,
+        at_most=1,
+        tuned=True,
+        fixed=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -155,7 +163,16 @@ class ReplayOptions(ReplayBatchOptions):
 
 
 @dataclass(frozen=True)
-class CclFpOptions(ReplayOptions):
+class ErOptions(ReplayOptions):
+    mask_absent_classes: bool = option(
+        False,
+        "As in ER-ACE, new images do not compete with known classes that their batch lacks.",
+        fixed=True,
+    )
+
+
+@dataclass(frozen=True)
+class CclFpOptions(ErOptions):
     propagation_weight: float = option(
         0.5, "w: the share of the previous task's features in the blend.", at_least=0, at_most=1
     )

@@ -40,7 +40,7 @@ METHODS = {
     for name, code, options in [
         ("finetune", "finetune:Finetune", methods.MethodOptions),
         ("joint", "joint:Joint", methods.MethodOptions),
-        ("er", "er:Er", methods.ReplayOptions),
+        ("er", "er:Er", methods.ErOptions),
         ("ccl_fp", "ccl_fp:CclFp", methods.CclFpOptions),
         ("ccl_fp_plus", "ccl_fp:CclFpPlus", methods.CclFpPlusOptions),
         ("napa_vq", "napa_vq:NapaVq", methods.NapaVqOptions),
@@ -54,6 +54,7 @@ METHODS = {
         ("scr", "scr:Scr", baselines.ScrOptions),
         ("derpp", "derpp:Derpp", baselines.DerppOptions),
         ("er_ace", "er_ace:ErAce", baselines.ErAceOptions),
+        ("er_mkd", "er_mkd:ErMkd", baselines.ErMkdOptions),
         ("ewc", "ewc:Ewc", baselines.EwcOptions),
         ("lwf", "lwf:Lwf", baselines.LwfOptions),
         ("lwf_mc", "lwf_mc:LwfMc", baselines.LwfMcOptions),
