@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint test-full test-pretrained test-packaging benchmark
+.PHONY: install quickstart test lint docs test-full test-pretrained test-packaging benchmark
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python tests/cli/test_reference.py
 
 test-full: install
 	$(BIN)/python -m pytest -m slow -s

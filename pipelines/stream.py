@@ -146,12 +146,17 @@ class TaskStream:
         shuffled = generator(self.seed, "order", self.task, epoch).permutation(self._images)
         return shuffled[: self.images_per_epoch] + len(self._pool) - self._images
 
+    @property
+    def offering_epoch(self) -> int:
+        """Each image is offered to the memory once, as it passes in this epoch."""
+        return 0 if self.plan.offered_early else self.epochs - 1
+
     @cached_property
     def _writes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and their slots. Each image is offered once, as it passes in the last epoch."""
+        """The offered rows in order, and their slots."""
         if self.memory is None:
             return np.zeros(0, int), np.zeros(0, int)
-        rows = self._order(self.epochs - 1)
+        rows = self._order(self.offering_epoch)
         random = generator(self.seed, "reservoir", self.task)
         return rows, self.memory.write_slots(self._pool.labels[rows], random)
 
@@ -162,7 +167,7 @@ class TaskStream:
     def _lasting_slots(self, epoch: int) -> np.ndarray:
         """Each image's slot, unless a later image of its own batch takes that slot over."""
         lasting, slots = np.full(self.images_per_epoch, NOT_STORED), self._writes[1]
-        if epoch == self.epochs - 1:
+        if epoch == self.offering_epoch:
             written = np.flatnonzero(slots != NOT_STORED)[::-1]
             pairs = written // self.batch_size << 32 | slots[written]
             last = written[np.unique(pairs, return_index=True)[1]]
@@ -171,9 +176,9 @@ class TaskStream:
 
     def _moments(self, steps: np.ndarray) -> np.ndarray:
         """How many of the task's images the memory shows as offered before each step."""
-        into_last_epoch = steps - (self.epochs - 1) * self.steps_per_epoch
+        into_epoch = steps - self.offering_epoch * self.steps_per_epoch
         shown = 0 if self.plan.finished_tasks_only else self._history.offers
-        return np.clip(into_last_epoch * self.batch_size, 0, shown)
+        return np.clip(into_epoch * self.batch_size, 0, shown)
 
     def _replay_rows(self, steps: np.ndarray) -> np.ndarray:
         filled = self._history.filled[self._moments(steps)]

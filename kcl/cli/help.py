@@ -37,7 +37,7 @@ def help_text(introduction: str, sections: Sections, ending: str = "") -> str:
     def lines() -> Iterator[str]:
         yield introduction.strip()
         for title, fields in sections.items():
-            yield f"\n{title}:"
+            yield "\n" + textwrap.fill(f"{title}:", width)
             for field in fields:
                 default = as_text(field.default)
                 flag = f"  --{field.name}{'=' if default else ''}{default}"

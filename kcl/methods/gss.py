@@ -39,7 +39,8 @@ class Gss(Method):
         self.add_task_weight("images", (slots, *self.backbone.input_shape[1:]), "uint8")
         self.add_task_weight("labels", (slots,), "int32")
         self.add_task_weight("scores", (slots,))
-        self.add_task_weight("filled", (), "int32")
+        for counter in ("filled", "steps_before_offering"):
+            self.add_task_weight(counter, (), "int32")
 
     def noise(self) -> dict[str, Noise]:
         options = self.options
@@ -59,7 +60,10 @@ class Gss(Method):
 
     def update(self, batch: Batch) -> Terms:
         terms = super().update(batch)
-        self.offer(batch.originals, batch.labels, batch.noise)
+        waiting = self.task_weights["steps_before_offering"].value.assign_sub(1) >= 0
+        tf.cond(
+            waiting, lambda: None, lambda: self.offer(batch.originals, batch.labels, batch.noise)
+        )
         return terms
 
     def draw(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,6 +120,8 @@ class Gss(Method):
         self.fill_task_weight("labels", stored.labels)
         self.fill_task_weight("scores", stored.notes.ravel())
         self.task_weights["filled"].assign(len(stored))
+        earlier_steps = stream.offering_epoch * stream.steps_per_epoch
+        self.task_weights["steps_before_offering"].assign(earlier_steps)
 
     def end_task(self, stream: TaskStream) -> None:
         stored, filled = stream.stored, int(self.task_weights["filled"].numpy())

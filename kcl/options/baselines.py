@@ -120,6 +120,10 @@ class DerppOptions(ReplayOptions):
 class ErAceOptions(ReplayOptions):
     scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return replace(super().memory_plan, offered_early=True)
+
 
 @dataclass(frozen=True)
 class EwcOptions(MethodOptions):

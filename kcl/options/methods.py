@@ -1,6 +1,6 @@
 """The options of each method, with its defaults under each protocol."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from kcl.options.fields import Options, option
@@ -170,6 +170,11 @@ class ErOptions(ReplayOptions):
         fixed=True,
     )
 
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        """Under the mask, new and old classes meet in the replay alone."""
+        return replace(super().memory_plan, offered_early=self.mask_absent_classes)
+
 
 @dataclass(frozen=True)
 class CclFpOptions(ErOptions):
@@ -193,7 +198,7 @@ class CclFpPlusOptions(CclFpOptions):
     supervised_similarity: str = option(
         "cosine", "The similarity in that loss.", choices=("cosine", "euclidean")
     )
-    cosine_temperature: float = option(0.1, "Divides the cosine in that loss.", above=0)
+    cosine_temperature: float = option(0.1, "Divides the supervised loss's cosines.", above=0)
 
 
 @dataclass(frozen=True)
