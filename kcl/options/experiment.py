@@ -6,7 +6,7 @@ from typing import Any
 
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.methods import MethodOptions
-from kcl.options.registry import Entry, find_method
+from kcl.options.registry import METHODS, Entry, find_method
 from kcl.pipelines.errors import InputError
 
 
@@ -161,6 +161,13 @@ class ExecutionOptions(Options):
 
 GROUPS: tuple[type[Options], ...] = (RunOptions, DataOptions, NetworkOptions, ExecutionOptions)
 COMMON_FIELDS = {name: field for group in GROUPS for name, field in fields_of(group).items()}
+
+
+def with_later_options(settings: dict[str, Any], entry: Entry | None = None) -> dict[str, Any]:
+    """A stored run's settings. An option that is newer than the run had its default there."""
+    entry = entry or METHODS.get(settings["method"])  # a file never causes an import
+    groups = RunOptions, DataOptions, NetworkOptions, *([entry.options] if entry else [])
+    return {name: f.default for group in groups for name, f in fields_of(group).items()} | settings
 
 
 @dataclass(frozen=True)

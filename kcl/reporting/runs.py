@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kcl.options.experiment import COMMON_FIELDS, ExecutionOptions
-from kcl.options.fields import as_text, fields_of
+from kcl.options.experiment import with_later_options
+from kcl.options.fields import as_text
 from kcl.options.methods import SCENARIOS
 from kcl.options.registry import METHODS
 from kcl.pipelines.errors import InputError
@@ -29,12 +29,8 @@ class StoredRun:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        """As text. An option that is newer than the run had its default there."""
-        stored = self.record["settings"]
-        entry = METHODS.get(stored["method"])
-        fields = {n: f for n, f in COMMON_FIELDS.items() if n not in fields_of(ExecutionOptions)}
-        fields |= fields_of(entry.options) if entry else {}
-        values = {name: field.default for name, field in fields.items()} | stored
+        """As text, with the fingerprints of the data and the backbone."""
+        values = with_later_options(self.record["settings"])
         prints = {f"{n}_content": v and v[:8] for n, v in self.record["fingerprints"].items()}
         return {name: as_text(value) for name, value in (values | prints).items()}
 

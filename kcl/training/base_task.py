@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from kcl.options.experiment import COMMON_FIELDS
+from kcl.options.experiment import with_later_options
 from kcl.options.fields import differences
+from kcl.options.methods import ErOptions
+from kcl.options.registry import find_method
 from kcl.pipelines.errors import InputError
 from kcl.training.checkpoints import DAMAGE, Checkpoint
 from kcl.training.run_directory import RunDirectory
@@ -38,10 +40,7 @@ def borrow_base_task(
         raise InputError(f"Cannot read {path}: {error}") from error
     theirs, ours = stored["settings"], description["settings"]
     lacking = [n for n, shape in shapes.items() if n not in arrays or arrays[n].shape != shape]
-    if "buffer_size" in ours:
-        lacking += [n for n in ("buffer_size", "buffer_policy") if theirs.get(n) != ours.get(n)]
-        if theirs["method"] != ours["method"] and "buffer_policy" not in ours:
-            lacking.append("way of choosing the stored images")
+    lacking += _memory_differences(with_later_options(theirs), ours)
     if lacking or tasks_in_first_stage > 1:
         raise InputError(
             f"The base task of {lender.path} cannot start {ours['method']}: it does not "
@@ -53,14 +52,26 @@ def borrow_base_task(
     )
 
 
+def _memory_differences(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
+    if "buffer_size" not in ours:
+        return ["weight_averaging"] if theirs.get("weight_averaging") else []
+    names = ["buffer_size", "buffer_policy", "classifier", "weight_averaging"]
+    if not issubclass(find_method(ours["method"]).options, ErOptions):
+        names.append("method")  # the others fill or annotate the memory in ways of their own
+    return [name for name in names if theirs.get(name) != ours.get(name)]
+
+
 def _changes(stored: dict[str, Any], description: dict[str, Any]) -> list[str]:
     settings = description["settings"]
     # The seed decides which images a sample or a validation split holds.
     samples = ("train_images_per_task", "test_images_per_task")
     seeded = any(map(settings.get, samples)) or settings["stream"] != "split"
     seeded |= description["evaluated_on"] == "validation"
-    then = {name: field.default for name, field in COMMON_FIELDS.items()} | stored["settings"]
-    changed = differences(then, settings, [*_SHARED_SETTINGS, *(["seed"] if seeded else [])])
+    changed = differences(
+        with_later_options(stored["settings"]),
+        settings,
+        [*_SHARED_SETTINGS, *(["seed"] if seeded else [])],
+    )
     if stored["fingerprints"] != description["fingerprints"]:
         changed.append("the data or the backbone's file differs")
     if stored["tasks"][0] != description["tasks"][0]:

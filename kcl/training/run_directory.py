@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from kcl.options.experiment import COMMON_FIELDS, Experiment
-from kcl.options.fields import differences, fields_of
+from kcl.options.experiment import Experiment, with_later_options
+from kcl.options.fields import differences
 from kcl.options.flagfiles import flagfile_text
 from kcl.pipelines.errors import InputError
 from kcl.storage import LOCK, PARTIAL, read_json, write_json, write_text
@@ -39,9 +39,7 @@ class RunDirectory:
                     f"{self.path} holds files that are no run's. Give another --run_dir."
                 )
             return
-        # An option that is newer than the run had its default there.
-        fields = COMMON_FIELDS | fields_of(type(experiment.options))
-        then = {name: field.default for name, field in fields.items()} | stored["settings"]
+        then = with_later_options(stored["settings"], experiment.method)
         now = experiment.settings()
         changed = differences(then, now, ["method"]) or differences(then, now, now)
         if changed:

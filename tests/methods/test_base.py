@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from kcl import InputError
 from kcl.methods.state import get_state, lasting_variables
 from kcl.training.loop import task_stream, train_task
 from kcl.training.run_directory import RunDirectory
@@ -64,3 +65,18 @@ def test_features_made_ahead_train_as_a_frozen_backbone_does(
         assert all(map(np.array_equal, fresh, run.method.backbone.get_weights()))
         states.append(get_state(run.method, lasting_variables(run.method)))
     assert_same_arrays(*states, 1e-5)
+
+
+def test_a_base_task_is_lent_only_with_a_memory_that_the_borrower_could_have_made(tiny, tmp_path):
+    small = ("--classes=4", "--tasks=2")
+    train(tiny_flags(tiny, tmp_path / "er", "er", *small))
+
+    def borrow(*flags):
+        run = build_run(tiny_flags(tiny, tmp_path, *flags, *small, f"--init_from={tmp_path}/er"))
+        run.restore(RunDirectory(tmp_path))
+        return run
+
+    assert len(borrow("ccl_fp").memory) == 46
+    for flags, lacking in ((["derpp"], "method"), (["er", "--buffer_size=9"], "buffer_size")):
+        with pytest.raises(InputError, match=lacking):
+            borrow(*flags)
