@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
 
 from kcl.cli.command import import_tensorflow_quietly
 from kcl.pipelines.errors import InputError, first_line
@@ -42,7 +43,9 @@ def _sample(run: StoredRun) -> Sample | None:
 
 def _embed(features: np.ndarray) -> np.ndarray:
     perplexity = min(30, (len(features) - 1) / 3)
-    return TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(features)
+    tsne = TSNE(perplexity=perplexity, max_iter=500, init="random", random_state=0)
+    with threadpool_limits(1):  # beside a running sweep, OpenMP's threads wait on each other
+        return tsne.fit_transform(features)
 
 
 def _scatter(axes: Any, points: np.ndarray, labels: np.ndarray, **style: Any) -> None:

@@ -49,7 +49,7 @@ def figures_of(comparison: Comparison, score: str) -> Iterator[Picture]:
     yield _over_tasks(comparison, best(comparison, score, MOST_LINES))
     yield _matrices(comparison, best(comparison, score, _MOST_MATRICES))
     for flag in comparison.swept:
-        yield _against(comparison, flag, score)
+        yield from _against(comparison, flag, score)
 
 
 def _line_chart(titles: Sequence[str]) -> tuple[Figure, list[Any]]:
@@ -107,11 +107,13 @@ def _matrices(comparison: Comparison, groups: Sequence[Group]) -> Picture:
     return Picture("accuracy_matrix", f"{SCENARIO_TITLES[scenario]} accuracy matrices", figure)
 
 
-def _against(comparison: Comparison, flag: str, score: str) -> Picture:
+def _against(comparison: Comparison, flag: str, score: str) -> Iterator[Picture]:
     lines: dict[str, dict[str, Group]] = {}
     for group in comparison.groups:
-        if flag in group.settings:
+        if flag in group.settings and flag in comparison.swept_for(group):
             lines.setdefault(comparison.label(group, [flag]), {})[group.settings[flag]] = group
+    if all(len(line) == 1 for line in lines.values()):  # it changed only along with other flags
+        return
     values = sorted({value for line in lines.values() for value in line}, key=by_value)
     entries = (comparison.scenarios[0], score), ("timing", "train_seconds")
     figure, both = _line_chart([f"{words(score)} (%)", "training seconds"])
@@ -124,4 +126,4 @@ def _against(comparison: Comparison, flag: str, score: str) -> Picture:
         axes.set_xlabel(flag)
     both[1].set_ylim(bottom=0)
     _legend(figure)
-    return Picture(f"by_{flag}", f"{words(score).capitalize()} and time against {flag}", figure)
+    yield Picture(f"by_{flag}", f"{words(score).capitalize()} and time against {flag}", figure)

@@ -29,7 +29,8 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #ddd; text-align: left }
 th { vertical-align: bottom }
 td { white-space: nowrap }
-img { max-width: 100%; zoom: .75 }
+td:first-child { white-space: normal }
+img { max-width: 100%; zoom: .85 }
 </style>
 <h1>kcl report</h1>
 <p>Scores are in percent: the mean ± the standard deviation over finished seeds. Published figures

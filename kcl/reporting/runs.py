@@ -76,31 +76,38 @@ class Comparison:
         return "average_incremental_accuracy" if with_base else "average_accuracy"
 
     @cached_property
-    def swept(self) -> list[str]:
-        """The settings that differ among the groups of some one method."""
+    def _swept_by_method(self) -> list[tuple[str, str]]:
         values = defaultdict(set)
         for group in self.groups:
             for name, value in group.settings.items():
                 values[group.settings["method"], name].add(value)
-        return list(dict.fromkeys(name for (_, name), own in values.items() if len(own) > 1))
+        return [pair for pair, own in values.items() if len(own) > 1]
 
-    def label(self, group: Group, without: Iterable[str] = ()) -> str:
-        shown = [name for name in self.swept if name in group.settings.keys() - set(without)]
+    @property
+    def swept(self) -> list[str]:
+        """The settings that differ among the groups of some one method."""
+        return list(dict.fromkeys(name for _, name in self._swept_by_method))
+
+    def swept_for(self, group: Group) -> list[str]:
+        return [name for own, name in self._swept_by_method if own == group.settings["method"]]
+
+    def label(self, group: Group, without: Sequence[str] = ()) -> str:
+        shown = [name for name in self.swept_for(group) if name not in without]
         return " ".join([group.settings["method"], *(_flag(group, name) for name in shown)])
 
     def oddities(self, group: Group) -> str:
-        """Where the group departs from most others, beyond what its label says."""
+        """Beyond its label: what was swept for others, and where it departs from most of them."""
 
-        def usual(name: str) -> str:
+        def odd(name: str) -> bool:
             values = (other.settings[name] for other in self.groups if name in other.settings)
-            return Counter(values).most_common(1)[0][0]
+            return name in self.swept or group.settings[name] != Counter(values).most_common()[0][0]
 
-        names = [name for name in group.settings if name not in ("method", *self.swept)]
-        return " ".join(_flag(group, n) for n in names if group.settings[n] != usual(n))
+        names = [name for name in group.settings if name not in ("method", *self.swept_for(group))]
+        return " ".join(_flag(group, name) for name in filter(odd, names))
 
 
 def _flag(group: Group, name: str) -> str:
-    return f"{name}={group.settings[name] or 'unset'}"
+    return f"{name}={group.settings.get(name) or 'unset'}"
 
 
 def by_value(text: str) -> tuple[float, str]:

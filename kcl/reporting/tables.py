@@ -84,10 +84,12 @@ def _by_two_flags(comparison: Comparison, down: str, across: str, score: str) ->
     scenario = comparison.scenarios[0]
     cells: dict[tuple[str, str], dict[str, Mean]] = {}
     for group in comparison.groups:
-        if {down, across} <= group.settings.keys():
+        if {down, across} <= {*comparison.swept_for(group)} & group.settings.keys():
             row = comparison.label(group, without=(down, across)), group.settings[down]
             mean = Mean.of(group.values(scenario, score))
             cells.setdefault(row, {})[group.settings[across]] = mean
+    if all(len(row) == 1 for row in cells.values()):  # the two were not swept as a grid
+        cells = {}
     values = sorted({value for row in cells.values() for value in row}, key=by_value)
     return Table(
         f"{score}_by_{down}_and_{across}",
