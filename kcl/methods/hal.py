@@ -10,17 +10,19 @@ import tensorflow as tf
 from keras import ops
 
 from kcl.methods.base import Gradients, Method, Terms
+from kcl.nn.backbones import to_pixels
 from kcl.nn.losses import Tensor, cross_entropy
 from kcl.options.baselines import HalOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.stream import TaskStream
 
-_WHITE = 255.0  # anchors are images on a scale from 0 to 1
-
 
 class Hal(Method):
-    """Replay that also holds the outputs steady at learned inputs which forgetting hits hardest."""
+    """Replay that also holds the outputs steady at learned inputs which forgetting hits hardest.
+
+    These anchors lie in the space of standardised images, whose scale the step size is meant for.
+    """
 
     options_class = HalOptions
     reads_replay_apart = False
@@ -43,7 +45,8 @@ class Hal(Method):
     def update(self, batch: Batch) -> Terms:
         terms, gradients = self.gradients(lambda: self.loss_terms(batch))
         if not self.first_task:
-            anchors = _WHITE * tf.boolean_mask(self.anchors.value, self.anchor_labels >= 0)
+            in_use = tf.boolean_mask(self.anchors.value, self.anchor_labels >= 0)
+            anchors = to_pixels(self.backbone, in_use)
             ahead = self.logits_under(self.after_a_step(gradients), anchors)
             drift, more = self.gradients(lambda: self.drift_terms(anchors, ahead))
             terms, gradients = terms | drift, tf.nest.map_structure(_sum, gradients, more)
@@ -94,9 +97,10 @@ class Hal(Method):
         def step(index: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(anchors)
-                features = self.embed(_WHITE * anchors)
+                pixels = to_pixels(self.backbone, anchors)
+                features = self.embed(pixels)
                 now = cross_entropy(self.training_logits(features), classes)
-                later = cross_entropy(self.logits_under(forgetful, _WHITE * anchors), classes)
+                later = cross_entropy(self.logits_under(forgetful, pixels), classes)
                 off_mean = ops.sum(ops.square(features - self.task_weights["feature_mean"]))
                 loss = count * (now - later) + self.options.anchor_feature_weight * off_mean
             return index + 1, anchors - rate * tape.gradient(loss, anchors)

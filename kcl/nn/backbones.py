@@ -37,6 +37,13 @@ def standardize(pixels: Tensor, mean: tuple[float, ...], std: tuple[float, ...])
     return layers.Rescaling(scale, offset, name="standardize")(pixels)
 
 
+def to_pixels(backbone: keras.Model, standardized: Tensor) -> Tensor:
+    """The inverse of a backbone's `standardize`."""
+    layer = backbone.get_layer("standardize")
+    scale, offset = np.array(layer.scale), np.array(layer.offset)
+    return standardized * (1 / scale).astype(np.float32) - (offset / scale).astype(np.float32)
+
+
 def _mlp(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> Tensor:
     x = layers.Flatten()(images)
     for _ in range(2):

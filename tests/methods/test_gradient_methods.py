@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from kcl.methods import agem, gem, gss
+from kcl.nn.backbones import to_pixels
 from kcl.nn.losses import cross_entropy
 from tests.helpers import first_batch, flat_weights
 
@@ -145,3 +146,12 @@ def test_ewc_weights_its_penalty_by_each_images_own_gradient(after_tasks):
     assert float(method.train_step(batch)["loss/consolidation"]) == pytest.approx(
         expected, rel=1e-4
     )
+
+
+def test_hals_anchors_start_between_0_and_1_as_the_network_sees_them(after_tasks):
+    more = ("--pixel_mean=0.5", "--pixel_std=0.25", "--anchor_steps=1", "--learning_rate=1e-9")
+    method = after_tasks("hal", 1, *more)[0].method
+    anchors = method.anchors.numpy()[-2:]
+    seen = method.backbone.get_layer("standardize")(to_pixels(method.backbone, anchors))
+    np.testing.assert_allclose(seen, anchors, atol=1e-6)
+    assert 0 <= anchors.min() < anchors.max() < 1
