@@ -69,9 +69,10 @@ def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.
 
 def _on_one_device(experiment: Experiment, count: int) -> Experiment:
     """Several workers share out the cores, where one alone leaves that to the usual rule."""
-    share = max(1, usable_cores() // count) if count > 1 else None
-    threads = experiment.execution.threads or share
-    execution = replace(experiment.execution, strategy="single", threads=threads)
+    execution = replace(experiment.execution, strategy="single")
+    if count > 1:
+        threads = execution.threads or max(1, usable_cores() // count)
+        execution = replace(execution, threads=threads, parallel_ops=execution.parallel_ops or 1)
     return replace(experiment, execution=execution)
 
 

@@ -15,7 +15,6 @@ from kcl.pipelines.sources import Source
 from kcl.train import read_experiment
 from kcl.training.checkpoints import Checkpoints
 from kcl.training.run import Run, run_experiment
-from kcl.training.strategies import connect
 
 ROOT = Path(__file__).parent.parent
 
@@ -68,8 +67,7 @@ def train(flags, *callbacks):
 
 def build_run(flags):
     """A run that has not started, and that writes nothing."""
-    experiment, _ = read_experiment(flags)
-    return Run(experiment, connect(experiment.execution), threads=1)
+    return Run(read_experiment(flags)[0])
 
 
 def start(module, *flags, **popen):

@@ -20,14 +20,11 @@ import_tensorflow_quietly()
 
 from kcl.training.loop import train_task  # noqa: E402
 from kcl.training.run import Run  # noqa: E402
-from kcl.training.strategies import connect, set_threads  # noqa: E402
 
 
 def run_before(task: int, flags: list[str]) -> Run:
     """A run whose memory and classes are those at the start of this task."""
-    experiment, _ = read_experiment(flags)
-    threads = set_threads(experiment.execution.threads, experiment.network.backbone == "mlp")
-    run = Run(experiment, connect(experiment.execution), threads)
+    run = Run(read_experiment(flags)[0])
     for stage in run.stages[: task - 1]:
         stream = run.stream(stage)
         run.method.begin_task(stream)

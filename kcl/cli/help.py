@@ -15,14 +15,13 @@ _INDENT = " " * 32
 
 def method_sections() -> Sections:
     """Method options, grouped by the methods that have them."""
-    sections: dict[str, dict[str, Field]] = {}
-    for entry in METHODS.values():
-        for name, field in fields_of(entry.options).items():
-            owners = [other.name for other in METHODS.values() if name in fields_of(other.options)]
-            title = f"For {', '.join(owners)}"
-            if name in fields_of(MethodOptions):
-                title = "Training (online defaults; they differ by method and protocol)"
-            sections.setdefault(title, {}).setdefault(name, field)
+    by_method = {name: fields_of(entry.options) for name, entry in METHODS.items()}
+    common = fields_of(MethodOptions)
+    sections = {"Training (online defaults; they differ by method and protocol)": common}
+    for fields in by_method.values():
+        for name in (name for name in fields if name not in common):
+            owners = [method for method, own in by_method.items() if name in own]
+            sections.setdefault(f"For {', '.join(owners)}", {}).setdefault(name, fields[name])
     return {title: fields.values() for title, fields in sections.items()}
 
 

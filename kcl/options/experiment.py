@@ -147,6 +147,9 @@ class ExecutionOptions(Options):
     xla: bool | None = option(None, "Compile the step with XLA.")
     onednn: bool | None = option(None, "Use oneDNN's CPU kernels.")
     threads: int | None = option(None, "CPU threads for one operation.", at_least=1, at_most=1024)
+    parallel_ops: int | None = option(
+        None, "Operations at once, on a single CPU device.", at_least=1, at_most=1024
+    )
     steps_per_call: int | None = option(
         None, "Steps between two returns to Python.", at_least=1, at_most=10_000
     )

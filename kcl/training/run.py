@@ -43,9 +43,8 @@ def run_experiment(
     """Start, continue or just read a run. Returns its results; None on a worker but the chief."""
     directory = RunDirectory(path)
     directory.check_settings(experiment)
-    threads = set_threads(experiment.execution.threads, experiment.network.backbone == "mlp")
-    cluster = connect(experiment.execution)
-    run = Run(experiment, cluster, threads, load)
+    run = Run(experiment, load)
+    cluster = run.cluster
     busy = f"Another process is running in {path}. Wait for it, or give another --run_dir."
     lock = exclusive(path, busy) if cluster.is_chief else contextlib.nullcontext()
     with lock, cluster.explaining_lost_workers():
@@ -66,9 +65,8 @@ def run_experiment(
 
 
 class Run:
-    def __init__(
-        self, experiment: Experiment, cluster: Cluster, threads: int, load: Loader = load_named
-    ) -> None:
+    def __init__(self, experiment: Experiment, load: Loader = load_named) -> None:
+        threads, cluster = set_threads(experiment), connect(experiment.execution)
         self.experiment, self.cluster = experiment, cluster
         options, seed = experiment.options, experiment.run.seed
         _check_cluster(experiment, cluster)
@@ -108,7 +106,7 @@ class Run:
                 "replicas": cluster.replicas,
                 "xla": self.runner.xla,
                 "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1",
-                "threads": threads,
+                **threads,
                 "steps_per_call": self.runner.steps_per_call,
                 "short_batches_skipped": self.runner.static_shapes,
             },

@@ -67,7 +67,7 @@ class RunDirectory:
         changed = [
             difference
             for part in ("execution", "versions")
-            for difference in differences(stored[part], description[part], description[part])
+            for difference in differences(stored[part], description[part], stored[part])
         ]
         if changed:
             logging.getLogger("kcl").warning(

@@ -13,6 +13,7 @@ from kcl.pipelines.batch import Batch
 from kcl.pipelines.reading import as_written
 
 _MULTIPLY_ADDS_PER_CALL = 8e9  # in forward passes; about a second of training on two cores
+_PIXELS_PER_CALL = 2**21  # the pipeline holds several calls' images at once
 _MOST_STEPS = 100
 
 
@@ -24,8 +25,8 @@ def steps_per_call_by_rule(backbone: keras.Model, rows: int) -> int:
     """Enough to hide Python's share, few enough to answer a signal within about a second."""
     pixels = math.prod(backbone.input_shape[1:3])
     uses_per_weight = pixels / 16 if has_convolutions(backbone) else 1
-    cost = rows * max(backbone.count_params() * uses_per_weight, 100 * pixels)
-    return int(np.clip(_MULTIPLY_ADDS_PER_CALL / cost, 1, _MOST_STEPS))
+    by_time = _MULTIPLY_ADDS_PER_CALL / max(1, rows * backbone.count_params() * uses_per_weight)
+    return int(np.clip(min(by_time, _PIXELS_PER_CALL / (rows * pixels)), 1, _MOST_STEPS))
 
 
 class StepRunner:

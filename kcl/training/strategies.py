@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from kcl.errors import Failure
-from kcl.options.experiment import ExecutionOptions
+from kcl.options.experiment import ExecutionOptions, Experiment, NetworkOptions
 from kcl.pipelines.errors import InputError, first_line
 from kcl.training.environment import usable_cores
 
@@ -59,30 +59,48 @@ class Cluster:
         return tf.function(gather, autograph=False)
 
 
-def set_threads(threads: int | None, small_model: bool) -> int:
-    """A small model's operations are too short to be worth sharing out. Returns the number used."""
-    usable = usable_cores()
+def threads_by_rule(network: NetworkOptions, cores: int) -> tuple[int, int]:
+    """Threads for one operation, and operations at once."""
+    if network.backbone == "mlp":  # its operations are too short to be worth sharing out
+        return 1, 1
+    if network.freeze_backbone or cores == 1:  # a forward pass is one chain
+        return cores, 1
+    # The teacher can run beside the student, and a layer's two gradients beside each other.
+    return cores // 2, 2
+
+
+def set_threads(experiment: Experiment) -> dict[str, int]:
+    """Returns the numbers that are in use, where 0 is TensorFlow's own choice."""
+    options, pools = experiment.execution, tf.config.threading
+    threads, parallel = threads_by_rule(experiment.network, usable_cores())
+    if strategy_name(options) != "single" or tf.config.list_physical_devices("GPU"):
+        parallel = 0  # replicas wait for each other, and must all be running
     with contextlib.suppress(RuntimeError):  # once TensorFlow has computed, its pools are fixed
-        tf.config.threading.set_intra_op_parallelism_threads(
-            threads or (1 if small_model else usable)
-        )
-    return tf.config.threading.get_intra_op_parallelism_threads() or usable
+        pools.set_intra_op_parallelism_threads(options.threads or threads)
+    with contextlib.suppress(RuntimeError):
+        pools.set_inter_op_parallelism_threads(parallel and (options.parallel_ops or parallel))
+    return {
+        "threads": pools.get_intra_op_parallelism_threads() or usable_cores(),
+        "parallel_ops": pools.get_inter_op_parallelism_threads(),
+    }
+
+
+def strategy_name(options: ExecutionOptions) -> str:
+    if options.strategy != "auto":
+        return options.strategy
+    if os.environ.get("TF_CONFIG", "{}") != "{}":
+        return "multi_worker"
+    return "mirrored" if len(tf.config.list_physical_devices("GPU")) > 1 else "single"
 
 
 def connect(options: ExecutionOptions) -> Cluster:
-    name = options.strategy
-    gpus = tf.config.list_physical_devices("GPU")
-    if name == "auto":
-        several_gpus = "mirrored" if len(gpus) > 1 else "single"
-        name = "multi_worker" if os.environ.get("TF_CONFIG", "{}") != "{}" else several_gpus
+    name, gpus = strategy_name(options), tf.config.list_physical_devices("GPU")
     if name == "mirrored":
         return Cluster(name, _mirrored(options.devices, len(gpus)))
     if name == "multi_worker":
         return _multi_worker()
     if name == "tpu":
         return Cluster(name, _tpu(options.tpu))
-    with contextlib.suppress(RuntimeError):  # two operations at once would fight over the cores
-        tf.config.threading.set_inter_op_parallelism_threads(0 if gpus else 1)
     return Cluster(name, tf.distribute.get_strategy())
 
 

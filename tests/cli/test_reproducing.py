@@ -41,6 +41,7 @@ def test_a_sweep_and_its_report_at_toy_size(flags, tmp_path, monkeypatch):
         return f"{name}={','.join(values.split(',')[-kept:])}" if "--vary" in name else flag
 
     few = [*(cut(flag, 1) for flag in flags[:-1]), cut(flags[-1], 2)]
-    assert sweep.main([*few, *TOY, "--dataset=toy.npz"]) == 0
+    network = ["--backbone=resnet18", "--width=2"] if "--final_relu=false" in flags else []
+    assert sweep.main([*few, *TOY, *network, "--dataset=toy.npz"]) == 0
     assert report.main(["runs"]) == 0
     assert list(tmp_path.glob("report/*/over_tasks.png"))
