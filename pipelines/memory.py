@@ -93,7 +93,7 @@ class ReplayMemory:
         self.offered += history.offers
 
     def state(self) -> dict[str, np.ndarray]:
-        names = (*self._BY_SLOT, "offered")
+        names = ("images", "labels", "tasks", "offered", *(["notes"] if self.notes.size else []))
         return {f"memory/{name}": np.asarray(getattr(self, name)) for name in names}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:

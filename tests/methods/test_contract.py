@@ -78,12 +78,15 @@ def check_contract(flags_for, tmp_path):
 
 
 BUDGET = ("--epochs=4", "--steps_per_call=2")
+OWN_FLAGS = {
+    "scr": ["--replay_batch_size=1"],  # its loss grows with the batch, which would hide its fall
+    "er_mkd": ["--learning_rate=0.003"],  # its default is for thousands of steps, not twenty
+}
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_contract(method, tiny, tmp_path):
-    # A contrastive loss grows with the batch, which would hide its fall once replay sets in.
-    more = ["--replay_batch_size=1"] if method == "scr" else []
+    more = OWN_FLAGS.get(method, [])
     check_contract(lambda folder: tiny_flags(tiny, folder, method, *BUDGET, *more), tmp_path)
 
 

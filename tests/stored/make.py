@@ -1,6 +1,7 @@
 """Writes a set of stored things in today's formats: python -m tests.stored.make tests/stored/vN
 
 A committed set stands for what users have on disk. Add one when a format changes; never edit one.
+Run on the newest set, this adds the state shapes that it lacks and leaves the rest alone.
 """
 
 import json
@@ -19,6 +20,14 @@ STATE_SHAPES = {
     "pass": {"method": "pass"},
     "fecam_shared": {"method": "fecam", "freeze_backbone": True},
     "fecam_per_class": {"method": "fecam", "covariance": "per_class"},
+    "stored_logits": {"method": "derpp", "buffer_size": 8},
+    "gss": {"method": "gss", "buffer_size": 8},
+    "hal": {"method": "hal", "buffer_size": 8, "max_anchors": 4},
+    "scr": {"method": "scr", "buffer_size": 8, "projection_width": 4},
+    "averaged_and_masked": {"method": "er_mkd", "buffer_size": 8, "mask_absent_classes": True},
+    "ewc": {"method": "ewc"},
+    "icarl": {"method": "icarl", "buffer_size": 8},
+    "ucir": {"method": "ucir", "buffer_size": 8},
 }
 RUN = [
     *("--dataset=mnist_sample", "--image_size=4", "--width=6", "--classes=4", "--tasks=2"),
@@ -28,8 +37,11 @@ RUN = [
 
 
 def main(folder):
-    expected = {}
+    listed = folder / "expected.json"
+    expected = json.loads(listed.read_text()) if listed.exists() else {}
     for name, options in STATE_SHAPES.items():
+        if name in expected:
+            continue
         learner = kcl.Learner.create("mlp", width=6, min_steps=20, **options)
         learner.learn(digits(range(3), 8), validation_fraction=0.25)
         learner.learn(digits([3], 8))
@@ -42,15 +54,20 @@ def main(folder):
                 dict(p.top) for p in learner.predict(digits(range(4), 1, "test")[0], top_k=3)
             ],
         }
-    (folder / "expected.json").write_text(json.dumps(expected, indent=1))
+    listed.write_text(json.dumps(expected, indent=1))
+    if not (folder / "finished").exists():
+        make_runs(folder)
+    for lock in folder.rglob(".lock"):
+        lock.unlink()
+
+
+def make_runs(folder):
     train([*RUN, f"--run_dir={folder}/finished"])
     try:
         train([*RUN, f"--run_dir={folder}/stopped"], Interrupt(9))
     except Stopped:
         for run in ("finished", "stopped"):
             shutil.rmtree(folder / run / "tensorboard")
-    for lock in folder.rglob(".lock"):
-        lock.unlink()
 
 
 if __name__ == "__main__":
