@@ -35,7 +35,7 @@ class Derpp(WithStoredLogits):
             terms["replay_cross_entropy"] = self.options.label_weight * replayed
         table = self.task_weights["logits"]
         slots = batch.write_slots % table.shape[0]
-        table.value.scatter_nd_update(slots[:, None], ops.stop_gradient(logits))
+        table.value.scatter_update(tf.IndexedSlices(ops.stop_gradient(logits), slots))
         return terms
 
     def end_task(self, stream: TaskStream) -> None:

@@ -74,10 +74,11 @@ def test_the_device_count_does_not_change_the_weights(method, tiny, own_backbone
         )
 
 
-def test_an_empty_replica_counts_each_image_once(tiny, own_backbone, tmp_path):
+@pytest.mark.parametrize("method", ["finetune", "derpp"])  # the second keeps state for each slot
+def test_an_empty_replica_counts_each_image_once(method, tiny, own_backbone, tmp_path):
     states = []
     for strategy in ((), MIRRORED):
-        run = build_run(tiny_flags(tiny, tmp_path, "finetune", *own_backbone(), *UNEVEN, *strategy))
+        run = build_run(tiny_flags(tiny, tmp_path, method, *own_backbone(), *UNEVEN, *strategy))
         assert [call.stream_rows for call in run.stream(range(1)).calls()][-1] == 1
         run.train([])
         states.append(run.checkpoint().arrays)
