@@ -47,7 +47,7 @@ class Hal(Method):
         if not self.first_task:
             in_use = tf.boolean_mask(self.anchors.value, self.anchor_labels >= 0)
             anchors = to_pixels(self.backbone, in_use)
-            ahead = self.logits_under(self.after_a_step(gradients), anchors)
+            ahead = self.logits_under(self.after_a_step(gradients, self.rate), anchors)
             drift, more = self.gradients(lambda: self.drift_terms(anchors, ahead))
             terms, gradients = terms | drift, tf.nest.map_structure(_sum, gradients, more)
         self.descend(gradients)
@@ -62,8 +62,7 @@ class Hal(Method):
     def rate(self) -> Tensor:
         return self.groups["network"].optimizer(self.first_task).learning_rate
 
-    def after_a_step(self, gradients: Gradients, rate: Tensor = None) -> list[Tensor]:
-        rate = self.rate if rate is None else rate
+    def after_a_step(self, gradients: Gradients, rate: Tensor) -> list[Tensor]:
         pairs = zip(self.trainable_variables, gradients["network"], strict=True)
         return [variable - (0.0 if g is None else rate * g) for variable, g in pairs]
 
