@@ -1,1 +1,1 @@
-"""One file a method. `base.py` holds the train_step that they share."""
+"""One file a method, and the parts that they share. `base.py` has the hooks."""

@@ -1,43 +1,28 @@
-"""What all methods share: the train_step, the sets of classes and the task boundaries."""
+"""A method's hooks, its sets of classes, and what happens between tasks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from kcl.methods.descent import Descent
+from kcl.methods.embedding import Embedding
 from kcl.nn.averaging import WeightAverage
 from kcl.nn.class_means import ClassMeans
-from kcl.nn.execution import Teacher, cpu_convolutions, over_replicas, prepare_batch_norm
-from kcl.nn.flat import flatten, unflatten
+from kcl.nn.execution import Teacher, prepare_batch_norm
 from kcl.nn.losses import Tensor, cross_entropy, masked
 from kcl.nn.optimization import Group, LossScale, Recipe
 from kcl.nn.per_class import LinearHead, PerClass
 from kcl.options.methods import MethodOptions
-from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import Noise
-from kcl.pipelines.reading import read_in_order
-from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 
-Terms = dict[str, Tensor]
-Gradients = dict[str, list[Tensor]]  # by group, in the order of its variables
 
-
-class Observed(NamedTuple):
-    """A value among the loss terms that is recorded but is no part of the loss."""
-
-    value: Tensor
-
-
-def _total(terms: Terms) -> Tensor:
-    return tf.add_n([term for term in terms.values() if not isinstance(term, Observed)])
-
-
-class Method(keras.Model):
+class Method(Descent, Embedding):
     """A continual learner. A subclass supplies `loss_terms` and, if it needs to, other hooks.
 
     A step may branch on `first_task` in Python. Whatever else changes must be a variable, so that
@@ -76,18 +61,12 @@ class Method(keras.Model):
         self.class_means = None
         if getattr(options, "classifier", None) == "class_means":
             self.class_means = ClassMeans(capacity, 1, self.feature_width, seed)
-        self.average: Any = (
-            self.weight_average() if getattr(options, "weight_averaging", 0) else None
-        )
+        self.average = self.weight_average() if getattr(options, "weight_averaging", 0) else None
         self.groups = self.variable_groups()
         self.built = True
         self.compile(optimizer=None, jit_compile=False)
 
-    # What a method defines
-
-    def loss_terms(self, batch: Batch) -> Terms:
-        """Named, weighted terms over the global batch. The loss is their sum."""
-        raise TypeError(f"{type(self).__name__} must define loss_terms(batch).")
+    # What a method defines, besides `loss_terms` and `update`
 
     def build_parts(self) -> None:
         """Make the head and any other layers and variables, as attributes."""
@@ -104,12 +83,6 @@ class Method(keras.Model):
     def noise(self) -> dict[str, Noise]:
         """The random numbers that a step finds in `batch.noise`. It must draw none itself."""
         return {}
-
-    def update(self, batch: Batch) -> Terms:
-        """One step of learning. Returns the terms to record."""
-        terms, gradients = self.gradients(lambda: self.loss_terms(batch))
-        self.descend(gradients)
-        return terms
 
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class of the capacity, for prediction."""
@@ -158,44 +131,6 @@ class Method(keras.Model):
 
     # What a method can use
 
-    @property
-    def first_task(self) -> bool:
-        return self.tasks_begun <= 1
-
-    def features(self, images: Tensor) -> Tensor:
-        """The backbone's features in training mode, in float32."""
-        if not self.backbone.trainable:
-            return over_replicas(self.embed, images)
-        return over_replicas(lambda x: self.backbone(ops.cast(x, "float32"), training=True), images)
-
-    def embed(self, images: Tensor) -> Tensor:
-        """The backbone's features in inference mode."""
-        if len(images.shape) == 2:  # see needs_images
-            return images
-        return self.backbone(ops.cast(images, "float32"), training=False)
-
-    def embed_now(self, images: Tensor) -> np.ndarray:
-        """`embed` for use between steps."""
-        return self._traced_embed(tf.cast(images, tf.float32)).numpy()
-
-    @cached_property
-    def _traced_embed(self) -> Any:
-        return self.traced(self.embed, self.images_spec)
-
-    def embed_all(self, source: Source) -> np.ndarray:
-        """The features of a source's images, without augmentation."""
-        parts = [self.embed_now(images) for images, _ in read_in_order(source)]
-        return np.concatenate([np.zeros((0, self.feature_width), np.float32), *parts])
-
-    @property
-    def images_spec(self) -> tf.TensorSpec:
-        return tf.TensorSpec(self.backbone.input_shape, tf.float32)
-
-    def traced(self, function: Callable, *specs: Any) -> Any:
-        """The function as a graph, with the backbone on its fast paths."""
-        with cpu_convolutions(self.backbone):
-            return tf.function(function, autograph=False).get_concrete_function(*specs)
-
     def logits(self, images: Tensor) -> Tensor:
         """Backbone and head in training mode."""
         return self.training_logits(self.features(images))
@@ -206,31 +141,6 @@ class Method(keras.Model):
 
     def classification_loss(self, images: Tensor, labels: Tensor) -> Tensor:
         return cross_entropy(self.logits(images), labels)
-
-    def gradients(self, loss_terms: Callable[[], Terms]) -> tuple[Terms, Gradients]:
-        """The terms, and the gradient of their sum. On a replica, that replica's share of it."""
-        scale = self.loss_scale.scale if self.loss_scale else 1.0
-        with tf.GradientTape() as tape:
-            terms = loss_terms()
-            # Every replica computes the whole loss, and their gradients are summed.
-            share = _total(terms) * scale / self.distribute_strategy.num_replicas_in_sync
-        variables = {name: [v.value for v in g.variables] for name, g in self.groups.items()}
-        gradients = tape.gradient(share, variables)
-        if self.loss_scale:
-            gradients = tf.nest.map_structure(lambda g: g if g is None else g / scale, gradients)
-        return terms, gradients
-
-    def flat_gradient(self, loss: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
-        """A loss, and its gradient over the group "network" as one vector."""
-        terms, gradients = self.gradients(lambda: {"loss": loss()})
-        return terms["loss"], flatten(gradients["network"], self.groups["network"].variables)
-
-    def descend_flat(self, gradient: Tensor) -> None:
-        self.descend({"network": unflatten(gradient, self.groups["network"].variables)})
-
-    def descend(self, gradients: Gradients) -> None:
-        for name, own in gradients.items():
-            self.groups[name].apply(own, self.first_task)
 
     def add_task_weight(self, name: str, shape: tuple[int, ...], dtype: str = "float32") -> None:
         """A variable in `task_weights`. Only checkpoints hold it, so `begin_task` must fill it."""
@@ -300,26 +210,3 @@ class Method(keras.Model):
     def begin_epoch(self, epoch: int) -> None:
         for name, group in self.groups.items():
             group.optimizer(self.first_task).learning_rate = self.learning_rate(name, epoch)
-
-    def train_step(self, batch: Batch) -> Terms:
-        """`update`, undone if it overflows. Returns the terms and their sum."""
-        before = [(variable, tf.identity(variable.value)) for variable in self._undoable()]
-        terms = self.update(batch)
-        if self.average is not None:
-            self.average.follow()
-        if self.loss_scale:
-            # A cond would not do: it cannot hold collectives.
-            finite = self.loss_scale.update([v.value for v in self.trainable_variables])
-            for variable, value in before:
-                variable.assign(tf.where(finite, variable.value, value))
-        return {"loss": _total(terms)} | {
-            name if isinstance(term, Observed) else f"loss/{name}": (
-                term.value if isinstance(term, Observed) else term
-            )
-            for name, term in terms.items()
-        }
-
-    def _undoable(self) -> list[keras.Variable]:
-        if self.loss_scale is None:
-            return []
-        return [*self.weights, *(v for group in self.groups.values() for v in group.state())]

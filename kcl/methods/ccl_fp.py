@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from kcl.methods.base import Observed
+from kcl.methods.descent import Observed
 from kcl.methods.er import Er
 from kcl.nn.losses import (
     Tensor,

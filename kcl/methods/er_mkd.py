@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from kcl.methods.base import Terms
+from kcl.methods.descent import Terms
 from kcl.methods.er import Er
 from kcl.nn.averaging import WeightAverage
 from kcl.nn.losses import Tensor, distillation

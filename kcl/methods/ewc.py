@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from kcl.methods.base import Terms
+from kcl.methods.descent import Terms
 from kcl.methods.finetune import Finetune
 from kcl.nn.averaging import Shadow
 from kcl.nn.losses import Tensor, cross_entropy

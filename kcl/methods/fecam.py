@@ -1,7 +1,5 @@
 """FeCAM (Goswami et al., NeurIPS 2023)."""
 
-import numpy as np
-
 from kcl.methods.base import Method
 from kcl.nn.coding_vectors import CodingVectors
 from kcl.nn.covariance import CovarianceHead
@@ -11,7 +9,6 @@ from kcl.pipelines.batch import Batch
 from kcl.pipelines.stream import TaskStream
 
 _COSINE_SCALE = 16.0
-_DISTANCE_SCALE = 50.0  # spreads the scores out; it cannot change a label
 
 
 class Fecam(Method):
@@ -34,12 +31,4 @@ class Fecam(Method):
         return {"cross_entropy": cross_entropy(masked(logits, self.learned > 0), batch.labels)}
 
     def end_task(self, stream: TaskStream) -> None:
-        batches = stream.one_pass("statistics", augmented=False)
-        embedded = ((self.embed_now(images), labels.numpy()) for images, labels in batches)
-        self.head.include(embedded, self.options.shrinkage)
-
-    def class_logits(self, features: Tensor) -> Tensor:
-        return -_DISTANCE_SCALE * self.head(features)
-
-    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        return -_DISTANCE_SCALE * self.head.portable_distances(features, classes)
+        self.head.include(self.embed_task(stream), self.options.shrinkage)

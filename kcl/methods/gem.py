@@ -5,7 +5,8 @@ import tensorflow as tf
 from keras import ops
 from scipy import optimize
 
-from kcl.methods.base import Method, Terms
+from kcl.methods.base import Method
+from kcl.methods.descent import Terms
 from kcl.nn.losses import Tensor
 from kcl.options.baselines import GemOptions
 from kcl.pipelines.batch import Batch

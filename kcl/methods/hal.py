@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kcl.methods.base import Gradients, Method, Terms
+from kcl.methods.base import Method
+from kcl.methods.descent import Gradients, Terms
 from kcl.nn.backbones import to_pixels
 from kcl.nn.losses import Tensor, cross_entropy
 from kcl.options.baselines import HalOptions

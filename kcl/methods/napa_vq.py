@@ -3,7 +3,7 @@
 import numpy as np
 from keras import ops
 
-from kcl.methods.base import Gradients, Observed
+from kcl.methods.descent import Gradients, Observed
 from kcl.methods.exemplar_free import ExemplarFree
 from kcl.nn.coding_vectors import (
     CodingVectors,

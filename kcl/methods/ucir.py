@@ -3,7 +3,7 @@
 import numpy as np
 from keras import ops
 
-from kcl.methods.base import Terms
+from kcl.methods.descent import Terms
 from kcl.methods.distilled import WithOldHead
 from kcl.methods.exemplars import WithExemplars
 from kcl.nn.class_means import unit_length

@@ -8,6 +8,8 @@ from keras import ops
 from kcl.nn.losses import Tensor, norm, squared_distances
 from kcl.nn.per_class import PerClass, fixed_dense
 
+_DISTANCE_SCALE = 50.0  # spreads the scores out; it cannot change a label
+
 
 def whitening(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
     """W such that W W' inverts the correlation matrix of the twice shrunk covariance."""
@@ -61,7 +63,13 @@ class CovarianceHead(PerClass):
             return squared_distances(whitened[:, 0], self.centres)
         return ops.sum(ops.square(whitened - self.centres), axis=-1)
 
-    def portable_distances(self, features: Tensor, classes: np.ndarray) -> Tensor:
+    def class_logits(self, features: Tensor) -> Tensor:
+        return -_DISTANCE_SCALE * self(features)
+
+    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
+        return -_DISTANCE_SCALE * self._portable_distances(features, classes)
+
+    def _portable_distances(self, features: Tensor, classes: np.ndarray) -> Tensor:
         directions, centres = self.directions(features), self.centres.numpy()[classes]
         if self.shared:
             whitened = fixed_dense(directions, self.whitenings.numpy()[0])

@@ -104,6 +104,7 @@ def cpu_convolutions(backbone: keras.Model) -> Iterator[None]:
         layer
         for layer in ([] if accelerated else all_layers(backbone))
         if type(layer) is keras.layers.Conv2D and plain.items() <= layer.get_config().items()
+        if "convolution_op" not in vars(layer)  # else an outer use of this has seen to it
     ]
     for layer in layers:
         layer.convolution_op = functools.partial(_convolve, layer)

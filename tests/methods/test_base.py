@@ -1,8 +1,10 @@
+import keras
 import numpy as np
 import pytest
 
 from kcl import InputError
 from kcl.methods.state import get_state, lasting_variables
+from kcl.nn import execution
 from kcl.training.loop import task_stream, train_task
 from kcl.training.run_directory import RunDirectory
 from kcl.training.steps import StepRunner
@@ -80,3 +82,18 @@ def test_a_base_task_is_lent_only_with_a_memory_that_the_borrower_could_have_mad
     for flags, lacking in ((["derpp"], "method"), (["er", "--buffer_size=9"], "buffer_size")):
         with pytest.raises(InputError, match=lacking):
             borrow(*flags)
+
+
+def test_plain_fit_convolves_as_the_task_loop_does(tiny, own_backbone, tmp_path, monkeypatch):
+    run = build_run(tiny_flags(tiny, tmp_path, "finetune", *own_backbone()))
+    method, stream, calls, convolve = run.method, run.stream(range(1)), [], execution._convolve
+    monkeypatch.setattr(execution, "_convolve", lambda *given: calls.append(1) or convolve(*given))
+    images, counts = digits([0], 1)[0], []
+    # Embedding traces a function of its own while fit is under way.
+    embed = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: (counts.append(len(calls)), method.embed_now(images))
+    )
+    method.begin_task(stream)
+    method.fit(stream.batches(), verbose=0, shuffle=False, callbacks=[embed])
+    assert 0 < counts[0] < len(calls)
+    assert not any("convolution_op" in vars(layer) for layer in method.backbone._flatten_layers())

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kcl.methods.base import Observed
+from kcl.methods.descent import Observed
 from kcl.methods.exemplar_free import rotate
 from kcl.methods.napa_vq import NapaVq
 from kcl.methods.pass_ import Pass
