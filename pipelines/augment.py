@@ -11,7 +11,6 @@ import tensorflow as tf
 from . import photometric
 from .randomness import traced_once
 
-_CROP_PADDING = 4
 _BRIGHTNESS_RANGE = 63 / 255
 _WIDEST_ASPECT = 4 / 3
 
@@ -21,9 +20,9 @@ class Operation(NamedTuple):
     draws: int
 
 
-def _crop(images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-    offsets = tf.cast(draws * (2 * _CROP_PADDING + 1), tf.int32)
-    margin = [_CROP_PADDING, _CROP_PADDING]
+def _crop(images: tf.Tensor, draws: tf.Tensor, padding: int = 4) -> tf.Tensor:
+    offsets = tf.cast(draws * (2 * padding + 1), tf.int32)
+    margin = [padding, padding]
     padded = tf.pad(images, [[0, 0], margin, margin, [0, 0]])
     rows = tf.gather(padded, offsets[:, :1] + tf.range(images.shape[1]), axis=1, batch_dims=1)
     return tf.gather(rows, offsets[:, 1:] + tf.range(images.shape[2]), axis=2, batch_dims=1)
@@ -81,6 +80,7 @@ _COLOUR = Operation(photometric.jitter_colour, 5), Operation(photometric.turn_gr
 POLICIES = {
     "none": Policy(),
     "flip": Policy((_FLIP,)),
+    "shift": Policy((Operation(functools.partial(_crop, padding=1), 2),)),
     "crop_flip": Policy((_CROP, _FLIP)),
     "crop_flip_brightness": Policy((_CROP, _FLIP, Operation(_brightness, 1))),
     "imagenet": Policy((_FLIP,), least_area=0.08),

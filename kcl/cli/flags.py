@@ -9,12 +9,8 @@ from absl import flags
 
 from kcl.options.fields import Field, fields_of
 from kcl.options.flagfiles import find_preset, read_flagfile
-from kcl.options.registry import METHODS, find_method
+from kcl.options.registry import METHOD_FIELDS, find_method
 from kcl.pipelines.errors import InputError, did_you_mean
-
-METHOD_FIELDS = {
-    name: field for entry in METHODS.values() for name, field in fields_of(entry.options).items()
-}
 
 
 @dataclass(frozen=True)
@@ -106,12 +102,13 @@ def parse_with_method(
     method = peek(passages, method_field).get("method")
     options = {name: fields_of(find_method(name).options) for name in named.values()}
     own = options.get(method, {})
-    known = METHOD_FIELDS | {n: f for group in options.values() for n, f in group.items()} | own
+    known = METHOD_FIELDS | {n: f for group in options.values() for n, f in group.items()}
     values: dict[str, Any] = {}
     dropped: dict[str, None] = {}
     for passage in passages:
         superseded = passage.flagfile is not None and named.get(passage.flagfile, method) != method
-        for name, value in only_flags(*parse(passage, known | dict(fields))).items():
+        written_for = options[named[passage.flagfile]] if superseded else own
+        for name, value in only_flags(*parse(passage, known | written_for | dict(fields))).items():
             if superseded and name not in fields and (name not in own or own[name].rules.tuned):
                 dropped[f"--{name}"] = None
             else:

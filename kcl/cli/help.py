@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from kcl.options.fields import Field, as_text, fields_of
 from kcl.options.methods import MethodOptions
-from kcl.options.registry import METHODS
+from kcl.options.registry import METHOD_FIELDS, METHODS
 
 Sections = Mapping[str, Iterable[Field]]
 
@@ -21,7 +21,7 @@ def method_sections() -> Sections:
     for fields in by_method.values():
         for name in (name for name in fields if name not in common):
             owners = [method for method, own in by_method.items() if name in own]
-            sections.setdefault(f"For {', '.join(owners)}", {}).setdefault(name, fields[name])
+            sections.setdefault(f"For {', '.join(owners)}", {})[name] = METHOD_FIELDS[name]
     return {title: fields.values() for title, fields in sections.items()}
 
 

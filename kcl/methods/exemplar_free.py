@@ -1,8 +1,11 @@
 """What NAPA-VQ and PASS share: rotation labels, feature distillation and prototypes."""
 
+from typing import Any
+
 from keras import ops
 
 from kcl.methods.base import Method
+from kcl.nn.covariance import CovarianceHead
 from kcl.nn.losses import Tensor, norm
 from kcl.nn.prototypes import Moments, Prototypes, choose_among
 from kcl.pipelines.batch import Batch
@@ -43,6 +46,15 @@ class ExemplarFree(Method):
                 f"Rotation labels need square images, and these are {height} by {width}. "
                 "Set image_size, or turn rotation_labels off."
             )
+        self.covariances = None
+        if self.options.classifier == "covariance":
+            self.covariances = CovarianceHead(
+                self.capacity, self.feature_width, shared=False, power=1.0
+            )
+
+    @property
+    def predictor(self) -> Any:
+        return self if self.covariances is None else self.covariances
 
     def noise(self) -> dict[str, Noise]:
         rows = self.options.batch_size
@@ -76,3 +88,5 @@ class ExemplarFree(Method):
         self.prototypes.include(moments)
         if self.first_task:
             self.prototypes.measure_radius(moments)
+        if self.covariances is not None:
+            self.covariances.include(self.embed_task(stream), shrinkage=1.0)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from kcl.options.fields import Options, option
+from kcl.options.fields import Options, option, redeclared
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.memory_plan import NO_MEMORY, MemoryPlan
 
 NEW_CLASSES_ONLY = ("class_il", "task_il")
 SCENARIOS = (*NEW_CLASSES_ONLY, "domain_il")
 AUGMENTATIONS = (
-    *("none", "flip", "crop_flip", "crop_flip_brightness"),
+    *("none", "flip", "shift", "crop_flip", "crop_flip_brightness"),
     *("imagenet", "simclr", "strong"),
 )
 _OPTIMIZERS = ("sgd", "adam")
@@ -113,7 +113,8 @@ class MemoryOptions(MethodOptions):
     buffer_size: int = option(200, "Images that the memory holds.", at_least=1)
     classifier: str = option(
         "head",
-        "Predict with the trained head, or by the nearest class mean of the stored images.",
+        "Predict with the trained head; with a memory, by its images' nearest class mean; or "
+        "without one, by each class's mean and covariance.",
         choices=("head", "class_means"),
         tuned=True,
         fixed=True,
@@ -211,6 +212,7 @@ class ExemplarFreeOptions(MethodOptions):
     )
     scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
+    classifier: str = redeclared(MemoryOptions, "classifier", choices=("head", "covariance"))
     rotation_labels: bool = option(
         True, "Train on four quarter-turns of each image, as four classes.", fixed=True
     )

@@ -1,11 +1,11 @@
 """Method names, with their options and where their code is."""
 
 import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kcl.options import baselines, methods
-from kcl.options.fields import fields_of
+from kcl.options.fields import Field, fields_of
 from kcl.pipelines.errors import InputError, did_you_mean, first_line
 
 
@@ -62,6 +62,20 @@ METHODS = {
         ("ucir", "ucir:Ucir", baselines.UcirOptions),
     ]
 }
+
+
+def _any_methods_fields() -> dict[str, Field]:
+    """Each option once. Where methods offer different choices under one name, it has them all."""
+    merged: dict[str, Field] = {}
+    for entry in METHODS.values():
+        for name, field in fields_of(entry.options).items():
+            first = merged.setdefault(name, field)
+            choices = tuple(dict.fromkeys([*first.rules.choices, *field.rules.choices]))
+            merged[name] = replace(first, rules=replace(first.rules, choices=choices))
+    return merged
+
+
+METHOD_FIELDS = _any_methods_fields()
 
 
 def find_method(name: str) -> Entry:

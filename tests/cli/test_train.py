@@ -160,6 +160,23 @@ def test_another_method_keeps_benchmark_and_budget_with_one_note(caplog):
     assert (rival["epochs"], rival["learning_rate"], rival["base_classes"]) == (100, 1e-3, 50)
 
 
+@pytest.mark.parametrize(
+    ("written_for", "flag", "method", "becomes"),
+    [
+        ("napa_vq", "classifier=covariance", "er", "head"),
+        ("er", "classifier=class_means", "pass", "head"),
+        ("er", "classifier=head", "scr", "class_means"),
+        ("er", "weight_averaging=0", "er_mkd", 0.01),
+    ],
+)
+def test_another_method_drops_a_flagfiles_value_that_it_would_refuse(
+    written_for, flag, method, becomes, tmp_path
+):
+    (tmp_path / "own.cfg").write_text(f"--dataset=mnist_sample\n--method={written_for}\n--{flag}")
+    found = settings(f"--flagfile={tmp_path}/own.cfg", f"--method={method}")
+    assert found[flag.partition("=")[0]] == becomes
+
+
 def test_a_method_and_a_data_set_are_enough(tmp_path):
     results = train(["--method=er", "--dataset=mnist_sample", f"--run_dir={tmp_path}"])
     assert results["class_il"]["average_accuracy"] > 65

@@ -37,6 +37,27 @@ def test_the_options_together_keep_the_contract(tiny, own_backbone, tmp_path):
     check_contract(lambda folder: tiny_flags(tiny, folder, "er", *flags), tmp_path)
 
 
+@pytest.mark.parametrize("method", ["napa_vq", "pass"])
+def test_the_covariance_classifier_is_fecams_on_the_methods_own_features(method, tmp_path):
+    own = {"method": method, "classifier": "covariance", "min_steps": 2}
+    fecams = {"method": "fecam", "covariance": "per_class", "feature_power": 1.0}
+    images, scores = named(range(4), 3)[0], []
+    for options in (own, fecams):
+        learner = new_learner(**options, freeze_backbone=True)
+        learner.learn(named(range(2)))
+        learner.save(tmp_path / options["method"])
+        learner = kcl.Learner.load(tmp_path / options["method"])
+        learner.learn(named([2, 3]))
+        scores.append([dict(p.top) for p in learner.predict(images, top_k=4)])
+    for ours, theirs in zip(*scores, strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-5)
+
+
+def test_the_covariance_classifier_keeps_the_contract(tiny, tmp_path):
+    flags = (*BUDGET, "--classifier=covariance")
+    check_contract(lambda folder: tiny_flags(tiny, folder, "napa_vq", *flags), tmp_path)
+
+
 def test_a_saved_learner_goes_on_from_its_trained_weights_as_it_grows(tmp_path):
     kept = []
     for rate in (0, 0.1):

@@ -113,7 +113,7 @@ def test_each_image_has_a_draw_of_its_own_and_a_stream_repeats(policy, channels)
     assert batch.images.shape == (25, 12, 12, channels)
     assert 0 <= batch.images.min() <= batch.images.max() <= 255.001
     variants = len(np.unique(batch.replay.images, axis=0))
-    assert variants == 2 if policy == "flip" else variants > 15
+    assert variants in {"flip": [2], "shift": range(6, 10)}.get(policy, range(16, 21))
 
 
 def test_no_augmentation_covers_stream_and_replay():
@@ -128,6 +128,14 @@ def test_crop_and_flip_cuts_a_window_from_the_padded_image():
     result = POLICIES["crop_flip"].apply(tf.constant(image), tf.constant([[0.0, 0.999, 0.2]]))
     padded = np.pad(image[0], [(4, 4), (4, 4), (0, 0)])
     np.testing.assert_array_equal(result[0], padded[:12, 8:][:, ::-1])
+
+
+def test_shift_moves_an_image_by_one_pixel_at_most_and_never_flips():
+    image = one_photo(1).read(np.array([0]))
+    padded = np.pad(image[0], [(1, 1), (1, 1), (0, 0)])
+    for draws, (top, left) in (([0.0, 0.999], (0, 2)), ([0.5, 0.5], (1, 1))):
+        result = POLICIES["shift"].apply(tf.constant(image), tf.constant([draws]))
+        np.testing.assert_array_equal(result[0], padded[top : top + 12, left : left + 12])
 
 
 def test_a_batchs_slots_say_where_its_images_go_and_came_from():

@@ -86,7 +86,11 @@ def test_signatures_stay_the_same_as_classes_come_and_go(learner, tmp_path):
 
 @pytest.mark.parametrize(
     ("method", "options"),
-    [*((name, {}) for name in METHODS), ("fecam", {"covariance": "per_class"})],
+    [
+        *((name, {}) for name in METHODS),
+        ("fecam", {"covariance": "per_class"}),
+        ("pass", {"classifier": "covariance"}),
+    ],
 )
 def test_the_keras_export_gives_predicts_scores(method, options, tmp_path):
     learner = new_learner(method, min_steps=1, epochs=1, **options)

@@ -17,6 +17,7 @@ STATE_SHAPES = {
     "linear": {"method": "finetune"},
     "replay": {"method": "ccl_fp_plus", "buffer_size": 8},
     "napa_vq": {"method": "napa_vq", "rotation_labels": True},
+    "covariance_classifier": {"method": "napa_vq", "classifier": "covariance"},
     "pass": {"method": "pass"},
     "fecam_shared": {"method": "fecam", "freeze_backbone": True},
     "fecam_per_class": {"method": "fecam", "covariance": "per_class"},
