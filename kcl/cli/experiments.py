@@ -10,15 +10,20 @@ from kcl.options.experiment import COMMON_FIELDS, Experiment
 
 
 def method_named(passages: Sequence[flags.Passage]) -> str:
-    early = flags.peek(passages, {name: COMMON_FIELDS[name] for name in ("method", "onednn")})
-    if ":" in early.get("method", ""):  # the user's module is about to import TensorFlow
-        import_tensorflow_quietly(early.get("onednn"))
-    return early.get("method", COMMON_FIELDS["method"].default)
+    field = COMMON_FIELDS["method"]
+    return flags.peek(passages, {"method": field}).get("method", field.default)
+
+
+def prepare_for_own_method(passages: Sequence[flags.Passage]) -> None:
+    """The user's module imports TensorFlow as soon as its options are looked up."""
+    if ":" in method_named(passages):
+        onednn = flags.peek(passages, {"onednn": COMMON_FIELDS["onednn"]}).get("onednn")
+        import_tensorflow_quietly(onednn)
 
 
 def read(passages: Sequence[flags.Passage]) -> tuple[Experiment, list[str]]:
     """The experiment, and notes on flags that went unused."""
-    method_named(passages)
+    prepare_for_own_method(passages)
     values, notes = flags.parse_with_method(passages, COMMON_FIELDS)
     experiment = Experiment.from_values(values)
     typed = [passage for passage in passages if passage.flagfile is None]

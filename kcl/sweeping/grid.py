@@ -50,10 +50,11 @@ def plan(arguments: Sequence[str], axes: Axes, seeds: Sequence[int]) -> list[Job
     if (count := math.prod(map(len, axes.values())) * len(seeds)) > MOST_RUNS:
         raise InputError(f"The sweep has {count:,} runs. The most is {MOST_RUNS:,}.")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    known = {name: field for point in points for name, field in _fields(arguments, point).items()}
+    bases = [_base(arguments, point) for point in points]
+    known = {name: field for base in bases for name, field in _fields(base).items()}
     jobs: dict[str, Job] = {}
-    for seed, point in itertools.product(seeds, points):
-        job = _job(arguments, point, seed, known)
+    for seed, (base, point) in itertools.product(seeds, zip(bases, points, strict=True)):
+        job = _job(base, point, seed, known)
         jobs.setdefault(repr(job.experiment.settings()), job)
     if len({job.folder for job in jobs.values()}) < len(jobs):
         raise InputError("Two of the varied flagfiles have one name. Rename one.")
@@ -67,20 +68,23 @@ def _base(arguments: Sequence[str], point: dict[str, str]) -> list[flags.Passage
     return list(flags.expand([*files, *arguments, *method]))
 
 
-def _fields(arguments: Sequence[str], point: dict[str, str]) -> dict[str, Any]:
-    return fields_of(find_method(experiments.method_named(_base(arguments, point))).options)
+def _fields(passages: Sequence[flags.Passage]) -> dict[str, Any]:
+    experiments.prepare_for_own_method(passages)
+    return fields_of(find_method(experiments.method_named(passages)).options)
 
 
-def _job(arguments: Sequence[str], point: dict[str, str], seed: int, known: dict[str, Any]) -> Job:
+def _job(
+    base: Sequence[flags.Passage], point: dict[str, str], seed: int, known: dict[str, Any]
+) -> Job:
     varied = {name: value for name, value in point.items() if name not in (*_FILES, "method")}
     last = flags.Passage(None, [*(f"--{n}={v}" for n, v in varied.items()), f"--seed={seed}"])
-    own = _fields(arguments, point)
+    own = _fields(base)
     of_others = {name: field for name, field in known.items() if name not in own}
     passages = [
         flags.Passage(None, flags.parse(passage, of_others, known_only=True)[1])
         if passage.flagfile is None
         else passage
-        for passage in [*_base(arguments, point), last]
+        for passage in [*base, last]
     ]
     experiment, _ = experiments.read(passages)
     settings = experiment.settings()
