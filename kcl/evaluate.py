@@ -29,7 +29,9 @@ def main(arguments: Sequence[str]) -> None:
     values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     options = EvaluateOptions.pick(values)
     learner = options.load()
-    print_learner(learner, learner.evaluate(options.data, pixel_range=values.get("pixel_range")))
+    method = options.store().version().description()["method"]
+    scores = learner.evaluate(options.data, pixel_range=values.get("pixel_range"))
+    print_learner(learner, method, scores)
 
 
 if __name__ == "__main__":

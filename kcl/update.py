@@ -11,15 +11,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kcl.cli import flags
-from kcl.cli.command import command, import_tensorflow_quietly
+from kcl.cli.command import command
+from kcl.cli.experiments import prepare_for_own_method
 from kcl.cli.help import help_text, method_sections
 from kcl.cli.models import ModelOptions
 from kcl.cli.summaries import print_report
 from kcl.options.experiment import COMMON_FIELDS, NetworkOptions
-from kcl.options.fields import Options, fields_of, option
+from kcl.options.fields import Options, differences, fields_of, option
 from kcl.options.learner import UpdateOptions
 from kcl.pipelines.errors import InputError
-from kcl.pipelines.paths import local_path
 from kcl.production.reports import UpdateRejected
 
 
@@ -56,23 +56,21 @@ def _help() -> str:
 @command(_help)
 def main(arguments: Sequence[str]) -> None:
     passages = list(flags.expand(arguments))
-    if ":" in flags.peek(passages, {"method": _PER_CALL["method"]}).get("method", ""):
-        import_tensorflow_quietly()
+    prepare_for_own_method(passages)
     values, _ = flags.parse_with_method(passages, _PER_CALL | _CREATION)
     model, action = ModelOptions.pick(values), Action.pick(values)
     editing = {*fields_of(ModelOptions), "forget", "rename", "to", "roll_back"}
     if not action.data and (extra := sorted(values.keys() - editing)):
         raise InputError(f"--{extra[0]} applies only together with --data. Remove it.")
-    model.import_code()
-    from kcl.production.store import Store
-
-    store, how = Store(local_path(model.model, "--model")), UpdateOptions.pick(values)
+    store, how = model.store(), UpdateOptions.pick(values)
     if not action.data:
         store.version()
     with contextlib.nullcontext() if how.dry_run else store.locked():
         if action.data:
             options = {name: value for name, value in values.items() if name not in _PER_CALL}
-            _learn(model, action, how, options, exists=bool(store.versions()))
+            if exists := bool(store.versions()):
+                options = _without_creation(options, store.version().description())
+            _learn(model, action, how, options, exists)
         elif action.roll_back:
             store.roll_back()
             print(f"{model.model} is back at its previous version.")
@@ -86,6 +84,14 @@ def main(arguments: Sequence[str]) -> None:
             print(f"{model.model} now has {len(learner.class_names)} classes.")
 
 
+def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
+    """A monthly job may well repeat the flags that created the model."""
+    stored = asdict(NetworkOptions()) | description["network"] | {"seed": description["seed"]}
+    if changed := differences(stored, options, [name for name in _CREATION if name in options]):
+        raise InputError(f"These are fixed once a model exists: {'; '.join(changed)}. Remove them.")
+    return {name: value for name, value in options.items() if name not in _CREATION}
+
+
 def _learn(
     model: ModelOptions, action: Action, how: UpdateOptions, options: dict[str, Any], exists: bool
 ) -> None:
@@ -94,9 +100,6 @@ def _learn(
 
     if exists:
         learner = model.load()
-        # A monthly job may well repeat the flags that created the model.
-        creation = {name: options.pop(name) for name in _CREATION if name in options}
-        learner._knowledge.check_created_with(creation)
     else:
         learner, options = Learner.create(method=model.method, **options), {}
     try:

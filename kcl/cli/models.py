@@ -7,9 +7,11 @@ from kcl.cli.command import import_tensorflow_quietly
 from kcl.options.fields import Options, option
 from kcl.options.registry import import_user_code
 from kcl.pipelines.errors import InputError
+from kcl.pipelines.paths import local_path
 
 if TYPE_CHECKING:
     from kcl.production.learner import Learner
+    from kcl.production.store import Store
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class ModelOptions(Options):
         import_tensorflow_quietly()
         for module in self.import_module:
             import_user_code(module)
+
+    def store(self) -> "Store":
+        self.import_code()
+        from kcl.production.store import Store
+
+        return Store(local_path(self.model, "--model"))
 
     def load(self) -> "Learner":
         self.import_code()

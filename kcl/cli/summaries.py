@@ -41,8 +41,7 @@ def print_report(report: Report) -> None:
     print_table(["Accuracy in percent", "", "Before", "After", "Images"], [*rows, [], *means])
 
 
-def print_learner(learner: "Learner", scores: Scores) -> None:
-    method = learner._knowledge.entry.name
+def print_learner(learner: "Learner", method: str, scores: Scores) -> None:
     print(f"Method: {method}\nClasses: {len(learner.class_names)}")
     print(f"Stored images: {learner.stored_images}\n\nHistory:")
     for entry in learner.history:

@@ -8,15 +8,13 @@ import numpy as np
 
 from kcl.methods.base import Method
 from kcl.methods.state import Arrays, get_state, lasting_variables, set_state
-from kcl.nn.networks import Blueprint
-from kcl.options.experiment import NetworkOptions
-from kcl.options.fields import differences
+from kcl.nn.networks import Blueprint, CustomObjects
 from kcl.options.learner import LearnerSettings
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
-from kcl.pipelines.errors import InputError
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.memory import ReplayMemory
+from kcl.production.store import Version
 from kcl.training.loop import new_memory
 
 
@@ -65,6 +63,19 @@ class Knowledge:
         held_out = Features.none(method.feature_width)
         return cls(entry, method, new_memory(options, format), format, [], held_out)
 
+    @classmethod
+    def read(
+        cls, version: Version, entry: Entry, custom_objects: CustomObjects = None
+    ) -> "Knowledge":
+        stored, backbone = version.description(), version.backbone(custom_objects)
+        if stored["frozen_backbone"]:
+            backbone.trainable = False
+        format, names = ImageFormat(**stored["image_format"]), stored["classes"]
+        options = entry.options(**stored["options"])
+        knowledge = cls.blank(entry, options, backbone, format, len(names), stored["seed"])
+        knowledge.restore(version.arrays())
+        return replace(knowledge, names=names, history=stored["history"], network=stored["network"])
+
     @property
     def ids(self) -> dict[str, int]:
         return {name: label for label, name in enumerate(self.names) if name is not None}
@@ -101,13 +112,6 @@ class Knowledge:
             "classes": self.names,
             "history": self.history,
         }
-
-    def check_created_with(self, values: dict[str, Any]) -> None:
-        stored = asdict(NetworkOptions()) | self.network | {"seed": self.seed}
-        if changed := differences(stored, values, values):
-            raise InputError(
-                f"These are fixed once a model exists: {'; '.join(changed)}. Remove them."
-            )
 
     def arrays(self) -> Arrays:
         arrays = get_state(self.method, self._variables())

@@ -15,7 +15,7 @@ from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, find_method
 from kcl.pipelines import datasets
 from kcl.pipelines.errors import InputError, did_you_mean
-from kcl.pipelines.images import FormatRequest, ImageFormat
+from kcl.pipelines.images import FormatRequest
 from kcl.pipelines.names import normalize, refuse_look_alikes
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data
@@ -100,25 +100,15 @@ class Learner:
         """A file never causes an import: a method of your own is named here, by `method`."""
         store = Store(local_path(path, "A learner's folder"))
         version = store.version(previous)
-        stored = version.description()
-        if stored["method"] not in METHODS and method is None:
+        named = version.description()["method"]
+        if named not in METHODS and method is None:
             raise InputError(
-                f"{path} was made with the method {stored['method']!r}. If you trust that code, "
+                f"{path} was made with the method {named!r}. If you trust that code, "
                 "name it with the method option."
             )
-        if stored["method"] in METHODS and method not in (None, stored["method"]):
-            raise InputError(f"{path} uses {stored['method']}, and its method cannot change.")
-        entry = find_method(method or stored["method"])
-        backbone = version.backbone(custom_objects)
-        if stored["frozen_backbone"]:
-            backbone.trainable = False
-        format, names = ImageFormat(**stored["image_format"]), stored["classes"]
-        options = entry.options(**stored["options"])
-        knowledge = Knowledge.blank(entry, options, backbone, format, len(names), stored["seed"])
-        knowledge.restore(version.arrays())
-        learner = cls(
-            replace(knowledge, names=names, history=stored["history"], network=stored["network"])
-        )
+        if named in METHODS and method not in (None, named):
+            raise InputError(f"{path} uses {named}, and its method cannot change.")
+        learner = cls(Knowledge.read(version, find_method(method or named), custom_objects))
         replaceable = [version, store.version()] if previous else [version]
         learner._revisions = {each.description()["revision"] for each in replaceable}
         return learner

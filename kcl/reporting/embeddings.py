@@ -10,6 +10,7 @@ from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from kcl.cli.command import import_tensorflow_quietly
+from kcl.options.registry import METHODS
 from kcl.pipelines.errors import InputError, first_line
 from kcl.reporting.figures import Picture, best, caption, panels
 from kcl.reporting.runs import Comparison, StoredRun
@@ -70,7 +71,8 @@ def embeddings_of(comparison: Comparison, score: str) -> Iterator[Picture]:
             _class_legend(figure, sample.names)
         yield Picture("features", "t-SNE of final test features, from the first seed", figure)
     for group in best(comparison, score, len(comparison.groups)):
-        if group.settings.get("prototype_augmentation") == "neighbours":
+        settings = group.settings
+        if settings["method"] == "napa_vq" and settings["prototype_augmentation"] == "neighbours":
             yield from _prototypes(group.finished[0])
             break
 
@@ -80,10 +82,12 @@ def _prototypes(run: StoredRun) -> Iterator[Picture]:
     if sample is None:
         return
     import_tensorflow_quietly()
-    from kcl.production.learner import Learner
+    from kcl.production.knowledge import Knowledge
+    from kcl.production.store import Store
 
     try:
-        method: Any = Learner.load(RunDirectory(run.path).model)._knowledge.method
+        version = Store(RunDirectory(run.path).model).version()
+        method: Any = Knowledge.read(version, METHODS["napa_vq"]).method
     except InputError as error:
         logging.getLogger("kcl").info(f"No figure of {run.path}'s prototypes: {first_line(error)}.")
         return
