@@ -43,19 +43,27 @@ class SweepOptions(Options):
     dry_run: bool = option(False, "List the runs, and start none.")
 
 
+def _take_axes(passages: Sequence[flags.Passage]) -> tuple[grid.Axes, list[flags.Passage]]:
+    """--vary adds to the ones before it, where every other flag overrides."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--vary", action="append", default=[])
+    varied, rest = [], []
+    for passage in passages:
+        try:
+            found, arguments = parser.parse_known_args(passage.arguments)
+        except argparse.ArgumentError as error:
+            raise InputError("--vary needs a value: NAME=VALUE,VALUE.") from error
+        varied += found.vary
+        rest.append(replace(passage, arguments=arguments))
+    return grid.read_axes(varied), rest
+
+
 def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.Job]]:
-    repeatable = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    repeatable.add_argument("--vary", action="append", default=[])
-    try:
-        found, arguments = repeatable.parse_known_args(arguments)
-    except argparse.ArgumentError as error:
-        raise InputError("--vary needs a value: NAME=VALUE,VALUE.") from error
-    fields = fields_of(SweepOptions) | {"seed": COMMON_FIELDS["seed"]}
-    values, shared = flags.parse(flags.Passage(None, list(arguments)), fields, known_only=True)
-    options = SweepOptions.pick(values)
-    if "seed" in values or not options.seeds:
+    axes, passages = _take_axes(list(flags.expand(arguments)))
+    values, shared = flags.take(passages, fields_of(SweepOptions))
+    options, typed = SweepOptions.pick(values), [p for p in shared if p.flagfile is None]
+    if not options.seeds or flags.peek(typed, {"seed": COMMON_FIELDS["seed"]}):
         raise InputError("A sweep takes its seeds as --seeds=0,1,2.")
-    axes = grid.read_axes(found.vary)
     jobs = grid.plan(shared, axes, options.seeds)
     if {job.experiment.execution.strategy for job in jobs} - {"auto", "single"}:
         raise InputError("A sweep gives each run one device. Remove --strategy.")
@@ -63,7 +71,7 @@ def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.
         return options, local_path(options.run_dir, "--run_dir"), jobs
     if axes.keys() & {"flagfile", "preset"}:
         return options, Path("runs"), jobs
-    name = experiments.benchmark_name(list(flags.expand(shared)), jobs[0].experiment)
+    name = experiments.benchmark_name(shared, jobs[0].experiment)
     return options, Path("runs", experiments.folder_name(name)), jobs
 
 

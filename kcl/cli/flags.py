@@ -43,11 +43,17 @@ def expand(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[
     yield Passage(here, passage)
 
 
+class _FlagValues(flags.FlagValues):
+    def read_flags_from_files(self, argv: Sequence[str], force_gnu: bool = True) -> list[str]:
+        """`expand` is the one reader of flagfiles. absl's own has other rules."""
+        return list(argv)
+
+
 def parse(
     passage: Passage, fields: Mapping[str, Field], known_only: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
     """The values that a passage sets, and its arguments that are no flags."""
-    defined = flags.FlagValues()
+    defined = _FlagValues()
     for name, field in fields.items():
         # Values stay text, so that a bad one gets the same message here as in Python.
         parser, help = flags.ArgumentParser(), field.rules.help
@@ -83,10 +89,18 @@ def parse_all(
     return values, [argument for _, rest in parsed for argument in rest]
 
 
+def take(
+    passages: Sequence[Passage], fields: Mapping[str, Field]
+) -> tuple[dict[str, Any], list[Passage]]:
+    """The values of some flags, and the passages without them."""
+    parsed = [parse(passage, fields, known_only=True) for passage in passages]
+    rest = [Passage(p.flagfile, left) for p, (_, left) in zip(passages, parsed, strict=True)]
+    return {name: value for values, _ in parsed for name, value in values.items()}, rest
+
+
 def peek(passages: Sequence[Passage], fields: Mapping[str, Field]) -> dict[str, Any]:
     """The values of some flags, before it is known which others exist."""
-    parsed = (parse(passage, fields, known_only=True)[0] for passage in passages)
-    return {name: value for values in parsed for name, value in values.items()}
+    return take(passages, fields)[0]
 
 
 def parse_with_method(

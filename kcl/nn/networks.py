@@ -11,10 +11,10 @@ import keras
 import numpy as np
 from keras import layers
 
-from kcl.nn.backbones import NETWORKS, build_backbone, standardize
+from kcl.nn.backbones import build_backbone, standardize
 from kcl.nn.presets import load_preset
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.errors import InputError, did_you_mean, first_line
+from kcl.pipelines.errors import InputError, first_line
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.randomness import generator
 
@@ -35,12 +35,6 @@ class Blueprint:
         cls, options: NetworkOptions, custom_objects: CustomObjects = None
     ) -> "Blueprint":
         if options.backbone_kind == "built in":
-            if options.backbone not in NETWORKS:
-                hint = did_you_mean(options.backbone, NETWORKS)
-                raise InputError(
-                    f"Unknown backbone {options.backbone!r}.{hint} Give mlp, resnet18, a .keras "
-                    "file, or a preset such as hf://timm/resnet18.a1_in1k."
-                )
             return cls(options)
         if options.backbone_kind == "preset":
             return cls(*load_preset(options))
@@ -53,11 +47,7 @@ class Blueprint:
         cls, network: keras.Model, options: NetworkOptions, custom_objects: CustomObjects
     ) -> "Blueprint":
         """A user's network, which takes standardised pixels mapped to `input_range`."""
-        if options.input_range is None:
-            raise InputError(
-                "State the pixel range that your backbone takes: set input_range to 0,255 or 0,1 "
-                "or -1,1. With pixel_mean and pixel_std, that is 0,1."
-            )
+        assert options.input_range is not None
         low, high = options.input_range
         std = np.array(options.pixel_std) / (high - low)
         mean = np.array(options.pixel_mean) - low * std

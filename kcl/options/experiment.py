@@ -7,7 +7,9 @@ from typing import Any
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, Entry, find_method
-from kcl.pipelines.errors import InputError
+from kcl.pipelines.errors import InputError, did_you_mean
+
+_BUILT_IN = ("mlp", "resnet18")
 
 
 def check_range(name: str, value: tuple[float, ...] | None) -> None:
@@ -108,6 +110,16 @@ class NetworkOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("input_range", self.input_range)
+        if self.backbone_kind == "built in" and self.backbone not in _BUILT_IN:
+            raise InputError(
+                f"Unknown backbone {self.backbone!r}.{did_you_mean(self.backbone, _BUILT_IN)} Give "
+                "mlp, resnet18, a .keras file, or a preset such as hf://timm/resnet18.a1_in1k."
+            )
+        if self.backbone_kind == "file" and self.input_range is None:
+            raise InputError(
+                "State the pixel range that your backbone takes: set input_range to 0,255 or 0,1 "
+                "or -1,1. With pixel_mean and pixel_std, that is 0,1."
+            )
 
     @property
     def backbone_kind(self) -> str:
@@ -202,6 +214,12 @@ class Experiment:
             method,
             method.make_options(own, {"augmentation": augmentation}),
         )
+
+    def __post_init__(self) -> None:
+        if not self.options.compiles and (self.execution.xla or self.execution.tpu):
+            raise InputError(
+                f"XLA cannot compile {self.run.method}'s step. Run it without --xla or a TPU."
+            )
 
     def settings(self) -> dict[str, Any]:
         """The experimental settings: all that can change a result by more than rounding."""

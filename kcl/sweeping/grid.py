@@ -45,12 +45,12 @@ def read_axes(varied: Sequence[str]) -> Axes:
     return axes
 
 
-def plan(arguments: Sequence[str], axes: Axes, seeds: Sequence[int]) -> list[Job]:
+def plan(shared: Sequence[flags.Passage], axes: Axes, seeds: Sequence[int]) -> list[Job]:
     """Every distinct run, seed by seed. A typed or varied flag goes to the methods that have it."""
     if (count := math.prod(map(len, axes.values())) * len(seeds)) > MOST_RUNS:
         raise InputError(f"The sweep has {count:,} runs. The most is {MOST_RUNS:,}.")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    bases = [_base(arguments, point) for point in points]
+    bases = [_base(shared, point) for point in points]
     known = {name: field for base in bases for name, field in _fields(base).items()}
     jobs: dict[str, Job] = {}
     for seed, (base, point) in itertools.product(seeds, zip(bases, points, strict=True)):
@@ -61,11 +61,11 @@ def plan(arguments: Sequence[str], axes: Axes, seeds: Sequence[int]) -> list[Job
     return list(jobs.values())
 
 
-def _base(arguments: Sequence[str], point: dict[str, str]) -> list[flags.Passage]:
+def _base(shared: Sequence[flags.Passage], point: dict[str, str]) -> list[flags.Passage]:
     """Varied flagfiles come first, so that typed flags override them."""
     files = [f"--{name}={point[name]}" for name in _FILES if name in point]
     method = [f"--method={point['method']}"] if "method" in point else []
-    return list(flags.expand([*files, *arguments, *method]))
+    return [*flags.expand(files), *shared, flags.Passage(None, method)]
 
 
 def _fields(passages: Sequence[flags.Passage]) -> dict[str, Any]:
@@ -81,9 +81,7 @@ def _job(
     own = _fields(base)
     of_others = {name: field for name, field in known.items() if name not in own}
     passages = [
-        flags.Passage(None, flags.parse(passage, of_others, known_only=True)[1])
-        if passage.flagfile is None
-        else passage
+        flags.take([passage], of_others)[1][0] if passage.flagfile is None else passage
         for passage in [*base, last]
     ]
     experiment, _ = experiments.read(passages)

@@ -21,6 +21,7 @@ from kcl.errors import Failure, Stopped
 from kcl.options.experiment import Experiment
 from kcl.options.registry import import_user_code
 from kcl.pipelines.errors import InputError
+from kcl.training.environment import threads_by_rule
 
 
 class Outcome(NamedTuple):
@@ -46,12 +47,19 @@ class _Worker:
     gpu: str | None
     process: Any = None
     run_dir: Path = Path()
+    fixed: tuple = ()  # what TensorFlow settles once in a process
 
     def start(self, run_dir: Path, experiment: Experiment) -> None:
+        execution, (threads, parallel) = experiment.execution, threads_by_rule(experiment.network)
+        fixed = execution.onednn, execution.threads or threads, execution.parallel_ops or parallel
+        if self.process is not None and fixed != self.fixed:
+            self.pipe.close()
+            self.process.join()
+        self.fixed = fixed
         if self.process is None or not self.process.is_alive():
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
-            arguments = theirs, self.gpu, experiment.execution.onednn
+            arguments = theirs, self.gpu, execution.onednn
             self.process = context.Process(target=_serve, args=arguments)
             self.process.start()
             theirs.close()

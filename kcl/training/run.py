@@ -194,10 +194,6 @@ def _check_cluster(experiment: Experiment, cluster: Cluster) -> None:
         raise InputError(
             f"{experiment.run.method} cannot run on several replicas. Use --strategy=single."
         )
-    if not experiment.options.compiles and (experiment.execution.xla or cluster.name == "tpu"):
-        raise InputError(
-            f"XLA cannot compile {experiment.run.method}'s step. Run it without --xla or a TPU."
-        )
     if cluster.name == "tpu" and rows % replicas:
         size = experiment.options.batch_size - rows % replicas
         nearest = " or ".join(str(n) for n in (size, size + replicas) if n > 0)

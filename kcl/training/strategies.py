@@ -11,9 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from kcl.errors import Failure
-from kcl.options.experiment import ExecutionOptions, Experiment, NetworkOptions
+from kcl.options.experiment import ExecutionOptions, Experiment
 from kcl.pipelines.errors import InputError, first_line
-from kcl.training.environment import usable_cores
+from kcl.training.environment import threads_by_rule, usable_cores
 
 
 @dataclass(frozen=True)
@@ -59,20 +59,10 @@ class Cluster:
         return tf.function(gather, autograph=False)
 
 
-def threads_by_rule(network: NetworkOptions, cores: int) -> tuple[int, int]:
-    """Threads for one operation, and operations at once."""
-    if network.backbone == "mlp":  # its operations are too short to be worth sharing out
-        return 1, 1
-    if network.freeze_backbone or cores == 1:  # a forward pass is one chain
-        return cores, 1
-    # The teacher can run beside the student, and a layer's two gradients beside each other.
-    return cores // 2, 2
-
-
 def set_threads(experiment: Experiment) -> dict[str, int]:
     """Returns the numbers that are in use, where 0 is TensorFlow's own choice."""
     options, pools = experiment.execution, tf.config.threading
-    threads, parallel = threads_by_rule(experiment.network, usable_cores())
+    threads, parallel = threads_by_rule(experiment.network)
     if strategy_name(options) != "single" or tf.config.list_physical_devices("GPU"):
         parallel = 0  # replicas wait for each other, and must all be running
     with contextlib.suppress(RuntimeError):  # once TensorFlow has computed, its pools are fixed

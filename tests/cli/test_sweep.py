@@ -4,6 +4,7 @@ import pytest
 
 from kcl import sweep
 from kcl.sweeping.workers import visible_gpus
+from kcl.train import read_experiment
 from tests.helpers import error_of, finish, results_of, start, tiny_flags, train
 from tests.processes import wait_for_a_new_checkpoint
 
@@ -58,6 +59,9 @@ def test_lists_paths_and_presets_can_be_varied():
         (["--vary=seed=1,2"], "--seeds"),
         (["--seed=1"], "--seeds"),
         (["--strategy=mirrored"], "one device"),
+        (["--vary=backbone=mlp,resnet-18"], "Did you mean resnet18?"),
+        (["--vary=backbone=mlp,own.keras"], "input_range"),
+        (["--vary=method=er,gem", "--xla"], "XLA cannot compile gem"),
         ([f"--seeds={','.join(map(str, range(10_001)))}"], "The most is 10,000"),
     ],
 )
@@ -65,6 +69,47 @@ def test_a_bad_sweep_starts_nothing(flags, message, tmp_path, capsys):
     flags = ["--preset=quickstart", f"--run_dir={tmp_path}", *flags]
     assert message in error_of(sweep.main, flags, capsys)
     assert not any(tmp_path.iterdir())
+
+
+FOR_ER = "--dataset=mnist_sample\n--method=er\n--learning_rate=0.05\n--mask_absent_classes=true\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FOR_ER.encode(),
+        FOR_ER.replace("\n", "  # réglé\n").encode(),
+        FOR_ER.replace("=", '="').replace("\n", '"\n').encode(),
+        FOR_ER.encode("utf-8-sig"),
+        FOR_ER.encode("utf-16"),
+        (FOR_ER + "--seed=5").encode(),
+    ],
+)
+def test_a_sweep_reads_a_flagfile_as_train_does(content, tmp_path):
+    (tmp_path / "mine.cfg").write_bytes(content)
+    flagfile = ["--flagfile", str(tmp_path / "mine.cfg")]
+    _, root, jobs = sweep.read_sweep([*flagfile, "--vary=method=er_mkd,finetune", "--seeds=2"])
+    assert [job.experiment.options.learning_rate for job in jobs] == [0.0005, 0.1]
+    for job in jobs:
+        alone = read_experiment([*flagfile, f"--method={job.folder.parts[0]}", "--seed=2"])
+        assert (job.experiment, root / job.folder) == alone
+
+
+def test_a_flagfile_can_hold_a_whole_sweep(tmp_path):
+    (tmp_path / "all.cfg").write_text(FOR_ER + "--seeds=1,2  # two\n--vary=buffer_size=5,9")
+    _, _, jobs = sweep.read_sweep([f"--flagfile={tmp_path}/all.cfg", "--vary=epochs=3"])
+    assert [job.folder.as_posix() for job in jobs] == [
+        f"er/buffer_size={size}/epochs=3/seed{seed}" for seed in (1, 2) for size in (5, 9)
+    ]
+
+
+def test_a_workers_next_run_gets_its_own_threads(tiny, tmp_path):
+    for threads in (1, 3):
+        (tmp_path / f"on{threads}.cfg").write_text(f"--threads={threads}\n--epochs={threads}")
+    flags = tiny_flags(tiny, tmp_path / "runs", "finetune", "--tasks=1", "--workers=1")
+    assert sweep.main([*flags, f"--vary=flagfile={tmp_path}/on1.cfg,{tmp_path}/on3.cfg"]) == 0
+    runs = [results_of(tmp_path / f"runs/on{threads}/finetune/seed0") for threads in (1, 3)]
+    assert [run["execution"]["threads"] for run in runs] == [1, 3]
 
 
 @pytest.mark.parametrize(("listed", "gpus"), [("0, 1", ["0", "1"]), ("", []), ("-1", [])])
