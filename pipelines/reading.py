@@ -14,6 +14,7 @@ from .sources import Source
 as_written = tf.autograph.experimental.do_not_convert
 
 _VALUES_PER_PASS_BATCH = 2**19
+_MOST_PASS_ROWS = 1024  # however small the images, each gets a logit for every class
 
 
 def read_rows(source: Source, rows: tf.Tensor, policy: Policy, draws: tf.Tensor) -> tf.Tensor:
@@ -34,7 +35,7 @@ def in_background(dataset: tf.data.Dataset, load: Callable) -> tf.data.Dataset:
 
 
 def pass_batch_size(source: Source) -> int:
-    return max(16, _VALUES_PER_PASS_BATCH // math.prod(source.format.shape))
+    return min(max(16, _VALUES_PER_PASS_BATCH // math.prod(source.format.shape)), _MOST_PASS_ROWS)
 
 
 def read_in_order(

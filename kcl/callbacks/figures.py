@@ -9,6 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 _MOST_NAMES = 100
+_MOST_CELLS = 1000  # along a side; the picture has no more pixels than that
 
 
 def accuracy_matrix(matrix: Sequence[Sequence[float | None]]) -> np.ndarray:
@@ -17,10 +18,18 @@ def accuracy_matrix(matrix: Sequence[Sequence[float | None]]) -> np.ndarray:
     return _heat_map(values, rows, columns, "after training task", "accuracy on task (%)")
 
 
-def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    names = [_short(name) for name in names[: len(counts)]]
-    return _heat_map(shares, names, names, "true class", "predicted class (% of the true class)")
+def confusion_shares(pairs: np.ndarray, classes: int) -> np.ndarray:
+    """Percent of each row, from (true, predicted) pairs. Many classes share cells, in order."""
+    together = -(-classes // _MOST_CELLS)
+    counts = np.zeros((-(-classes // together),) * 2)
+    np.add.at(counts, tuple(pairs.T // together), 1)
+    return 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+
+
+def confusion_matrix(pairs: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    shares, names = confusion_shares(pairs, len(names)), [*map(_short, names)]
+    unit = "class" if len(shares) == len(names) else "group of consecutive classes"
+    return _heat_map(shares, names, names, f"true {unit}", f"predicted {unit} (% of the row)")
 
 
 def _short(name: str) -> str:

@@ -131,15 +131,16 @@ class TensorBoard(RunCallback):
                     tf.summary.scalar(name, value)
 
     def _record_pictures(self, evaluation: Evaluation) -> None:
-        names = self.run.benchmark.class_names
+        benchmark = self.run.benchmark
+        seen = benchmark.tasks[self.run.progress.tasks_done - 1].classes.stop
+        names = benchmark.class_names[:seen]
         pictures = {
             f"accuracy_matrix/{scenario}": figures.accuracy_matrix(scores["accuracy_matrix"])
             for scenario, scores in self.run.scores().items()
         }
         pictures["confusion_matrix"] = figures.confusion_matrix(evaluation.confusion, names)
-        seen = len(evaluation.confusion)
         for name, strengths in self.run.method.class_graphs().items():
-            pictures[name] = figures.class_graph(strengths[:seen, :seen], names[:seen])
+            pictures[name] = figures.class_graph(strengths[:seen, :seen], names)
         with self._recording(self.run.progress.tasks_done):
             for name, picture in pictures.items():
                 tf.summary.image(name, picture[None])

@@ -16,7 +16,7 @@ _SAMPLED_FEATURES = 2000
 @dataclass(frozen=True)
 class Evaluation:
     accuracies: dict[str, list[float]]  # by scenario, one for each task so far
-    confusion: np.ndarray  # true class by predicted class, with no task given
+    confusion: np.ndarray  # a (true class, predicted class) row an image, with no task given
     features: np.ndarray  # of an evenly spaced sample of the images
     labels: np.ndarray
     tasks: np.ndarray
@@ -47,11 +47,9 @@ def evaluate(method: Method, benchmark: Benchmark, tasks_so_far: int) -> Evaluat
         correct = np.bincount(owners, predicted == source.labels)
         return (100 * correct / np.bincount(owners)).tolist()
 
-    confusion = np.zeros((tasks[-1].classes.stop,) * 2, int)
-    np.add.at(confusion, (source.labels, among_all), 1)
     return Evaluation(
         {s: by_task(within_task if s == "task_il" else among_all) for s in benchmark.scenarios},
-        confusion,
+        np.stack([source.labels, among_all], axis=1),
         np.concatenate(sample),
         source.labels[sampled],
         owners[sampled],

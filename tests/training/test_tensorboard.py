@@ -3,6 +3,7 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
+from kcl.callbacks.figures import confusion_shares
 from tests.helpers import tiny_flags, train
 
 
@@ -43,3 +44,10 @@ def test_what_tensorboard_shows(tiny, tmp_path):
     assert np.loadtxt(folder / "features.tsv").shape == (80, 16)
     labels = (folder / "labels.tsv").read_text("utf-8").splitlines()[1:]
     assert {line.split("\t")[0] for line in labels} == set(names)
+
+
+def test_a_confusion_matrix_of_many_classes_is_no_larger_than_its_picture():
+    assert confusion_shares(np.array([[0, 0], [0, 1], [1, 1]]), 2).tolist() == [[50, 50], [0, 100]]
+    labels = np.arange(50_000)
+    shares = confusion_shares(np.stack([labels, labels[::-1]], axis=1), len(labels))
+    np.testing.assert_array_equal(shares, 100 * np.eye(1000)[::-1])
