@@ -17,7 +17,7 @@ import numpy as np
 
 import kcl
 from kcl.pipelines.datasets import load
-from kcl.production.knowledge import Features
+from kcl.production.state import Features
 from kcl.production.updates import features_of
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kcl.methods.base import Method as Method
+    from kcl.methods.shared.method import Method as Method
     from kcl.options.fields import option as option
     from kcl.options.methods import MethodOptions as MethodOptions
     from kcl.options.methods import ReplayOptions as ReplayOptions
@@ -22,7 +22,7 @@ _HOMES = {
     "Learner": "kcl.production.learner",
     "UpdateRejected": "kcl.production.reports",
     # For a method of one's own
-    "Method": "kcl.methods.base",
+    "Method": "kcl.methods.shared.method",
     "MethodOptions": "kcl.options.methods",
     "ReplayOptions": "kcl.options.methods",
     "option": "kcl.options.fields",

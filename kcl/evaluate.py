@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kcl.cli import flags
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.models import ModelOptions
 from kcl.cli.summaries import print_learner
+from kcl.options import flags
 from kcl.options.fields import fields_of, option
 from kcl.options.learner import UpdateOptions
 

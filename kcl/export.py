@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kcl.cli import flags
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.models import ModelOptions
+from kcl.options import flags
 from kcl.options.fields import fields_of, option
 from kcl.pipelines.errors import InputError
 

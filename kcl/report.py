@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kcl.cli import flags
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.tables import console, print_table
+from kcl.options import flags
 from kcl.options.fields import Options, fields_of, option
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path

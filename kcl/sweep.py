@@ -14,18 +14,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kcl.cli import experiments, flags
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.tables import percent
+from kcl.engine.environment import usable_cores
 from kcl.errors import Failure, Stopped
+from kcl.experiments import grid, reading, workers
+from kcl.experiments.run_directory import RunDirectory
+from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, Experiment
 from kcl.options.fields import Options, fields_of, option
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.paths import local_path
-from kcl.sweeping import grid, workers
-from kcl.training.environment import usable_cores
-from kcl.training.run_directory import RunDirectory
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.
         return options, local_path(options.run_dir, "--run_dir"), jobs
     if axes.keys() & {"flagfile", "preset"}:
         return options, Path("runs"), jobs
-    name = experiments.benchmark_name(shared, jobs[0].experiment)
-    return options, Path("runs", experiments.folder_name(name)), jobs
+    name = reading.benchmark_name(shared, jobs[0].experiment)
+    return options, Path("runs", reading.folder_name(name)), jobs
 
 
 def _on_one_device(experiment: Experiment, count: int) -> Experiment:

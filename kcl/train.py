@@ -9,14 +9,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kcl.cli import experiments, flags
-from kcl.cli.command import command, import_tensorflow_quietly
+from kcl.cli.command import command
 from kcl.cli.help import help_text, method_sections
+from kcl.experiments import reading
+from kcl.options import flags
 from kcl.options.experiment import GROUPS, Experiment
 from kcl.options.fields import fields_of
 from kcl.options.flagfiles import presets
 from kcl.options.registry import METHODS, import_user_code
 from kcl.pipelines.paths import local_path
+from kcl.startup import import_tensorflow_quietly
 
 
 def _help() -> str:
@@ -29,15 +31,13 @@ def _help() -> str:
 def read_experiment(arguments: Sequence[str]) -> tuple[Experiment, Path]:
     """The experiment that a command line describes, and its run directory."""
     passages = list(flags.expand(arguments))
-    experiment, notes = experiments.read(passages)
+    experiment, notes = reading.read(passages)
     for note in notes:
         logging.getLogger("kcl").info(note)
     if experiment.execution.run_dir:
         return experiment, local_path(experiment.execution.run_dir, "--run_dir")
-    parts = (experiments.benchmark_name(passages, experiment), experiment.run.method)
-    return experiment, Path(
-        "runs", *map(experiments.folder_name, parts), f"seed{experiment.run.seed}"
-    )
+    parts = (reading.benchmark_name(passages, experiment), experiment.run.method)
+    return experiment, Path("runs", *map(reading.folder_name, parts), f"seed{experiment.run.seed}")
 
 
 @command(_help)
@@ -46,8 +46,8 @@ def main(arguments: Sequence[str]) -> None:
     import_tensorflow_quietly(experiment.execution.onednn)
     for module in experiment.execution.import_module:
         import_user_code(module)
-    from kcl.callbacks.terminal import Terminal, print_results
-    from kcl.training.run import run_experiment
+    from kcl.cli.terminal import Terminal, print_results
+    from kcl.experiments.run import run_experiment
 
     results = run_experiment(experiment, run_dir, [Terminal()])
     if results is not None:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kcl.cli import flags
 from kcl.cli.command import command
-from kcl.cli.experiments import prepare_for_own_method
 from kcl.cli.help import help_text, method_sections
 from kcl.cli.models import ModelOptions
 from kcl.cli.summaries import print_report
+from kcl.experiments.reading import prepare_for_own_method
+from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, NetworkOptions
 from kcl.options.fields import Options, differences, fields_of, option
 from kcl.options.learner import UpdateOptions
@@ -95,7 +95,7 @@ def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> d
 def _learn(
     model: ModelOptions, action: Action, how: UpdateOptions, options: dict[str, Any], exists: bool
 ) -> None:
-    from kcl.callbacks.terminal import UpdateProgress
+    from kcl.cli.terminal import UpdateProgress
     from kcl.production.learner import Learner
 
     if exists:

@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from kcl.callbacks.base import RunCallback
+from kcl.engine.checkpoints import Checkpoints
+from kcl.experiments.run import Run, run_experiment
 from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.memory_plan import MemoryPlan
 from kcl.pipelines.sources import Source
 from kcl.train import read_experiment
-from kcl.training.checkpoints import Checkpoints
-from kcl.training.run import Run, run_experiment
 
 ROOT = Path(__file__).parent.parent
 

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from kcl.cli.command import import_tensorflow_quietly
+from kcl.startup import import_tensorflow_quietly
 
 
 def export(dataset: str, path: str) -> None:

@@ -9,9 +9,9 @@ from with_kcl import run_before
 # isort: split
 import keras
 
-from kcl.methods.base import Method
+from kcl.engine.steps import StepRunner
+from kcl.methods.shared.method import Method
 from kcl.pipelines.stream import TaskStream
-from kcl.training.steps import StepRunner
 
 FEW_IMAGES = "--train_images_per_task=64"  # so that making the prototypes takes no time
 

@@ -13,13 +13,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from kcl.cli.command import import_tensorflow_quietly
+from kcl.startup import import_tensorflow_quietly
 from kcl.train import read_experiment
 
 import_tensorflow_quietly()
 
-from kcl.training.loop import train_task  # noqa: E402
-from kcl.training.run import Run  # noqa: E402
+from kcl.engine.loop import train_task  # noqa: E402
+from kcl.experiments.run import Run  # noqa: E402
 
 
 def run_before(task: int, flags: list[str]) -> Run:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import keras
 
+from kcl.engine.checkpoints import Progress
+from kcl.engine.evaluation import Evaluation
 from kcl.pipelines.stream import TaskStream
-from kcl.training.checkpoints import Progress
-from kcl.training.evaluation import Evaluation
 
 if TYPE_CHECKING:
-    from kcl.training.run import Run
+    from kcl.experiments.run import Run
 
 Logs = dict[str, float]
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from kcl.callbacks.base import Logs, RunCallback
+from kcl.engine.checkpoints import Checkpoints
+from kcl.engine.evaluation import Evaluation
 from kcl.errors import Stopped
 from kcl.pipelines.stream import TaskStream
-from kcl.training.checkpoints import Checkpoints
-from kcl.training.evaluation import Evaluation
 
 if TYPE_CHECKING:
-    from kcl.training.run import Run
+    from kcl.experiments.run import Run
 
 
 class Checkpointing(RunCallback):

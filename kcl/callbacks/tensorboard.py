@@ -14,15 +14,15 @@ from tensorboard.plugins.hparams import api as hparams
 
 from kcl.callbacks import figures
 from kcl.callbacks.base import Logs, RunCallback
+from kcl.engine.evaluation import Evaluation
 from kcl.errors import Failure
+from kcl.experiments.metrics import forgetting_by_task, pooled
 from kcl.options.fields import as_text
 from kcl.pipelines.stream import TaskStream
 from kcl.storage import writing
-from kcl.training.evaluation import Evaluation
-from kcl.training.metrics import forgetting_by_task, pooled
 
 if TYPE_CHECKING:
-    from kcl.training.run import Run
+    from kcl.experiments.run import Run
 
 _SECONDS_BETWEEN_PICTURES = 20  # drawing takes longer than a small task's training
 _AVERAGES = ("average_accuracy", "final_accuracy", "average_incremental_accuracy", "forgetting")

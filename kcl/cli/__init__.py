@@ -1,1 +1,1 @@
-"""What the commands share: flags, help, start-up and exit codes."""
+"""What the commands share: help, exit codes and terminal output."""

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kcl.cli.command import import_tensorflow_quietly
 from kcl.options.fields import Options, option
 from kcl.options.registry import import_user_code
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
+from kcl.startup import import_tensorflow_quietly
 
 if TYPE_CHECKING:
     from kcl.production.learner import Learner

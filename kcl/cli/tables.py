@@ -6,8 +6,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-SCENARIO_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL", "domain_il": "Domain-IL"}
-
 
 def console() -> Console:
     plain = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -2,8 +2,8 @@
 
 from keras import ops
 
-from kcl.methods.base import Method
 from kcl.methods.descent import Terms
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor
 from kcl.options.baselines import AgemOptions
 from kcl.pipelines.batch import Batch

@@ -4,7 +4,7 @@ import tensorflow as tf
 from keras import ops
 
 from kcl.methods.descent import Terms
-from kcl.methods.stored_logits import WithStoredLogits
+from kcl.methods.shared.stored_logits import WithStoredLogits
 from kcl.nn.losses import MASKED, Tensor, cross_entropy
 from kcl.options.baselines import DerppOptions
 from kcl.pipelines.batch import Batch

@@ -1,4 +1,4 @@
-"""The part of a method that turns loss terms into updates: the train_step."""
+"""The part of a method that rotations loss terms into updates: the train_step."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

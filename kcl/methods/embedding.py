@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kcl.nn.execution import cpu_convolutions, over_replicas
+from kcl.encoders.execution import cpu_convolutions, over_replicas
 from kcl.nn.losses import Tensor
 from kcl.pipelines.reading import read_in_order
 from kcl.pipelines.sources import Source

@@ -2,8 +2,8 @@
 
 from keras import ops
 
-from kcl.methods.base import Method
 from kcl.methods.descent import Terms
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor, cross_entropy, masked
 from kcl.nn.per_class import SeenClasses
 from kcl.options.methods import ErOptions

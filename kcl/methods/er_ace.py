@@ -1,7 +1,7 @@
 """Replay with an asymmetric cross-entropy (Caccia et al., ICLR 2022)."""
 
-from kcl.methods.base import Method
 from kcl.methods.descent import Terms
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import cross_entropy, masked
 from kcl.nn.per_class import SeenClasses
 from kcl.options.baselines import ErAceOptions

@@ -1,4 +1,4 @@
-"""Replay with momentum knowledge distillation (Michel et al., ICML 2024)."""
+"""Replay with momentum state distillation (Michel et al., ICML 2024)."""
 
 import keras
 from keras import ops

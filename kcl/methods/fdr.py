@@ -4,7 +4,7 @@ import numpy as np
 from keras import ops
 
 from kcl.methods.descent import Terms
-from kcl.methods.stored_logits import WithStoredLogits
+from kcl.methods.shared.stored_logits import WithStoredLogits
 from kcl.nn.losses import MASKED, norm
 from kcl.options.baselines import FdrOptions
 from kcl.pipelines.batch import Batch

@@ -1,8 +1,8 @@
 """FeCAM (Goswami et al., NeurIPS 2023)."""
 
-from kcl.methods.base import Method
-from kcl.nn.coding_vectors import CodingVectors
-from kcl.nn.covariance import CovarianceHead
+from kcl.classifiers.coding_vectors import CodingVectors
+from kcl.classifiers.covariance import CovarianceHead
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor, cross_entropy, masked
 from kcl.options.methods import FecamOptions
 from kcl.pipelines.batch import Batch

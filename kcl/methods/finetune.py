@@ -1,6 +1,6 @@
 """The lower bound."""
 
-from kcl.methods.base import Method
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor
 from kcl.pipelines.batch import Batch
 

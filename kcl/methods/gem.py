@@ -5,8 +5,8 @@ import tensorflow as tf
 from keras import ops
 from scipy import optimize
 
-from kcl.methods.base import Method
 from kcl.methods.descent import Terms
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor
 from kcl.options.baselines import GemOptions
 from kcl.pipelines.batch import Batch

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kcl.methods.base import Method
 from kcl.methods.descent import Terms
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor, cross_entropy, norm
 from kcl.options.baselines import GssOptions
 from kcl.pipelines.augment import POLICIES

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kcl.methods.base import Method
+from kcl.encoders.backbones import to_pixels
 from kcl.methods.descent import Gradients, Terms
-from kcl.nn.backbones import to_pixels
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor, cross_entropy
 from kcl.options.baselines import HalOptions
 from kcl.pipelines.batch import Batch

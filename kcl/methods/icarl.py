@@ -1,7 +1,7 @@
 """iCaRL (Rebuffi et al., CVPR 2017)."""
 
-from kcl.methods.exemplars import WithExemplars
 from kcl.methods.lwf_mc import LwfMc
+from kcl.methods.shared.exemplars import WithExemplars
 from kcl.options.baselines import IcarlOptions
 
 

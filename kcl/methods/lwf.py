@@ -1,7 +1,7 @@
 """Learning without forgetting (Li and Hoiem, ECCV 2016)."""
 
 from kcl.methods.descent import Terms
-from kcl.methods.distilled import WithOldHead
+from kcl.methods.shared.distilled import WithOldHead
 from kcl.nn.losses import cross_entropy, distillation, masked
 from kcl.options.baselines import LwfOptions
 from kcl.pipelines.batch import Batch

@@ -3,7 +3,7 @@
 from keras import ops
 
 from kcl.methods.descent import Terms
-from kcl.methods.distilled import WithOldHead
+from kcl.methods.shared.distilled import WithOldHead
 from kcl.options.baselines import LwfMcOptions
 from kcl.pipelines.batch import Batch
 

@@ -3,17 +3,17 @@
 import numpy as np
 from keras import ops
 
-from kcl.methods.descent import Gradients, Observed
-from kcl.methods.exemplar_free import ExemplarFree
-from kcl.nn.coding_vectors import (
+from kcl.classifiers.coding_vectors import (
     CodingVectors,
     NeighbourhoodGraph,
     adaptation_loss,
     distance_cross_entropy,
     refresh_edges,
 )
+from kcl.methods.descent import Gradients, Observed
+from kcl.methods.shared.exemplar_free import ExemplarFree
 from kcl.nn.losses import Tensor
-from kcl.nn.optimization import Group, Recipe
+from kcl.nn.optimization import Group, OptimizerConfig
 from kcl.nn.prototypes import Prototypes, choose_among
 from kcl.options.methods import NapaVqOptions
 from kcl.pipelines.randomness import Noise
@@ -27,7 +27,7 @@ class NapaVq(ExemplarFree):
 
     def build_parts(self) -> None:
         super().build_parts()
-        shape = self.capacity, self.turns, self.feature_width
+        shape = self.capacity, self.rotations, self.feature_width
         self.head = CodingVectors(*shape, self.seed)
         self.graph = NeighbourhoodGraph(*shape, self.seed)
         self.prototypes = Prototypes(*shape)
@@ -63,14 +63,14 @@ class NapaVq(ExemplarFree):
 
     def augmented_prototypes(self, noise: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         classes = self.draw_old_classes(noise)
-        labels = classes * self.turns
+        labels = classes * self.rotations
         if self.options.prototype_augmentation == "gaussian":
             return self.prototypes.with_noise(classes, noise["offset"]), labels
         return self.neighbour_mixtures(classes, noise), labels
 
     def neighbour_mixtures(self, classes: Tensor, noise: dict[str, Tensor]) -> Tensor:
         """NA-PA: a class's prototype, moved part of the way to one of its neighbours'."""
-        labels = classes * self.turns
+        labels = classes * self.rotations
         partners = choose_among(ops.take(self.graph.edges, labels, axis=0) > 0, noise["partner"])
         least = self.options.min_prototype_share
         return self.prototypes.mixed(labels, partners, least + (1 - least) * noise["share"])
@@ -92,13 +92,13 @@ class NapaVq(ExemplarFree):
         if mixes or self.options.coding_init == "mean":
             self.prototypes.estimate(self.moments(stream, "provisional prototypes"))
         if self.options.coding_init == "mean":
-            new = ops.repeat(self.learned > self.old, self.turns)[:, None]
+            new = ops.repeat(self.learned > self.old, self.rotations)[:, None]
             self.head.vectors.assign(ops.where(new, self.prototypes.means, self.head.vectors))
 
     def variable_groups(self) -> dict[str, Group]:
         options = self.options
         first, later = (
-            Recipe(
+            OptimizerConfig(
                 "sgd",
                 rate,
                 decay_every=options.coding_decay_every,
@@ -115,14 +115,16 @@ class NapaVq(ExemplarFree):
         """NA moves a vector by 2 * rate / (labels in the task) of its way; past 1 it overshoots."""
         rate = super().learning_rate(group, epoch)
         new_classes = max(1, int((self.learned.numpy() - self.old.numpy()).sum()))
-        return min(rate, new_classes * self.turns / 2) if group == "coding_vectors" else rate
+        return min(rate, new_classes * self.rotations / 2) if group == "coding_vectors" else rate
 
     def descend(self, gradients: Gradients) -> None:
         of_new_vectors = self.freeze_old_vectors(*gradients["coding_vectors"])
         super().descend(gradients | {"coding_vectors": [of_new_vectors]})
 
     def freeze_old_vectors(self, gradient: Tensor) -> Tensor:
-        return ops.where(ops.repeat(self.old > 0, self.turns)[:, None], 0.0, gradient)
+        return ops.where(ops.repeat(self.old > 0, self.rotations)[:, None], 0.0, gradient)
 
     def class_graphs(self) -> dict[str, np.ndarray]:
-        return {"neighbourhood_graph": self.graph.edges.numpy()[:: self.turns, :: self.turns]}
+        return {
+            "neighbourhood_graph": self.graph.edges.numpy()[:: self.rotations, :: self.rotations]
+        }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kcl.methods.exemplar_free import ExemplarFree
+from kcl.methods.shared.exemplar_free import ExemplarFree
 from kcl.nn.losses import Tensor, cross_entropy, masked
 from kcl.nn.per_class import LinearHead
 from kcl.nn.prototypes import Prototypes
@@ -16,7 +16,7 @@ class Pass(ExemplarFree):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.head = LinearHead(self.capacity, self.turns, self.feature_width, self.seed)
+        self.head = LinearHead(self.capacity, self.rotations, self.feature_width, self.seed)
         self.prototypes = Prototypes(self.capacity, 1, self.feature_width)
 
     def feature_terms(self, features: Tensor, labels: Tensor, noise: dict) -> dict[str, Tensor]:
@@ -24,7 +24,7 @@ class Pass(ExemplarFree):
         if not self.first_task:
             classes = self.draw_old_classes(noise)
             rows = self.prototypes.with_noise(classes, noise["offset"])
-            rehearsal = self.classify(rows, classes * self.turns)
+            rehearsal = self.classify(rows, classes * self.rotations)
             terms["prototype_cross_entropy"] = self.options.prototype_weight * rehearsal
         return terms
 

@@ -3,8 +3,8 @@
 import keras
 from keras import ops
 
-from kcl.methods.base import Method
 from kcl.methods.descent import Terms
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import cosines, supervised_contrastive
 from kcl.options.baselines import ScrOptions
 from kcl.pipelines.batch import Batch

@@ -3,10 +3,10 @@
 import numpy as np
 from keras import ops
 
+from kcl.classifiers.class_means import unit_length
 from kcl.methods.descent import Terms
-from kcl.methods.distilled import WithOldHead
-from kcl.methods.exemplars import WithExemplars
-from kcl.nn.class_means import unit_length
+from kcl.methods.shared.distilled import WithOldHead
+from kcl.methods.shared.exemplars import WithExemplars
 from kcl.nn.losses import Tensor, cosines, cross_entropy, masked, norm, pick
 from kcl.nn.per_class import CosineHead
 from kcl.options.baselines import UcirOptions

@@ -1,1 +1,1 @@
-"""Backbones, heads and losses: the parts that methods are made of."""
+"""Losses, optimizers and the layers that methods are made of."""

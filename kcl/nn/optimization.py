@@ -11,7 +11,7 @@ from kcl.options.methods import MethodOptions
 
 
 @dataclass(frozen=True)
-class Recipe:
+class OptimizerConfig:
     optimizer: str
     learning_rate: float
     decay_epochs: Sequence[int] = ()
@@ -21,7 +21,7 @@ class Recipe:
     weight_decay: float = 0.0
 
     @classmethod
-    def of(cls, options: MethodOptions, first_task: bool) -> "Recipe":
+    def of(cls, options: MethodOptions, first_task: bool) -> "OptimizerConfig":
         names = ("optimizer", "learning_rate", "decay_epochs", "weight_decay")
         varying = {name: options.for_task(name, first_task) for name in names}
         return cls(**varying, decay_factor=options.decay_factor, momentum=options.momentum)
@@ -40,7 +40,9 @@ class Recipe:
 class Group:
     """Variables that are trained alike. Optimizers are made once and reset in place."""
 
-    def __init__(self, variables: Sequence[keras.Variable], first: Recipe, later: Recipe) -> None:
+    def __init__(
+        self, variables: Sequence[keras.Variable], first: OptimizerConfig, later: OptimizerConfig
+    ) -> None:
         self.variables = list(variables)
         self._recipes = {True: first, False: later}
         kinds = {recipe.optimizer: recipe for recipe in (first, later)}

@@ -9,7 +9,7 @@ from kcl.pipelines.randomness import generator
 
 
 class PerClass(keras.layers.Layer):
-    """Float32 weights with `turns` consecutive rows a class, one for each rotation label.
+    """Float32 weights with `rotations` consecutive rows a class, one for each rotation label.
 
     A class's initial rows depend on the seed and its number alone, and are put in place when it
     arrives. So spare capacity never changes a result.
@@ -17,9 +17,14 @@ class PerClass(keras.layers.Layer):
 
     trained: tuple[str, ...] = ()
 
-    def __init__(self, capacity: int, turns: int, width: int, seed: int) -> None:
+    def __init__(self, capacity: int, rotations: int, width: int, seed: int) -> None:
         super().__init__(dtype="float32")
-        self.turns, self.rows, self.width, self.seed = turns, capacity * turns, width, seed
+        self.rotations, self.rows, self.width, self.seed = (
+            rotations,
+            capacity * rotations,
+            width,
+            seed,
+        )
         for name, value in self.initial_values().items():
             trainable = name in self.trained
             variable = self.add_weight(value.shape, "zeros", trainable=trainable, name=name)
@@ -32,7 +37,7 @@ class PerClass(keras.layers.Layer):
 
     def reset(self, classes: np.ndarray) -> None:
         """Give the classes that this mask marks their initial rows."""
-        rows = np.repeat(classes, self.turns)
+        rows = np.repeat(classes, self.rotations)
         for name, initial in self.initial_values().items():
             values = np.array(getattr(self, name).numpy())
             values[rows] = initial[rows]
@@ -40,7 +45,7 @@ class PerClass(keras.layers.Layer):
 
     def copy_rows(self, other: "PerClass", classes: Tensor) -> None:
         """Take a like layer's values for the classes that this mask marks."""
-        rows = ops.repeat(classes, self.turns)
+        rows = ops.repeat(classes, self.rotations)
         for name in self.trained:
             own = getattr(self, name)
             mask = ops.reshape(rows, (-1,) + (1,) * (own.ndim - 1))
@@ -59,10 +64,10 @@ class LinearHead(PerClass):
         return ops.einsum("nd,cd->nc", features, self.kernel) + self.bias
 
     def class_logits(self, features: Tensor) -> Tensor:
-        return self(features)[:, :: self.turns]
+        return self(features)[:, :: self.rotations]
 
     def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        rows = classes * self.turns
+        rows = classes * self.rotations
         return fixed_dense(features, self.kernel.numpy()[rows].T, self.bias.numpy()[rows])
 
 
@@ -71,8 +76,8 @@ class CosineHead(PerClass):
 
     trained = ("kernel",)
 
-    def __init__(self, capacity: int, turns: int, width: int, seed: int) -> None:
-        super().__init__(capacity, turns, width, seed)
+    def __init__(self, capacity: int, rotations: int, width: int, seed: int) -> None:
+        super().__init__(capacity, rotations, width, seed)
         self.scale = self.add_weight((), "ones", name="scale")
 
     def initial_values(self) -> dict[str, np.ndarray]:

@@ -31,8 +31,8 @@ class Moments(NamedTuple):
 
 
 class Prototypes(PerClass):
-    def __init__(self, capacity: int, turns: int, width: int) -> None:
-        super().__init__(capacity, turns, width, seed=0)
+    def __init__(self, capacity: int, rotations: int, width: int) -> None:
+        super().__init__(capacity, rotations, width, seed=0)
         self.radius = self.add_weight((), "zeros", trainable=False, name="radius")
 
     def initial_values(self) -> dict[str, np.ndarray]:
@@ -53,13 +53,13 @@ class Prototypes(PerClass):
 
     def measure_radius(self, moments: Moments) -> None:
         """The root of the mean variance within a class, from unrotated images."""
-        counts, sums, squares = (values[:: self.turns] for values in moments)
+        counts, sums, squares = (values[:: self.rotations] for values in moments)
         counts, sums, squares = counts[counts > 1, None], sums[counts > 1], squares[counts > 1]
         variances = np.maximum(squares - sums**2 / counts, 0) / (counts - 1)
         self.radius.assign(np.sqrt(variances.mean()) if variances.size else 0.0)
 
     def with_noise(self, classes: Tensor, normals: Tensor) -> Tensor:
-        return ops.take(self.means, classes * self.turns, axis=0) + self.radius * normals
+        return ops.take(self.means, classes * self.rotations, axis=0) + self.radius * normals
 
     def mixed(self, labels: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
         own, other = (ops.take(self.means, rows, axis=0) for rows in (labels, partners))

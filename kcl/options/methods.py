@@ -9,6 +9,7 @@ from kcl.pipelines.memory_plan import NO_MEMORY, MemoryPlan
 
 NEW_CLASSES_ONLY = ("class_il", "task_il")
 SCENARIOS = (*NEW_CLASSES_ONLY, "domain_il")
+SCENARIO_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL", "domain_il": "Domain-IL"}
 AUGMENTATIONS = (
     *("none", "flip", "shift", "crop_flip", "crop_flip_brightness"),
     *("imagenet", "simclr", "strong"),

@@ -6,12 +6,12 @@ from dataclasses import replace
 import keras
 import numpy as np
 
-from kcl.nn.networks import Blueprint
+from kcl.encoders.networks import EncoderSpec
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.names import normalize, refuse_look_alikes
 from kcl.pipelines.reading import read_in_order
 from kcl.pipelines.sources import Data, Source
-from kcl.production.knowledge import Knowledge
+from kcl.production.state import LearnerState
 
 
 def without_classifier(model: keras.Model, classes: int, feature_layer: str | None) -> keras.Model:
@@ -64,9 +64,9 @@ def in_order_of(names: list[str], examples: Data) -> Data:
     )
 
 
-def agreement(original: Blueprint, knowledge: Knowledge, source: Source) -> float:
+def agreement(original: EncoderSpec, state: LearnerState, source: Source) -> float:
     """The percentage of images on which the learner and the original give one label."""
-    model, method, same = original.build(knowledge.format, seed=0), knowledge.method, 0
+    model, method, same = original.build(state.format, seed=0), state.method, 0
     for images, _ in read_in_order(source):
         theirs = np.asarray(model(keras.ops.cast(images, "float32"), training=False))
         if theirs.shape[1] == 1:

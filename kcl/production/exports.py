@@ -9,15 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.pipelines.errors import InputError
-from kcl.production.knowledge import Knowledge
+from kcl.production.state import LearnerState
 
 
-def write_saved_model(knowledge: Knowledge, folder: Path) -> None:
-    format, names, ids = knowledge.format, list(knowledge.ids), list(knowledge.ids.values())
+def write_saved_model(state: LearnerState, folder: Path) -> None:
+    format, names, ids = state.format, list(state.ids), list(state.ids.values())
 
     def classify(fitted: tf.Tensor) -> dict[str, tf.Tensor]:
         logits = tf.gather(
-            knowledge.method.call(tf.ensure_shape(fitted, [None, *format.shape])), ids, axis=1
+            state.method.call(tf.ensure_shape(fitted, [None, *format.shape])), ids, axis=1
         )
         scores = tf.nn.softmax(logits)
         classes = tf.broadcast_to(names, tf.shape(scores))
@@ -69,23 +69,23 @@ def _decode(file: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(image, [None, None, 3])
 
 
-def write_keras(knowledge: Knowledge, folder: Path) -> None:
+def write_keras(state: LearnerState, folder: Path) -> None:
     """A model of stock layers from pixels to scores, and the names of its outputs."""
-    method, ids = knowledge.method, np.array(list(knowledge.ids.values()))
+    method, ids = state.method, np.array(list(state.ids.values()))
     features = keras.Input((method.feature_width,))
     head = keras.Model(features, method.predictor.portable_logits(features, ids), name="head")
     # A user's method may have changed class_logits and left portable_logits as it was.
     probe: Any = np.random.default_rng(0).random((4, method.feature_width), np.float32)
     if not np.allclose(head(probe), method.logits_now(probe)[:, ids], rtol=1e-3, atol=1e-2):
         raise InputError(
-            f"{knowledge.entry.name} has no portable_logits that agrees with its class_logits. "
+            f"{state.entry.name} has no portable_logits that agrees with its class_logits. "
             "Define it, or export a SavedModel."
         )
-    pixels = keras.Input(knowledge.format.shape, name="pixels")
+    pixels = keras.Input(state.format.shape, name="pixels")
     keras.Model(pixels, keras.layers.Softmax()(head(method.backbone(pixels)))).save(
         folder / "model.keras"
     )
-    (folder / "class_names.json").write_text(json.dumps(list(knowledge.ids)))
+    (folder / "class_names.json").write_text(json.dumps(list(state.ids)))
 
 
 WRITERS = {"saved_model": write_saved_model, "keras": write_keras}

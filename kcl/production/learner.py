@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import keras
 
-from kcl.nn.networks import Blueprint, CustomObjects, load_model
+from kcl.encoders.networks import CustomObjects, EncoderSpec, load_model
 from kcl.options.learner import LearnerSettings, UpdateOptions, options_for_update
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, find_method
@@ -21,9 +21,9 @@ from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data
 from kcl.production import adoption, updates
 from kcl.production.exports import WRITERS
-from kcl.production.knowledge import Knowledge, Untaught
 from kcl.production.prediction import predictions, unlabelled
 from kcl.production.reports import Prediction, Report, Scores
+from kcl.production.state import EmptyState, LearnerState
 from kcl.production.store import Store
 from kcl.storage import atomic_folder
 
@@ -34,7 +34,7 @@ Range = tuple[float, float] | None
 class Learner:
     """Get one from `create`, `adopt` or `load`. docs/production.md is its manual."""
 
-    def __init__(self, start: Knowledge | Untaught) -> None:
+    def __init__(self, start: LearnerState | EmptyState) -> None:
         self._state = start
         self._revisions: set[str] = set()  # the stored versions that this learner may replace
 
@@ -53,9 +53,9 @@ class Learner:
         settings = LearnerSettings.from_values({"backbone": name, "method": method, **options})
         if own_model:
             return cls(
-                Untaught(Blueprint.around(backbone, settings.network, custom_objects), settings)
+                EmptyState(EncoderSpec.around(backbone, settings.network, custom_objects), settings)
             )
-        return cls(Untaught(Blueprint.from_options(settings.network, custom_objects), settings))
+        return cls(EmptyState(EncoderSpec.from_options(settings.network, custom_objects), settings))
 
     @classmethod
     def adopt(
@@ -77,15 +77,15 @@ class Learner:
         names = adoption.checked_names(class_names)
         backbone = adoption.without_classifier(model, len(names), feature_layer)
         learner = cls.create(backbone, custom_objects=custom_objects, **options)
-        assert isinstance(learner._state, Untaught)
-        original = replace(learner._state.blueprint, network=model)
+        assert isinstance(learner._state, EmptyState)
+        original = replace(learner._state.spec, network=model)
         how = UpdateOptions(pixel_range=pixel_range, validation_fraction=validation_fraction)
         data = adoption.in_order_of(names, learner._read_for_training(examples, how, names))
         judged = data if eval_data is None else learner._read(eval_data, how, names, data)
         learner._update(data, None, how, learner._state.options, ())
-        knowledge = learner._knowledge
-        agreement = adoption.agreement(original, knowledge, judged.test or judged.train)
-        knowledge.history[-1] |= {"action": "adopt", "agreement": agreement}
+        state = learner._knowledge
+        agreement = adoption.agreement(original, state, judged.test or judged.train)
+        state.history[-1] |= {"action": "adopt", "agreement": agreement}
         return learner
 
     @classmethod
@@ -108,7 +108,7 @@ class Learner:
             )
         if named in METHODS and method not in (None, named):
             raise InputError(f"{path} uses {named}, and its method cannot change.")
-        learner = cls(Knowledge.read(version, find_method(method or named), custom_objects))
+        learner = cls(LearnerState.read(version, find_method(method or named), custom_objects))
         replaceable = [version, store.version()] if previous else [version]
         learner._revisions = {each.description()["revision"] for each in replaceable}
         return learner
@@ -163,14 +163,14 @@ class Learner:
         pixel_range: Range = None,
     ) -> Scores:
         """Score the known classes on `data` (its test split, if any), or on held-out features."""
-        knowledge = self._knowledge
+        state = self._knowledge
         if data is None:
-            return updates.score(knowledge, knowledge.held_out)
+            return updates.score(state, state.held_out)
         loaded = self._read(data, UpdateOptions(pixel_range), class_names)
-        source = updates.under_ids(loaded.test or loaded.train, loaded.class_names, knowledge.ids)
+        source = updates.under_ids(loaded.test or loaded.train, loaded.class_names, state.ids)
         if not len(source):
             raise InputError("The data has none of the learner's classes. Check their names.")
-        return updates.score(knowledge, updates.features_of(knowledge, source))
+        return updates.score(state, updates.features_of(state, source))
 
     def predict(
         self, images: Any, *, top_k: int = 1, pixel_range: Range = None
@@ -178,30 +178,30 @@ class Learner:
         """`images` is a file, a folder, a list of those, or a batch or list of arrays."""
         if top_k < 1:
             raise InputError(f"top_k must be at least 1. Received {top_k}.")
-        knowledge = self._knowledge
-        source, paths = unlabelled(images, knowledge.format, UpdateOptions(pixel_range).pixel_range)
-        return list(predictions(knowledge, source, paths, top_k))
+        state = self._knowledge
+        source, paths = unlabelled(images, state.format, UpdateOptions(pixel_range).pixel_range)
+        return list(predictions(state, source, paths, top_k))
 
     def rename(self, name: str, new_name: str) -> None:
-        knowledge, label, new_name = self._knowledge, self._id(name), normalize(new_name)
-        others = [other for other, own in knowledge.ids.items() if own != label]
+        state, label, new_name = self._knowledge, self._id(name), normalize(new_name)
+        others = [other for other, own in state.ids.items() if own != label]
         if new_name in others:
             raise InputError(f"There is a class {new_name!r} already. Choose another name.")
         refuse_look_alikes([*others, new_name])
-        knowledge.history.append(updates.event("rename", name=knowledge.names[label], to=new_name))
-        knowledge.names[label] = new_name
+        state.history.append(updates.event("rename", name=state.names[label], to=new_name))
+        state.names[label] = new_name
 
     def forget(self, name: str) -> None:
         """Remove a class and its stored images. The next save drops the previous version too."""
-        knowledge, label = self._knowledge, self._id(name)
-        if len(knowledge.ids) == 1:
+        state, label = self._knowledge, self._id(name)
+        if len(state.ids) == 1:
             raise InputError(f"{name!r} is the only class. Delete the learner instead.")
-        knowledge.history.append(updates.event("forget", name=knowledge.names[label], id=label))
-        knowledge.forget(label)
+        state.history.append(updates.event("forget", name=state.names[label], id=label))
+        state.forget(label)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Add a version to the folder. One that this learner has not seen needs `overwrite`."""
-        knowledge, store = self._knowledge, Store(local_path(path, "A learner's folder"))
+        state, store = self._knowledge, Store(local_path(path, "A learner's folder"))
         with store.locked():
             current = store.version().description() if store.versions() and not overwrite else {}
             if current and current["revision"] not in self._revisions:
@@ -209,33 +209,33 @@ class Learner:
                     f"{path} holds a version that this learner did not start from. Load that one "
                     "and learn again, save elsewhere, or pass overwrite=True."
                 )
-            forgotten = {label for label, name in enumerate(knowledge.names) if name is None}
+            forgotten = {label for label, name in enumerate(state.names) if name is None}
             before = current.get("classes", [])
             holds_forgotten = any(
                 before[label] is not None for label in forgotten if label < len(before)
             )
             revision = uuid.uuid4().hex
             store.add(
-                knowledge.description() | {"revision": revision},
-                knowledge.method.backbone,
-                knowledge.arrays(),
+                state.description() | {"revision": revision},
+                state.method.backbone,
+                state.arrays(),
                 keep_previous=not (holds_forgotten or (overwrite and forgotten)),
             )
         self._revisions.add(revision)
 
     def export(self, path: PathLike, *, format: str = "saved_model") -> None:
         """Write a new folder for serving: a SavedModel, or model.keras and class_names.json."""
-        knowledge, folder = self._knowledge, local_path(path, "An export")
+        state, folder = self._knowledge, local_path(path, "An export")
         if format not in WRITERS:
             raise InputError(f"format must be one of {', '.join(WRITERS)}. Received {format!r}.")
         if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
             raise InputError(f"{folder} exists already. Export each version to a new folder.")
         with atomic_folder(folder) as partial:
-            WRITERS[format](knowledge, partial)
+            WRITERS[format](state, partial)
 
     @property
-    def _knowledge(self) -> Knowledge:
-        if not isinstance(self._state, Knowledge):
+    def _knowledge(self) -> LearnerState:
+        if not isinstance(self._state, LearnerState):
             raise InputError("The learner knows no class yet. Call learn first.")
         return self._state
 
@@ -271,8 +271,8 @@ class Learner:
         callbacks: Sequence,
     ) -> Report:
         state = self._state
-        knowledge = state.build(data.train.format) if isinstance(state, Untaught) else state
-        update = updates.Update(knowledge, data, extra, options, how.max_forgetting)
+        state = state.build(data.train.format) if isinstance(state, EmptyState) else state
+        update = updates.Update(state, data, extra, options, how.max_forgetting)
         if how.dry_run:
             return update.plan()
         self._state, report = update.apply(callbacks)

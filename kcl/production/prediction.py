@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from kcl.engine.evaluation import outputs
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.folders import find_files, inspect
 from kcl.pipelines.images import ImageFormat, decode, to_uint8, with_channel_axis
 from kcl.pipelines.sources import Source
-from kcl.production.knowledge import Knowledge
 from kcl.production.reports import Prediction
-from kcl.training.evaluation import outputs
+from kcl.production.state import LearnerState
 
 
 def unlabelled(
@@ -50,12 +50,12 @@ def _image_files(path: Path) -> list[str]:
 
 
 def predictions(
-    knowledge: Knowledge, source: Source, paths: list[str | None], top_k: int
+    state: LearnerState, source: Source, paths: list[str | None], top_k: int
 ) -> Iterator[Prediction]:
-    names, ids = list(knowledge.ids), list(knowledge.ids.values())
+    names, ids = list(state.ids), list(state.ids.values())
     rows = (
         pair
-        for _, logits in outputs(knowledge.method, source)
+        for _, logits in outputs(state.method, source)
         for pair in zip(logits[:, ids], ops.softmax(logits[:, ids]).numpy(), strict=True)
     )
     for path, (logits, scores) in zip(paths, rows, strict=True):

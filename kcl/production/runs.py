@@ -3,12 +3,12 @@
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from kcl.production.knowledge import Features, Knowledge
 from kcl.production.learner import Learner
+from kcl.production.state import Features, LearnerState
 from kcl.production.updates import event
 
 if TYPE_CHECKING:
-    from kcl.training.run import Run
+    from kcl.experiments.run import Run
 
 
 def learner_of(run: "Run") -> Learner:
@@ -23,7 +23,7 @@ def learner_of(run: "Run") -> Learner:
     )
     held_out, network = Features.none(method.feature_width), asdict(run.experiment.network)
     return Learner(
-        Knowledge(
+        LearnerState(
             run.experiment.method,
             method,
             run.memory,

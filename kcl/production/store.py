@@ -17,10 +17,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.nn.networks import CustomObjects, load_model
+from kcl.encoders.networks import CustomObjects, load_model
+from kcl.engine.checkpoints import DAMAGE, read_arrays
 from kcl.pipelines.errors import InputError, first_line
 from kcl.storage import LOCK, PARTIAL, atomic_folder, exclusive, read_json, write_json, writing
-from kcl.training.checkpoints import DAMAGE, read_arrays
 
 FORMAT_VERSION = 1
 

@@ -9,14 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 
+from kcl.engine.loop import task_stream, train_task
+from kcl.engine.steps import StepRunner, steps_per_call_by_rule
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.names import refuse_look_alikes
 from kcl.pipelines.sources import Data, Source
-from kcl.production.knowledge import Features, Knowledge
 from kcl.production.reports import Report, Scores, UpdateRejected
-from kcl.training.loop import task_stream, train_task
-from kcl.training.steps import StepRunner, steps_per_call_by_rule
+from kcl.production.state import Features, LearnerState
 
 _HELD_OUT_PER_CLASS = 100
 
@@ -32,18 +32,16 @@ def under_ids(source: Source, names: Sequence[str], ids: dict[str, int]) -> Sour
     return source.relabel(np.array([ids.get(name, -1) for name in names]))
 
 
-def features_of(knowledge: Knowledge, source: Source) -> Features:
-    return Features(knowledge.method.embed_all(source), source.labels)
+def features_of(state: LearnerState, source: Source) -> Features:
+    return Features(state.method.embed_all(source), source.labels)
 
 
-def score(knowledge: Knowledge, features: Features) -> Scores:
+def score(state: LearnerState, features: Features) -> Scores:
     correct = np.zeros(len(features.labels), bool)
     for start in range(0, len(correct), 256):
         part = features.take(np.arange(start, min(start + 256, len(correct))))
-        correct[start : start + 256] = (
-            knowledge.method.logits_now(part.values).argmax(1) == part.labels
-        )
-    scored = {name: correct[features.labels == label] for name, label in knowledge.ids.items()}
+        correct[start : start + 256] = state.method.logits_now(part.values).argmax(1) == part.labels
+    scored = {name: correct[features.labels == label] for name, label in state.ids.items()}
     scored = {name: own for name, own in scored.items() if len(own)}
     return Scores(
         {name: 100 * float(own.mean()) for name, own in scored.items()},
@@ -53,7 +51,7 @@ def score(knowledge: Knowledge, features: Features) -> Scores:
 
 @dataclass(frozen=True)
 class Update:
-    knowledge: Knowledge
+    state: LearnerState
     data: Data
     eval_data: Data | None
     options: MethodOptions
@@ -61,7 +59,7 @@ class Update:
 
     def plan(self) -> Report:
         """What the update would do. It raises every error that can be known before training."""
-        data, old = self.data, self.knowledge.ids
+        data, old = self.data, self.state.ids
         refuse_look_alikes([*old, *data.class_names])
         taught = [data.class_names[label] for label in np.unique(data.train.labels)]
         if strays := [repr(name) for name in data.class_names if name not in {*taught, *old}]:
@@ -75,11 +73,11 @@ class Update:
             images=len(data.train),
             already_learned=any(
                 entry.get("fingerprint") == data.fingerprint and {*entry["ids"]} & {*old.values()}
-                for entry in self.knowledge.history
+                for entry in self.state.history
             ),
         )
         if self.max_forgetting is not None and not report.already_learned:
-            scored = {*self.knowledge.held_out.labels, *self._validation(old).labels}
+            scored = {*self.state.held_out.labels, *self._validation(old).labels}
             if unscored := [repr(name) for name, label in old.items() if label not in scored]:
                 raise InputError(
                     "max_forgetting cannot be checked: there is nothing to score "
@@ -99,8 +97,8 @@ class Update:
             parts.append(under_ids(extra.test or extra.train, extra.class_names, ids))
         return Source.join(parts)
 
-    def apply(self, callbacks: Sequence[keras.callbacks.Callback]) -> tuple[Knowledge, Report]:
-        report, old = self.plan(), self.knowledge
+    def apply(self, callbacks: Sequence[keras.callbacks.Callback]) -> tuple[LearnerState, Report]:
+        report, old = self.plan(), self.state
         if report.already_learned:
             return old, report
         new = old.grown(list(report.new_classes), self.options)
@@ -136,9 +134,9 @@ class Update:
 
 
 def _train(
-    knowledge: Knowledge, source: Source, callbacks: Sequence[keras.callbacks.Callback]
+    state: LearnerState, source: Source, callbacks: Sequence[keras.callbacks.Callback]
 ) -> int:
-    method, memory = knowledge.method, knowledge.memory
+    method, memory = state.method, state.memory
     if memory is not None:
         memory.share_among(
             len({*zip(memory.tasks, memory.labels, strict=True)}) + len({*source.labels})

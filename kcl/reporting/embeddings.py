@@ -9,12 +9,12 @@ from matplotlib import colormaps
 from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
-from kcl.cli.command import import_tensorflow_quietly
+from kcl.experiments.run_directory import RunDirectory
 from kcl.options.registry import METHODS
 from kcl.pipelines.errors import InputError, first_line
 from kcl.reporting.figures import Picture, best, caption, panels
 from kcl.reporting.runs import Comparison, StoredRun
-from kcl.training.run_directory import RunDirectory
+from kcl.startup import import_tensorflow_quietly
 
 _MOST_PANELS, _MOST_CLASSES, _MOST_POINTS = 6, 10, 800
 _PROTOTYPES_PER_CLASS = 25
@@ -82,12 +82,12 @@ def _prototypes(run: StoredRun) -> Iterator[Picture]:
     if sample is None:
         return
     import_tensorflow_quietly()
-    from kcl.production.knowledge import Knowledge
+    from kcl.production.state import LearnerState
     from kcl.production.store import Store
 
     try:
         version = Store(RunDirectory(run.path).model).version()
-        method: Any = Knowledge.read(version, METHODS["napa_vq"]).method
+        method: Any = LearnerState.read(version, METHODS["napa_vq"]).method
     except InputError as error:
         logging.getLogger("kcl").info(f"No figure of {run.path}'s prototypes: {first_line(error)}.")
         return

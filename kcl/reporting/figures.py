@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from kcl.cli.tables import SCENARIO_TITLES
+from kcl.options.methods import SCENARIO_TITLES
 from kcl.reporting.runs import Comparison, Group, by_value
 from kcl.reporting.tables import Mean, curve_of, words
 

@@ -5,7 +5,8 @@ import functools
 from importlib import resources
 from pathlib import Path
 
-from kcl.cli import experiments, flags
+from kcl.experiments import reading
+from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS
 from kcl.options.fields import as_text, fields_of
 from kcl.options.methods import ReplayOptions
@@ -25,7 +26,7 @@ def _rows() -> list[dict[str, str]]:
 @functools.cache
 def _defining_settings(preset: str, method: str, more: str) -> dict[str, str]:
     arguments = [f"--preset={preset}", f"--method={method}", *more.split()]
-    settings = experiments.read(list(flags.expand(arguments)))[0].settings()
+    settings = reading.read(list(flags.expand(arguments)))[0].settings()
     # A sample of the test images estimates the same score.
     names = settings.keys() - {"seed", "dataset", "init_from", "test_images_per_task"}
     if method not in _FULLY_SPECIFIED:

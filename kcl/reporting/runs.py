@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from kcl.experiments.run_directory import RunDirectory
 from kcl.options.experiment import with_later_options
 from kcl.options.fields import as_text
 from kcl.options.methods import SCENARIOS
 from kcl.options.registry import METHODS
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
-from kcl.training.run_directory import RunDirectory
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kcl.cli.tables import SCENARIO_TITLES
+from kcl.options.methods import SCENARIO_TITLES
 from kcl.reporting.published import published
 from kcl.reporting.runs import Comparison, Group, by_value
 

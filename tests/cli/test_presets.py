@@ -5,9 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from kcl.cli import experiments, flags
+from kcl.engine.loop import train_task
+from kcl.experiments import reading
+from kcl.options import flags
 from kcl.options.flagfiles import presets
-from kcl.training.loop import train_task
 from tests.helpers import build_run, tiny_flags, train
 
 SHAPES = {  # classes, side, channels
@@ -57,6 +58,6 @@ def test_a_domain_stream_is_scored_as_domain_il(stream, tiny, tmp_path):
 
 @pytest.mark.parametrize("name", presets())
 def test_a_flagfile_sets_only_what_its_method_has(name):
-    experiment, notes = experiments.read(list(flags.expand([f"--preset={name}"])))
+    experiment, notes = reading.read(list(flags.expand([f"--preset={name}"])))
     assert notes == []
     assert f"--method={experiment.run.method}\n" in presets()[name].read_text()

@@ -7,12 +7,12 @@ from html.parser import HTMLParser
 import pytest
 
 from kcl import report
+from kcl.experiments.metrics import summarize
 from kcl.reporting import formats
 from kcl.reporting.published import _defining_settings, _rows
 from kcl.reporting.runs import compare, find_runs
 from kcl.reporting.tables import Mean, Table, tables_of
 from kcl.train import read_experiment
-from kcl.training.metrics import summarize
 from tests.helpers import ROOT, error_of, tiny_flags, train
 
 AWKWARD = "=<b>50% a_b|c</b> $x^$ \\"

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from kcl import sweep
-from kcl.sweeping.workers import visible_gpus
+from kcl.experiments.workers import visible_gpus
 from kcl.train import read_experiment
 from tests.helpers import error_of, finish, results_of, start, tiny_flags, train
 from tests.processes import wait_for_a_new_checkpoint

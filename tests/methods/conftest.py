@@ -1,6 +1,6 @@
 import pytest
 
-from kcl.training.loop import train_task
+from kcl.engine.loop import train_task
 from tests.helpers import build_run, tiny_flags
 
 

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from kcl import InputError
-from kcl.methods.state import get_state, lasting_variables
-from kcl.nn import execution
-from kcl.training.loop import task_stream, train_task
-from kcl.training.run_directory import RunDirectory
-from kcl.training.steps import StepRunner
+from kcl.encoders import execution
+from kcl.engine.loop import task_stream, train_task
+from kcl.engine.state import get_state, lasting_variables
+from kcl.engine.steps import StepRunner
+from kcl.experiments.run_directory import RunDirectory
 from tests.helpers import assert_same_arrays, build_run, digits, tiny_flags, train
 
 

@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from kcl.engine.loop import task_stream
+from kcl.engine.state import get_state, lasting_variables
 from kcl.methods.ccl_fp import CclFpPlus, propagate
-from kcl.methods.state import get_state, lasting_variables
 from kcl.nn.losses import cosines, distances, supervised_contrastive
 from kcl.options.methods import CclFpPlusOptions
 from kcl.pipelines.batch import Batch
-from kcl.training.loop import task_stream
 from tests.helpers import assert_same_arrays, build_run, tiny_flags
 
 FEATURES = tf.constant([[0.0, 0], [3, 4], [6, 0]])

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 import kcl
 from kcl.callbacks.base import RunCallback
+from kcl.engine.state import get_state, lasting_variables
 from kcl.errors import Stopped
-from kcl.methods.state import get_state, lasting_variables
 from kcl.options.registry import METHODS
 from tests.helpers import (
     Interrupt,

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_softmax, softmax
 
 from kcl import InputError
+from kcl.classifiers.class_means import herd, unit_length
+from kcl.engine.loop import train_task
 from kcl.methods.ucir import margin_ranking
-from kcl.nn.class_means import herd, unit_length
-from kcl.training.loop import train_task
 from tests.helpers import build_run, first_batch, tiny_flags
 
 

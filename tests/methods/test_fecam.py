@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kcl.nn.covariance import CovarianceHead
+from kcl.classifiers.covariance import CovarianceHead
 
 
 def head_for(batches, shared, classes=3, width=5):

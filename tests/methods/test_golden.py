@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from kcl.classifiers.coding_vectors import refresh_edges
 from kcl.methods.descent import Observed
-from kcl.methods.exemplar_free import rotate
 from kcl.methods.napa_vq import NapaVq
 from kcl.methods.pass_ import Pass
-from kcl.nn.coding_vectors import refresh_edges
+from kcl.methods.shared.exemplar_free import rotate
 from kcl.options.methods import ExemplarFreeOptions, NapaVqOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.images import ImageFormat
@@ -20,7 +20,7 @@ from tests.helpers import ROOT
 
 GOLDEN = json.loads((ROOT / "tests/data/napa_vq.json").read_text())
 CONSTANTS = GOLDEN["constants"]
-TURNS = 4
+ROTATIONS = 4
 SHARED_OPTIONS = {
     "logit_scale": CONSTANTS["tau"],
     "prototype_weight": CONSTANTS["lambda_1"],
@@ -80,7 +80,7 @@ def make(method_class, options, classes, shape, old_classes=0):
 
 def napa(case):
     rows, width = np.shape(case["coding_vectors"])
-    method = make(NapaVq, OPTIONS, rows // TURNS, (1, 1, width), case.get("num_old_classes", 0))
+    method = make(NapaVq, OPTIONS, rows // ROTATIONS, (1, 1, width), case.get("num_old_classes", 0))
     fill(method.head.vectors, case["coding_vectors"])
     fill(method.graph.edges, case.get("edges_before", np.eye(rows)))
     return method
@@ -116,7 +116,7 @@ def check_adaptation(run, method, call):
     _, loss, gradients = differentiate(run, method, call, {}, [method.head.vectors], only="na")
     close(loss, call["loss_na"])
     close(gradients[0], call["grad_features"])
-    close(gradients[1][: -SPARE_CLASSES * TURNS], call["grad_coding_vectors"])
+    close(gradients[1][: -SPARE_CLASSES * ROTATIONS], call["grad_coding_vectors"])
     same_edges(method.graph.edges.numpy(), call["edges_after"])
 
 
@@ -159,7 +159,7 @@ def uniforms_for(choices, candidates):
 
 
 def class_uniforms(case, old_classes):
-    classes = [label // TURNS for label in case["drawn_labels"]]
+    classes = [label // ROTATIONS for label in case["drawn_labels"]]
     return uniforms_for(classes, [range(old_classes)] * len(classes))
 
 
@@ -193,7 +193,7 @@ def test_golden_incremental_step(run):
 
 def test_golden_grow():
     case = GOLDEN["grow"]
-    old = len(case["edges_before"]) // TURNS
+    old = len(case["edges_before"]) // ROTATIONS
     total = old + case["num_new_classes"]
     method = make(NapaVq, OPTIONS, total, (1, 1, 1))
     method.active.assign(method.class_mask(range(old)))
@@ -217,9 +217,9 @@ def end_task_on(method, images, classes):
 def test_golden_rotation_and_prototypes(run):
     case = GOLDEN["rotation_and_prototypes"]
     images, classes = floats(case["images_nhwc"]), case["classes"]
-    rows, labels = run(lambda x, y: rotate(x, y, TURNS), images, tf.constant(classes))
+    rows, labels = run(lambda x, y: rotate(x, y, ROTATIONS), images, tf.constant(classes))
     close(rows, case["rotated_images_nhwc"])
-    assert labels.numpy().tolist() == [TURNS * c + r for c in classes for r in range(TURNS)]
+    assert labels.numpy().tolist() == [ROTATIONS * c + r for c in classes for r in range(ROTATIONS)]
     method = make(NapaVq, OPTIONS, max(classes) + 1, ImageFormat(*images.shape[1:]).shape)
     end_task_on(method, images, classes)
     close(method.prototypes.means.numpy()[: len(case["prototypes"])], case["prototypes"])
@@ -237,7 +237,9 @@ def test_golden_pass_statistics():
 def test_golden_pass_step(run):
     case = GOLDEN["pass_step"]
     (width, rows), old = np.shape(case["head_kernel"]), len(case["prototypes"])
-    method = make(Pass, ExemplarFreeOptions(**SHARED_OPTIONS), rows // TURNS, (1, 1, width), old)
+    method = make(
+        Pass, ExemplarFreeOptions(**SHARED_OPTIONS), rows // ROTATIONS, (1, 1, width), old
+    )
     fill(method.head.kernel, np.transpose(case["head_kernel"]))
     fill(method.head.bias, case["head_bias"])
     fill(method.prototypes.means, case["prototypes"])

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from kcl import InputError
+from kcl.engine.checkpoints import Checkpoints
+from kcl.engine.loop import task_stream, train_task
+from kcl.experiments.run_directory import RunDirectory
 from kcl.pipelines.sources import Source
-from kcl.training.checkpoints import Checkpoints
-from kcl.training.loop import task_stream, train_task
-from kcl.training.run_directory import RunDirectory
 from tests.helpers import assert_same_arrays, build_run, digits, last_checkpoint, tiny_flags, train
 
 

@@ -38,9 +38,9 @@ def learner():
 
 
 def state_of(learner):
-    knowledge = learner._knowledge
-    weights = knowledge.method.backbone.get_weights()
-    return knowledge.arrays() | {f"weights/{i}": weight for i, weight in enumerate(weights)}
+    state = learner._knowledge
+    weights = state.method.backbone.get_weights()
+    return state.arrays() | {f"weights/{i}": weight for i, weight in enumerate(weights)}
 
 
 def files_in(folder):

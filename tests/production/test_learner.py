@@ -73,8 +73,8 @@ def test_room_for_more_classes_changes_no_prediction(method):
     learner = new_learner(method, min_steps=10)
     learner.learn(named(range(2)))
     before = learner.predict(TEST[0], top_k=9)
-    knowledge = learner._knowledge
-    grown = knowledge.grown(["a", "b"], knowledge.method.options).method(TEST[0]).numpy()
+    state = learner._knowledge
+    grown = state.grown(["a", "b"], state.method.options).method(TEST[0]).numpy()
     assert [learner.class_names[i] for i in grown.argmax(1)] == [p.label for p in before]
     assert all(sum(score for _, score in p.top) == pytest.approx(1) for p in before)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kcl.training.metrics import summarize
+from kcl.experiments.metrics import summarize
 
 
 def test_both_papers_scores():

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from kcl import InputError
 from kcl.callbacks.base import RunCallback
-from kcl.methods.state import all_variables, get_state
+from kcl.engine.state import all_variables, get_state
+from kcl.engine.steps import StepRunner
+from kcl.engine.strategies import connect
 from kcl.options.experiment import ExecutionOptions
 from kcl.options.methods import MethodOptions
 from kcl.train import main
-from kcl.training.steps import StepRunner
-from kcl.training.strategies import connect
 from tests.helpers import (
     assert_same_arrays,
     build_run,

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from kcl.cli import experiments, flags
+from kcl.experiments import reading
+from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, ExecutionOptions, Experiment
 from kcl.options.fields import as_text, fields_of
 from kcl.options.registry import find_method
@@ -69,8 +70,8 @@ def _base(shared: Sequence[flags.Passage], point: dict[str, str]) -> list[flags.
 
 
 def _fields(passages: Sequence[flags.Passage]) -> dict[str, Any]:
-    experiments.prepare_for_own_method(passages)
-    return fields_of(find_method(experiments.method_named(passages)).options)
+    reading.prepare_for_own_method(passages)
+    return fields_of(find_method(reading.method_named(passages)).options)
 
 
 def _job(
@@ -84,11 +85,11 @@ def _job(
         flags.take([passage], of_others)[1][0] if passage.flagfile is None else passage
         for passage in [*base, last]
     ]
-    experiment, _ = experiments.read(passages)
+    experiment, _ = reading.read(passages)
     settings = experiment.settings()
     parts = [
-        *(experiments.folder_name(Path(point[name]).stem) for name in _FILES if name in point),
-        experiments.folder_name(experiment.run.method),
+        *(reading.folder_name(Path(point[name]).stem) for name in _FILES if name in point),
+        reading.folder_name(experiment.run.method),
         *(f"{n}={quote(as_text(settings[n]), ',')}" for n in varied if n in own | COMMON_FIELDS),
     ]
     return Job(Path(*parts, f"seed{seed}"), experiment)

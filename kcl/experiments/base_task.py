@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from kcl.engine.checkpoints import DAMAGE, Checkpoint
+from kcl.experiments.run_directory import RunDirectory
 from kcl.options.experiment import with_later_options
 from kcl.options.fields import differences
 from kcl.options.methods import ErOptions
 from kcl.options.registry import find_method
 from kcl.pipelines.errors import InputError
-from kcl.training.checkpoints import DAMAGE, Checkpoint
-from kcl.training.run_directory import RunDirectory
 
 # Data can move, so it is known by its fingerprint and not by its path.
 _SHARED_SETTINGS = (

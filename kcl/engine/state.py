@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import keras
 import numpy as np
 
-from kcl.methods.base import Method
+from kcl.methods.shared.method import Method
 from kcl.pipelines.errors import InputError
 
 Arrays = dict[str, np.ndarray]

@@ -6,16 +6,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.methods.base import Method
-from kcl.methods.state import Arrays, get_state, lasting_variables, set_state
-from kcl.nn.networks import Blueprint, CustomObjects
+from kcl.encoders.networks import CustomObjects, EncoderSpec
+from kcl.engine.loop import new_memory
+from kcl.engine.state import Arrays, get_state, lasting_variables, set_state
+from kcl.methods.shared.method import Method
 from kcl.options.learner import LearnerSettings
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.memory import ReplayMemory
 from kcl.production.store import Version
-from kcl.training.loop import new_memory
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Features:
 
 
 @dataclass
-class Knowledge:
+class LearnerState:
     entry: Entry
     method: Method
     memory: ReplayMemory | None
@@ -58,7 +58,7 @@ class Knowledge:
         format: ImageFormat,
         capacity: int,
         seed: int,
-    ) -> "Knowledge":
+    ) -> "LearnerState":
         method = entry.method_class()(backbone, options, capacity, seed)
         held_out = Features.none(method.feature_width)
         return cls(entry, method, new_memory(options, format), format, [], held_out)
@@ -66,15 +66,15 @@ class Knowledge:
     @classmethod
     def read(
         cls, version: Version, entry: Entry, custom_objects: CustomObjects = None
-    ) -> "Knowledge":
+    ) -> "LearnerState":
         stored, backbone = version.description(), version.backbone(custom_objects)
         if stored["frozen_backbone"]:
             backbone.trainable = False
         format, names = ImageFormat(**stored["image_format"]), stored["classes"]
         options = entry.options(**stored["options"])
-        knowledge = cls.blank(entry, options, backbone, format, len(names), stored["seed"])
-        knowledge.restore(version.arrays())
-        return replace(knowledge, names=names, history=stored["history"], network=stored["network"])
+        state = cls.blank(entry, options, backbone, format, len(names), stored["seed"])
+        state.restore(version.arrays())
+        return replace(state, names=names, history=stored["history"], network=stored["network"])
 
     @property
     def ids(self) -> dict[str, int]:
@@ -92,7 +92,7 @@ class Knowledge:
     def request(self) -> FormatRequest:
         return FormatRequest.exactly(self.format)
 
-    def grown(self, new_names: list[str], options: MethodOptions) -> "Knowledge":
+    def grown(self, new_names: list[str], options: MethodOptions) -> "LearnerState":
         """A copy with room for more classes. It shares the backbone."""
         names, method = [*self.names, *new_names], self.method
         copy = self.blank(
@@ -140,18 +140,18 @@ class Knowledge:
             self.memory.keep(self.memory.labels != label)
 
 
-class Untaught:
-    """What stands in for `Knowledge` until the first data has decided the image format."""
+class EmptyState:
+    """What stands in for `LearnerState` until the first data has decided the image format."""
 
     memory = None
 
-    def __init__(self, blueprint: Blueprint, settings: LearnerSettings) -> None:
-        self.blueprint, self.request, self._network = blueprint, blueprint.request, settings.network
+    def __init__(self, spec: EncoderSpec, settings: LearnerSettings) -> None:
+        self.spec, self.request, self._network = spec, spec.request, settings.network
         self.entry, self.options, self.seed = settings.method, settings.options, settings.seed
         self.ids: dict[str, int] = {}
         self.history: list[dict[str, Any]] = []
 
-    def build(self, format: ImageFormat) -> Knowledge:
-        backbone = self.blueprint.build(format, self.seed)
-        blank = Knowledge.blank(self.entry, self.options, backbone, format, 1, self.seed)
+    def build(self, format: ImageFormat) -> LearnerState:
+        backbone = self.spec.build(format, self.seed)
+        blank = LearnerState.blank(self.entry, self.options, backbone, format, 1, self.seed)
         return replace(blank, network=asdict(self._network))

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from kcl.methods.base import Method
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import MASKED, Tensor
 from kcl.pipelines.stream import TaskStream
 

@@ -12,8 +12,18 @@ import tensorflow as tf
 from kcl.callbacks.base import Clock, RunCallback
 from kcl.callbacks.checkpointing import Checkpointing
 from kcl.callbacks.tensorboard import TensorBoard
-from kcl.methods.state import all_variables, get_state, lasting_variables, set_state
-from kcl.nn.networks import Blueprint
+from kcl.encoders.networks import EncoderSpec
+from kcl.engine import environment
+from kcl.engine.checkpoints import Checkpoint, Progress
+from kcl.engine.evaluation import evaluate
+from kcl.engine.loop import new_memory, task_stream, train_task
+from kcl.engine.state import all_variables, get_state, lasting_variables, set_state
+from kcl.engine.steps import StepRunner, has_convolutions, steps_per_call_by_rule
+from kcl.engine.strategies import Cluster, connect, set_threads
+from kcl.experiments.base_task import borrow_base_task
+from kcl.experiments.benchmarks import Loader, prepare_benchmark
+from kcl.experiments.metrics import summarize
+from kcl.experiments.run_directory import RunDirectory
 from kcl.options.experiment import Experiment
 from kcl.pipelines.datasets import load_named
 from kcl.pipelines.errors import InputError
@@ -22,16 +32,6 @@ from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 from kcl.production.runs import learner_of
 from kcl.storage import exclusive
-from kcl.training import environment
-from kcl.training.base_task import borrow_base_task
-from kcl.training.benchmarks import Loader, prepare_benchmark
-from kcl.training.checkpoints import Checkpoint, Progress
-from kcl.training.evaluation import evaluate
-from kcl.training.loop import new_memory, task_stream, train_task
-from kcl.training.metrics import summarize
-from kcl.training.run_directory import RunDirectory
-from kcl.training.steps import StepRunner, has_convolutions, steps_per_call_by_rule
-from kcl.training.strategies import Cluster, connect, set_threads
 
 
 def run_experiment(
@@ -71,14 +71,14 @@ class Run:
         options, seed = experiment.options, experiment.run.seed
         _check_cluster(experiment, cluster)
         with cluster.strategy.scope():
-            blueprint = Blueprint.from_options(experiment.network)
+            spec = EncoderSpec.from_options(experiment.network)
         self.benchmark, fingerprint, evaluated_on = prepare_benchmark(
-            experiment, blueprint.request, load
+            experiment, spec.request, load
         )
         tasks, classes = self.benchmark.tasks, len(self.benchmark.class_names)
         self.format = tasks[0].train.format
         with cluster.strategy.scope():
-            backbone = blueprint.build(self.format, seed)
+            backbone = spec.build(self.format, seed)
             self.method = experiment.method.method_class()(
                 backbone, options, classes, seed, experiment.run.precision
             )
@@ -91,7 +91,7 @@ class Run:
         self.progress = Progress()
         self.description: dict[str, Any] = {
             "settings": experiment.settings(),
-            "fingerprints": {"data": fingerprint, "backbone": blueprint.fingerprint},
+            "fingerprints": {"data": fingerprint, "backbone": spec.fingerprint},
             "evaluated_on": evaluated_on,
             "tasks": [
                 {

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kcl.cli import flags
-from kcl.cli.command import import_tensorflow_quietly
+from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, Experiment
+from kcl.startup import import_tensorflow_quietly
 
 
 def method_named(passages: Sequence[flags.Passage]) -> str:

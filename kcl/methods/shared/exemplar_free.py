@@ -4,8 +4,8 @@ from typing import Any
 
 from keras import ops
 
-from kcl.methods.base import Method
-from kcl.nn.covariance import CovarianceHead
+from kcl.classifiers.covariance import CovarianceHead
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor, norm
 from kcl.nn.prototypes import Moments, Prototypes, choose_among
 from kcl.pipelines.batch import Batch
@@ -14,15 +14,17 @@ from kcl.pipelines.randomness import Noise
 from kcl.pipelines.stream import TaskStream
 
 
-def rotate(images: Tensor, labels: Tensor, turns: int) -> tuple[Tensor, Tensor]:
-    """Row `turns * i + r` is image i after r counter-clockwise quarter-turns, under a new label."""
-    if turns == 1:
+def rotate(images: Tensor, labels: Tensor, rotations: int) -> tuple[Tensor, Tensor]:
+    """Row `rotations * i + r` is image i after r quarter-turns to the left, under a new label."""
+    if rotations == 1:
         return images, labels
     views = [images]
-    while len(views) < turns:
+    while len(views) < rotations:
         views.append(ops.flip(ops.transpose(views[-1], (0, 2, 1, 3)), axis=1))
     rows = ops.reshape(ops.stack(views, axis=1), (-1, *images.shape[1:]))
-    return rows, ops.reshape(labels[:, None] * turns + ops.arange(turns, dtype="int32"), (-1,))
+    return rows, ops.reshape(
+        labels[:, None] * rotations + ops.arange(rotations, dtype="int32"), (-1,)
+    )
 
 
 class ExemplarFree(Method):
@@ -32,7 +34,7 @@ class ExemplarFree(Method):
     prototypes: Prototypes
 
     @property
-    def turns(self) -> int:
+    def rotations(self) -> int:
         return 4 if self.options.rotation_labels else 1
 
     @property
@@ -61,7 +63,7 @@ class ExemplarFree(Method):
         return {"class": Noise((rows,)), "offset": Noise((rows, self.feature_width), "normal")}
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
-        images, labels = rotate(batch.images, batch.labels, self.turns)
+        images, labels = rotate(batch.images, batch.labels, self.rotations)
         features = self.features(images)
         terms = self.feature_terms(features, labels, batch.noise)
         if self.first_task:
@@ -71,15 +73,15 @@ class ExemplarFree(Method):
         return terms | {"distillation": self.options.feature_distillation_weight * drift}
 
     def present_labels(self) -> Tensor:
-        return ops.repeat(self.learned > 0, self.turns)
+        return ops.repeat(self.learned > 0, self.rotations)
 
     def draw_old_classes(self, noise: dict[str, Tensor]) -> Tensor:
         return choose_among(self.old > 0, noise["class"])
 
     def moments(self, stream: TaskStream, purpose: str) -> Moments:
         """One augmented pass over the task, with the backbone in inference mode."""
-        turns = self.prototypes.turns
-        batches = (rotate(x, y, turns) for x, y in stream.one_pass(purpose, augmented=True))
+        rotations = self.prototypes.rotations
+        batches = (rotate(x, y, rotations) for x, y in stream.one_pass(purpose, augmented=True))
         embedded = ((self.embed_now(images), labels.numpy()) for images, labels in batches)
         return Moments.of(embedded, self.prototypes.rows, self.feature_width)
 

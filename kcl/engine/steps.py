@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kcl.methods.base import Method
-from kcl.nn.execution import computing_in
+from kcl.encoders.execution import computing_in
+from kcl.methods.shared.method import Method
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.reading import as_written
 

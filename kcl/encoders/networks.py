@@ -11,8 +11,8 @@ import keras
 import numpy as np
 from keras import layers
 
-from kcl.nn.backbones import build_backbone, standardize
-from kcl.nn.presets import load_preset
+from kcl.encoders.backbones import build_backbone, standardize
+from kcl.encoders.presets import load_preset
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.errors import InputError, first_line
 from kcl.pipelines.images import FormatRequest, ImageFormat
@@ -23,7 +23,7 @@ _UNLOADABLE = (ValueError, TypeError, KeyError, OSError, ImportError, zipfile.Ba
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class EncoderSpec:
     """A backbone that may still be waiting to learn the size of its images from the data."""
 
     options: NetworkOptions
@@ -33,7 +33,7 @@ class Blueprint:
     @classmethod
     def from_options(
         cls, options: NetworkOptions, custom_objects: CustomObjects = None
-    ) -> "Blueprint":
+    ) -> "EncoderSpec":
         if options.backbone_kind == "built in":
             return cls(options)
         if options.backbone_kind == "preset":
@@ -45,7 +45,7 @@ class Blueprint:
     @classmethod
     def around(
         cls, network: keras.Model, options: NetworkOptions, custom_objects: CustomObjects
-    ) -> "Blueprint":
+    ) -> "EncoderSpec":
         """A user's network, which takes standardised pixels mapped to `input_range`."""
         assert options.input_range is not None
         low, high = options.input_range

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kcl.methods.base import Method
-from kcl.nn.class_means import herd, unit_length
+from kcl.classifiers.class_means import herd, unit_length
+from kcl.methods.shared.method import Method
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kcl.nn import winograd
-from kcl.nn.backbones import build_backbone
-from kcl.nn.execution import cpu_convolutions, prepare_batch_norm
+from kcl.encoders import winograd
+from kcl.encoders.backbones import build_backbone
+from kcl.encoders.execution import cpu_convolutions, prepare_batch_norm
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.images import ImageFormat
 

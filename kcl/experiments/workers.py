@@ -16,12 +16,12 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kcl.cli.command import import_tensorflow_quietly
+from kcl.engine.environment import threads_by_rule
 from kcl.errors import Failure, Stopped
 from kcl.options.experiment import Experiment
 from kcl.options.registry import import_user_code
 from kcl.pipelines.errors import InputError
-from kcl.training.environment import threads_by_rule
+from kcl.startup import import_tensorflow_quietly
 
 
 class Outcome(NamedTuple):
@@ -46,6 +46,7 @@ def visible_gpus() -> list[str]:
 class _Worker:
     gpu: str | None
     process: Any = None
+    pipe: Any = None
     run_dir: Path = Path()
     fixed: tuple = ()  # what TensorFlow settles once in a process
 
@@ -103,8 +104,8 @@ def _serve(pipe: Connection, gpu: str | None, onednn: bool | None) -> None:
     import_tensorflow_quietly(onednn)
     import keras
 
+    from kcl.experiments.run import run_experiment
     from kcl.pipelines.datasets import load_named
-    from kcl.training.run import run_experiment
 
     load = functools.lru_cache(maxsize=2)(load_named)
     with contextlib.suppress(EOFError, ConnectionError, Stopped):

@@ -22,10 +22,10 @@ class CodingVectors(PerClass):
         return squared_distances(features, self.vectors)
 
     def class_cosines(self, features: Tensor) -> Tensor:
-        return cosines(features, self.vectors[:: self.turns])
+        return cosines(features, self.vectors[:: self.rotations])
 
     def portable_cosines(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        return fixed_cosines(features, self.vectors.numpy()[classes * self.turns])
+        return fixed_cosines(features, self.vectors.numpy()[classes * self.rotations])
 
 
 def distance_cross_entropy(
@@ -62,7 +62,7 @@ class NeighbourhoodGraph(PerClass):
         return {"edges": np.eye(self.rows, dtype=np.float32)}
 
     def reset(self, classes: np.ndarray) -> None:
-        kept = ~np.repeat(classes, self.turns)
+        kept = ~np.repeat(classes, self.rotations)
         initial = self.initial_values()["edges"]
         self.edges.assign(np.where(kept[:, None] & kept, self.edges.numpy(), initial))
 

@@ -4,12 +4,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from kcl.engine.checkpoints import Checkpoints
 from kcl.options.experiment import Experiment, with_later_options
 from kcl.options.fields import differences
 from kcl.options.flagfiles import flagfile_text
 from kcl.pipelines.errors import InputError
 from kcl.storage import LOCK, PARTIAL, read_json, write_json, write_text
-from kcl.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1  # of run.json and results.json
 _AFFECT_ROUNDING = ("xla", "onednn", "threads")

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from keras import ops
 
-from kcl.methods.base import Method
+from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor
 from kcl.nn.per_class import LinearHead, PerClass
 from kcl.pipelines.stream import TaskStream

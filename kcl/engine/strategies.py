@@ -10,10 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from kcl.engine.environment import threads_by_rule, usable_cores
 from kcl.errors import Failure
 from kcl.options.experiment import ExecutionOptions, Experiment
 from kcl.pipelines.errors import InputError, first_line
-from kcl.training.environment import threads_by_rule, usable_cores
 
 
 @dataclass(frozen=True)

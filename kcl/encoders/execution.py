@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kcl.nn import winograd
+from kcl.encoders import winograd
 from kcl.nn.losses import Tensor
 
 

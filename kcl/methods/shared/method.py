@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from kcl.classifiers.class_means import ClassMeans
+from kcl.encoders.execution import Teacher, prepare_batch_norm
 from kcl.methods.descent import Descent
 from kcl.methods.embedding import Embedding
 from kcl.nn.averaging import WeightAverage
-from kcl.nn.class_means import ClassMeans
-from kcl.nn.execution import Teacher, prepare_batch_norm
 from kcl.nn.losses import Tensor, cross_entropy, masked
-from kcl.nn.optimization import Group, LossScale, Recipe
+from kcl.nn.optimization import Group, LossScale, OptimizerConfig
 from kcl.nn.per_class import LinearHead, PerClass
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.randomness import Noise
@@ -157,7 +157,11 @@ class Method(Descent, Embedding):
         return masked(self.head(features), self.active > 0)
 
     def group_from_options(self, variables: Sequence[keras.Variable]) -> Group:
-        return Group(variables, Recipe.of(self.options, True), Recipe.of(self.options, False))
+        return Group(
+            variables,
+            OptimizerConfig.of(self.options, True),
+            OptimizerConfig.of(self.options, False),
+        )
 
     def class_mask(self, classes: Sequence[int] | np.ndarray) -> np.ndarray:
         return np.isin(np.arange(self.capacity), classes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kcl.methods.base import Method
+from kcl.methods.shared.method import Method
 from kcl.pipelines.reading import read_in_order
 from kcl.pipelines.sources import Source
 from kcl.pipelines.tasks import Benchmark

@@ -15,13 +15,13 @@ import keras
 from rich import progress as bars
 
 from kcl.callbacks.base import Logs, RunCallback
-from kcl.cli.tables import SCENARIO_TITLES, console, percent, print_table
-from kcl.options.methods import SCENARIOS
+from kcl.cli.tables import console, percent, print_table
+from kcl.engine.evaluation import Evaluation
+from kcl.options.methods import SCENARIO_TITLES, SCENARIOS
 from kcl.pipelines.stream import TaskStream
-from kcl.training.evaluation import Evaluation
 
 if TYPE_CHECKING:
-    from kcl.training.run import Run
+    from kcl.experiments.run import Run
 
 _SECONDS_BETWEEN_LINES = 30
 _SCORES = {

@@ -6,15 +6,15 @@ from dataclasses import replace
 import keras
 import numpy as np
 
+from kcl.engine.steps import StepRunner
 from kcl.errors import Diverged
-from kcl.methods.base import Method
+from kcl.methods.shared.method import Method
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.memory import ReplayMemory
 from kcl.pipelines.randomness import Noise
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
-from kcl.training.steps import StepRunner
 
 
 def new_memory(options: MethodOptions, format: ImageFormat) -> ReplayMemory | None:

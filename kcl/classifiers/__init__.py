@@ -1,0 +1,1 @@
+"""From features to logits: the ways to predict, one file each."""

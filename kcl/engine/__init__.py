@@ -1,0 +1,1 @@
+"""Teaches a method one task: its phases, compiled steps, strategies and state."""

@@ -1,0 +1,1 @@
+"""Runs and sweeps: a method taken through a benchmark, scored and recorded."""

@@ -1,1 +1,0 @@
-"""Runs: the task loop, evaluation, checkpoints and strategies."""
