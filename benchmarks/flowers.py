@@ -8,7 +8,6 @@ with --validation it trains on 36 of those 45 and scores on the other 9.
 
 import argparse
 import tempfile
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,9 @@ import keras
 import numpy as np
 
 import kcl
+from kcl.encoders.spec import EncoderSpec
+from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.datasets import load
-from kcl.production.state import Features
-from kcl.production.updates import features_of
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
 METHODS: dict[str, dict[str, Any]] = {
@@ -39,11 +38,10 @@ def lookup_backbone(features: np.ndarray) -> keras.Model:
     return keras.Model(pixels, keras.layers.Embedding(*features.shape, weights=[features])(rows))
 
 
-def photo_features(folder: Path) -> Features:
-    learner = kcl.Learner.create(BACKBONE)
-    source = load(folder, learner._state.request).train
-    learner.learn((source.read(np.arange(2)), ["any", "other"]))
-    return features_of(learner._knowledge, source)
+def photo_features(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    spec = EncoderSpec.from_options(NetworkOptions(BACKBONE, freeze_backbone=True))
+    source = load(folder, spec.request).train
+    return spec.build(source.format, seed=0).embed_all(source), source.labels
 
 
 def nearest_mean(features: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
@@ -55,7 +53,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--validation", action="store_true")
     arguments = parser.parse_args()
-    features, labels = astuple(photo_features(arguments.folder))
+    features, labels = photo_features(arguments.folder)
     rows = np.arange(len(labels))
     images = np.stack([rows // 256, rows % 256, 0 * rows], axis=1).astype(np.uint8)[:, None, None]
     backbone, unit = lookup_backbone(features), features / np.linalg.norm(features, axis=1)[:, None]

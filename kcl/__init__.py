@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kcl.methods.shared.method import Method as Method
+    from kcl.methods.shared.phase import Phase as Phase
     from kcl.options.fields import option as option
     from kcl.options.methods import MethodOptions as MethodOptions
     from kcl.options.methods import ReplayOptions as ReplayOptions
@@ -23,6 +24,7 @@ _HOMES = {
     "UpdateRejected": "kcl.production.reports",
     # For a method of one's own
     "Method": "kcl.methods.shared.method",
+    "Phase": "kcl.methods.shared.phase",
     "MethodOptions": "kcl.options.methods",
     "ReplayOptions": "kcl.options.methods",
     "option": "kcl.options.fields",
@@ -33,4 +35,6 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'kcl' has no attribute {name!r}")
+    if _HOMES[name].startswith(("kcl.methods", "kcl.production.learner")):
+        importlib.import_module("kcl.startup").check_keras()
     return getattr(importlib.import_module(_HOMES[name]), name)

@@ -7,8 +7,10 @@ import logging
 import os
 import platform
 import sys
-import warnings
 from collections.abc import Iterator
+from pathlib import Path
+
+from kcl.pipelines.errors import InputError
 
 
 def _keep_freed_memory() -> None:
@@ -20,9 +22,14 @@ def _keep_freed_memory() -> None:
 
 
 @contextlib.contextmanager
-def _quick_imports() -> Iterator[None]:
-    """Keras loads these for helpers that we never call, and does without them if absent."""
-    hidden = {"sklearn", "pandas"} - sys.modules.keys()
+def _quick_imports(user_code: bool) -> Iterator[None]:
+    """Keras loads scikit-learn and pandas for helpers that we never call, and can do without.
+
+    It is left to them unless the process runs one of our commands and nobody else's code.
+    """
+    program = Path(sys.argv[0])
+    alone = not user_code and "kcl" in (program.name, program.parent.name)
+    hidden = {"sklearn", "pandas"} - sys.modules.keys() if alone else set()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
@@ -34,7 +41,7 @@ def _quick_imports() -> Iterator[None]:
             del sys.modules[name]
 
 
-def import_tensorflow_quietly(onednn: bool | None = None) -> None:
+def import_tensorflow_quietly(onednn: bool | None = None, user_code: bool = False) -> None:
     """TensorFlow logs to the process's stderr as it loads, before it reads its own log level.
 
     Setting TF_CPP_MIN_LOG_LEVEL yourself lets it speak.
@@ -49,12 +56,11 @@ def import_tensorflow_quietly(onednn: bool | None = None) -> None:
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    warnings.simplefilter("ignore")
     stderr = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), 2)
-        with _quick_imports():
+        with _quick_imports(user_code):
             import tensorflow as tf
 
         tf.config.list_physical_devices()  # looking for GPUs is noisy too
@@ -63,3 +69,25 @@ def import_tensorflow_quietly(onednn: bool | None = None) -> None:
         os.close(stderr)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def check_keras() -> None:
+    """Refuse the two settings of the host's Keras that kcl cannot work under."""
+    try:
+        import keras
+
+        backend = keras.config.backend()
+    except ModuleNotFoundError as error:  # Keras imports the backend that it is set to
+        if error.name not in ("jax", "torch", "openvino"):
+            raise
+        backend = error.name
+    if backend != "tensorflow":
+        raise InputError(
+            f"kcl needs Keras on TensorFlow, not on {backend}. Set KERAS_BACKEND=tensorflow "
+            "before Keras is imported."
+        )
+    if keras.config.image_data_format() != "channels_last":
+        raise InputError(
+            'kcl needs channels_last. Set "image_data_format" to that in ~/.keras/keras.json, or '
+            'call keras.config.set_image_data_format("channels_last").'
+        )

@@ -43,7 +43,7 @@ def read_experiment(arguments: Sequence[str]) -> tuple[Experiment, Path]:
 @command(_help)
 def main(arguments: Sequence[str]) -> None:
     experiment, run_dir = read_experiment(arguments)
-    import_tensorflow_quietly(experiment.execution.onednn)
+    import_tensorflow_quietly(experiment.execution.onednn, experiment.has_user_code)
     for module in experiment.execution.import_module:
         import_user_code(module)
     from kcl.cli.terminal import Terminal, print_results

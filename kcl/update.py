@@ -96,19 +96,23 @@ def _learn(
     model: ModelOptions, action: Action, how: UpdateOptions, options: dict[str, Any], exists: bool
 ) -> None:
     from kcl.cli.terminal import UpdateProgress
+    from kcl.engine.strategies import connect
     from kcl.production.learner import Learner
 
+    connect(how.execution())  # logical CPUs must be made before TensorFlow computes anything
     if exists:
         learner = model.load()
     else:
         learner, options = Learner.create(method=model.method, **options), {}
+    progress = UpdateProgress()
     try:
-        report = learner.learn(
-            action.data,
-            eval_data=action.eval_data,
-            callbacks=[UpdateProgress()],
-            **asdict(how) | options,
-        )
+        with progress.bar.shown():
+            report = learner.learn(
+                action.data,
+                eval_data=action.eval_data,
+                callbacks=[progress],
+                **asdict(how) | options,
+            )
     except UpdateRejected as rejection:
         print_report(rejection.report)
         raise

@@ -5,20 +5,38 @@ from typing import NamedTuple
 import tensorflow as tf
 
 
-class Part(NamedTuple):
+class _Pair(NamedTuple):
     images: tf.Tensor
     labels: tf.Tensor
+
+
+class Part(_Pair):
+    """Some rows of a batch. It unpacks as (images, labels)."""
+
+    features: tf.Tensor = None
+
+    @classmethod
+    def of(cls, images: tf.Tensor, labels: tf.Tensor, features: tf.Tensor) -> "Part":
+        part = cls(images, labels)
+        part.features = features
+        return part
+
+    def rows(self, selection: slice | tf.Tensor) -> "Part":
+        """Those that a slice or a boolean mask selects."""
+        columns = self.images, self.labels, self.features
+        return self.of(*(None if values is None else values[selection] for values in columns))
 
 
 class Batch(NamedTuple):
     """Stream rows come first, then replayed ones."""
 
-    images: tf.Tensor  # augmented, with pixels in 0..255
+    images: tf.Tensor  # augmented, with pixels in 0..255; None beside `features`
     labels: tf.Tensor
     noise: dict[str, tf.Tensor]
     originals: tf.Tensor = None  # the images before augmentation, if the method asked for them
     write_slots: tf.Tensor = None  # where the memory puts each stream row, or NOT_STORED
     read_slots: tf.Tensor = None  # where each replayed row came from
+    features: tf.Tensor = None  # stored ones, if the method asked for them and they can serve
 
     @property
     def stream_rows(self) -> tf.Tensor:
@@ -26,11 +44,15 @@ class Batch(NamedTuple):
 
     @property
     def stream(self) -> Part:
-        return Part(self.images[: self.stream_rows], self.labels[: self.stream_rows])
+        return Part.of(self.images, self.labels, self.features).rows(slice(self.stream_rows))
 
     @property
     def replay(self) -> Part:
-        return Part(self.images[self.stream_rows :], self.labels[self.stream_rows :])
+        return Part.of(self.images, self.labels, self.features).rows(slice(self.stream_rows, None))
+
+    @property
+    def unaugmented(self) -> Part:
+        return Part.of(self.originals, self.labels, self.features)
 
     @property
     def has_replay(self) -> bool:

@@ -2,7 +2,6 @@
 
 import io
 import math
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,10 +19,7 @@ _CENTRAL_SHARE = {"crop": 1.0, "crop_margin": 224 / 256}
 
 def decode(file: str | Path | io.BytesIO) -> np.ndarray:
     """An image file as upright RGB, whatever its extension says."""
-    with (
-        warnings.catch_warnings(action="ignore"),  # about damaged metadata, which we do not use
-        Image.open(file, formats=_FORMATS) as image,
-    ):
+    with Image.open(file, formats=_FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError(f"more than {MAX_PIXELS:,} pixels")
         upright = ImageOps.exif_transpose(image)

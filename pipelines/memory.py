@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from .errors import InputError
 from .images import ImageFormat
-from .sources import Source
+from .sources import Source, rank_among_equals
 
 NOT_STORED = -1
 
@@ -16,17 +16,17 @@ class ReplayMemory:
     """Holds real copies of images between tasks. Within a task, `SlotHistory` stands in for it.
 
     Under the policies reservoir and ring, the stream writes to it. Under chosen, a method does,
-    with `keep` and `add`. A method may leave a row of `notes` with each image.
+    with `keep` and `add`. A method may store `logits` and a score with each image.
     """
 
-    _BY_SLOT = ("images", "labels", "tasks", "notes")
+    _BY_SLOT = ("images", "labels", "tasks", "logits", "scores")
 
     def __init__(self, capacity: int, policy: str, format: ImageFormat) -> None:
         self.capacity, self.policy, self.format = capacity, policy, format
         self.images = np.zeros((0, *format.shape), np.uint8)
         self.labels = np.zeros(0, np.int32)
         self.tasks = np.zeros(0, np.int32)
-        self.notes = np.zeros((0, 0), np.float32)
+        self.logits, self.scores = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
         self.offered = 0
         self.quota = capacity
 
@@ -54,14 +54,18 @@ class ReplayMemory:
 
     def keep_first(self, count: int, groups: np.ndarray) -> None:
         """Of the slots that have the same value in `groups`, keep the first `count`."""
-        self.keep(_rank_among_equals(groups) < count)
+        self.keep(rank_among_equals(groups) < count)
 
     def add(self, source: Source, task: int) -> None:
-        """Append copies of these images, with blank notes."""
+        """Append copies of these images."""
         self.images = np.concatenate([self.images, source.read(np.arange(len(source)))])
         self.labels = np.append(self.labels, source.labels)
         self.tasks = np.append(self.tasks, np.full(len(source), task, np.int32))
-        self.notes = np.pad(self.notes, ((0, len(source)), (0, 0)))
+        self._blank_new_slots()
+
+    def _blank_new_slots(self) -> None:
+        self.logits = np.pad(self.logits, ((0, len(self) - len(self.logits)), (0, 0)))
+        self.scores = np.pad(self.scores, (0, len(self) - len(self.scores)))
 
     def write_slots(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """The slot of each of a task's images, given in the order in which they are offered."""
@@ -77,7 +81,7 @@ class ReplayMemory:
 
     def _ring_slots(self, labels: np.ndarray) -> np.ndarray:
         """A class's first images open its slots, and later ones go round them."""
-        rank = _rank_among_equals(labels)
+        rank = rank_among_equals(labels)
         opens = rank < self.quota
         place = labels.astype(np.int64) * self.quota + rank % self.quota
         by_place = np.argsort(place[opens])
@@ -89,17 +93,17 @@ class ReplayMemory:
         rows = history.rows_at(slots, history.offers).numpy()
         self.tasks = np.append(self.tasks, np.int32(task))[np.minimum(rows, len(self))]
         self.images, self.labels = pool.read(rows), pool.labels[rows]
-        self.notes = np.pad(self.notes, ((0, len(rows) - len(self.notes)), (0, 0)))
+        self._blank_new_slots()
         self.offered += history.offers
 
     def state(self) -> dict[str, np.ndarray]:
-        names = ("images", "labels", "tasks", "offered", *(["notes"] if self.notes.size else []))
+        names = *self._BY_SLOT, "offered"
         return {f"memory/{name}": np.asarray(getattr(self, name)) for name in names}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        self.images, self.labels = state["memory/images"], state["memory/labels"]
-        self.tasks, self.offered = state["memory/tasks"], int(state["memory/offered"])
-        self.notes = state.get("memory/notes", np.zeros((len(self), 0), np.float32))
+        for name in self._BY_SLOT:
+            setattr(self, name, state[f"memory/{name}"])
+        self.offered = int(state["memory/offered"])
         if self.policy != "ring":  # the capacity may have been lowered; a ring shares anew
             self.keep(np.arange(len(self)) < self.capacity)
 
@@ -133,11 +137,3 @@ class SlotHistory:
         wanted = tf.cast(slots, tf.int64) * (self.offers + 1) + tf.cast(moments, tf.int64)
         latest = tf.searchsorted(self.keys, tf.reshape(wanted, [-1]), side="right") - 1
         return tf.reshape(tf.gather(self.rows, latest), tf.shape(wanted))
-
-
-def _rank_among_equals(values: np.ndarray) -> np.ndarray:
-    """How many earlier entries have the same value."""
-    order = np.argsort(values, kind="stable")
-    rank = np.empty(len(values), np.int64)
-    rank[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
-    return rank

@@ -64,6 +64,9 @@ class Source:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def __add__(self, other: "Source") -> "Source":
+        return self.join([self, other])
+
     def read(self, rows: np.ndarray, crops: np.ndarray | None = None) -> np.ndarray:
         """uint8 images in the source's format, each optionally cut from its full-size original."""
         return self.reader(rows, crops)
@@ -107,3 +110,11 @@ class Data:
     train: Source
     test: Source | None
     fingerprint: str
+
+
+def rank_among_equals(values: np.ndarray) -> np.ndarray:
+    """How many earlier entries have the same value."""
+    order = np.argsort(values, kind="stable")
+    rank = np.empty(len(values), np.int64)
+    rank[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return rank

@@ -1,6 +1,5 @@
 """A task's training batches as a tf.data pipeline: rows, replay, reading, augmentation, noise."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -45,9 +44,10 @@ class TaskStream:
     memory: ReplayMemory | None = None
     plan: MemoryPlan = NO_MEMORY
     noise: Mapping[str, Noise] = field(default_factory=dict)
-    # If given, each image goes through this once, and batches hold the results as their images.
-    encode: Callable[[tf.Tensor], np.ndarray] | None = None
+    # If given, each image goes through this once, and batches hold features in place of images.
+    encode: Callable[[Source], np.ndarray] | None = None
     with_originals: bool = False
+    offers: bool = True  # its images to the memory
 
     def __post_init__(self) -> None:
         if self.epochs and not self.steps:
@@ -109,12 +109,8 @@ class TaskStream:
             lambda: self._schedule(start, most_steps),
             output_signature=(number, matrix, matrix, vector, number),
         )
-        read = (
-            functools.partial(read_rows, self._pool)
-            if self.encode is None or not self.steps
-            else self._code_reader(self.encode)
-        )
-        return in_background(schedule, as_written(lambda *call: self._assemble(read, *call)))
+        features = self.encode(self._pool) if self.encode and start < self.steps else None
+        return in_background(schedule, as_written(lambda *call: self._assemble(features, *call)))
 
     def batches(self) -> tf.data.Dataset:
         """One batch a step, as `model.fit` takes them."""
@@ -127,7 +123,7 @@ class TaskStream:
         return read_in_order(self.source, policy, self.seed, purpose, self.task)
 
     def update_memory(self) -> None:
-        """End the task: the memory copies the images that its slots now stand for."""
+        """After the last step, the memory copies the images that its slots now stand for."""
         if self.memory is not None:
             self.memory.take_in(self._history, self._pool, self.task)
 
@@ -149,12 +145,12 @@ class TaskStream:
     @property
     def offering_epoch(self) -> int:
         """Each image is offered to the memory once, as it passes in this epoch."""
-        return 0 if self.plan.offered_early else self.epochs - 1
+        return 0 if self.plan.offered_early else max(self.epochs - 1, 0)
 
     @cached_property
     def _writes(self) -> tuple[np.ndarray, np.ndarray]:
         """The offered rows in order, and their slots."""
-        if self.memory is None:
+        if self.memory is None or not self.offers:
             return np.zeros(0, int), np.zeros(0, int)
         rows = self._order(self.offering_epoch)
         random = generator(self.seed, "reservoir", self.task)
@@ -193,12 +189,6 @@ class TaskStream:
                 rows, slots = (values[own] for values in by_image)
                 yield first, rows, slots, self._moments(first + np.arange(steps)), replay_rows
 
-    def _code_reader(self, encode: Callable[[tf.Tensor], np.ndarray]) -> Callable:
-        codes = np.concatenate([encode(images) for images, _ in read_in_order(self._pool)])
-        return lambda rows, *_: tf.ensure_shape(
-            tf.numpy_function(codes.__getitem__, [rows], tf.float32), [None, codes.shape[1]]
-        )
-
     def _draw_slots(self, random: StepDraws, moments: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Each replay batch is drawn without replacement, and apart from the others."""
         plan, filled = self.plan, tf.gather(self._history.filled, moments)
@@ -208,7 +198,7 @@ class TaskStream:
 
     def _assemble(
         self,
-        read: Callable,
+        features: np.ndarray | None,
         first_step: tf.Tensor,
         rows: tf.Tensor,
         write_slots: tf.Tensor,
@@ -231,14 +221,18 @@ class TaskStream:
             draws = tf.reshape(both, [-1, policy.draws])
 
         def view(policy: Policy) -> tf.Tensor:
-            images = read(tf.reshape(rows, [-1]), policy, draws)
+            images = read_rows(self._pool, tf.reshape(rows, [-1]), policy, draws)
             return tf.reshape(images, [steps, count, *images.shape[1:]])
 
-        return Batch(
-            images=view(policy),
+        batch = Batch(
+            images=None,
             labels=tf.gather(self._pool.labels, rows),
             noise={name: random.draw(name, noise) for name, noise in self.noise.items()},
-            originals=view(POLICIES["none"]) if self.with_originals else tf.zeros([steps, 0]),
             write_slots=tf.cast(write_slots, tf.int32),
             read_slots=read_slots,
         )
+        if features is not None:
+            taken = tf.numpy_function(features.__getitem__, [rows], tf.float32)
+            return batch._replace(features=tf.ensure_shape(taken, [None, None, features.shape[1]]))
+        originals = view(POLICIES["none"]) if self.with_originals else None
+        return batch._replace(images=view(policy), originals=originals)

@@ -3,17 +3,22 @@ import json
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from kcl.callbacks.base import RunCallback
-from kcl.engine.checkpoints import Checkpoints
+from kcl.engine.checkpoints import Checkpoints, Progress
+from kcl.engine.tasks import Engine, phase_streams
 from kcl.experiments.run import Run, run_experiment
+from kcl.options.registry import find_method
 from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.memory_plan import MemoryPlan
 from kcl.pipelines.sources import Source
+from kcl.production.state import LearnerState
+from kcl.production.store import Store
 from kcl.train import read_experiment
 
 ROOT = Path(__file__).parent.parent
@@ -122,9 +127,36 @@ class Interrupt(RunCallback):
 
 def first_batch(run, stream):
     """Begins the stream's task."""
-    run.method.begin_task(stream)
+    begin(run.method, stream)
     return next(iter(stream.batches()))
 
 
 def flat_weights(method):
     return np.concatenate([variable.numpy().ravel() for variable in method.trainable_variables])
+
+
+def teach(runner, stream):
+    Engine(runner).teach(stream)
+
+
+def begin(method, stream):
+    """Begins the stream's task and its first phase."""
+    next(phase_streams(method, stream, Progress()))
+
+
+def stored_state(learner):
+    """The arrays and the backbone's weights that a learner saves."""
+    with tempfile.TemporaryDirectory() as folder:
+        learner.save(folder)
+        version = Store(Path(folder)).version()
+        weights = version.backbone(None).get_weights()
+        return version.arrays() | {f"weights/{i}": weight for i, weight in enumerate(weights)}
+
+
+def stored_method(learner):
+    """The method and the memory that a learner saves."""
+    with tempfile.TemporaryDirectory() as folder:
+        learner.save(folder)
+        version = Store(Path(folder)).version()
+        state = LearnerState.read(version, find_method(version.description()["method"]))
+        return state.method, state.memory

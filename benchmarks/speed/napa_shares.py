@@ -9,7 +9,10 @@ from with_kcl import run_before
 # isort: split
 import keras
 
+from kcl.encoders.encoder import Encoder
+from kcl.engine.checkpoints import Progress
 from kcl.engine.steps import StepRunner
+from kcl.engine.tasks import phase_streams
 from kcl.methods.shared.method import Method
 from kcl.pipelines.stream import TaskStream
 
@@ -30,12 +33,12 @@ def main() -> None:
     run = run_before(2, ["--preset=cifar100_t10_napa", FEW_IMAGES])
     method, stream = run.method, run.stream(run.stages[1])
     # The same method on features that cost nothing: one pixel, repeated.
-    pixels = keras.Input(run.format.shape)
+    pixels = keras.Input(method.image_encoder.format.shape)
     features = keras.layers.Dense(method.feature_width)(pixels[:, 0, 0] / 255)
-    bare = type(method)(keras.Model(pixels, features), method.options, method.capacity)
+    bare = type(method)(Encoder(keras.Model(pixels, features)), method.options, method.capacity)
     bare.begin_task(run.stream(run.stages[0]))
     for each in (method, bare):
-        each.begin_task(stream)
+        next(phase_streams(each, stream, Progress()))
     (whole, wait), (own, _) = time_steps(method, stream, 3), time_steps(bare, stream, 30)
     print(f"  a step: {whole:.0f} ms")
     print(f"  rotations, losses, graph and prototypes: {own:.1f} ms, {own / whole:.2%}")

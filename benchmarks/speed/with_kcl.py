@@ -18,7 +18,7 @@ from kcl.train import read_experiment
 
 import_tensorflow_quietly()
 
-from kcl.engine.loop import train_task  # noqa: E402
+from kcl.engine.tasks import Engine  # noqa: E402
 from kcl.experiments.run import Run  # noqa: E402
 
 
@@ -40,7 +40,7 @@ def main(task: int, steps: int, flags: list[str]) -> None:
         stream = replace(whole, source=source, memory=copy.deepcopy(whole.memory))
         run.method.tasks_begun = begun
         start = time.perf_counter()
-        train_task(run.runner, stream)
+        Engine(run.runner).teach(stream)
         print(1000 * (time.perf_counter() - start) / steps, flush=True)
 
 

@@ -1,48 +1,47 @@
 """Keras callbacks that also know of tasks."""
 
 import contextlib
-import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import keras
 
-from kcl.engine.checkpoints import Progress
+from kcl.engine.checkpoints import Checkpoint, Progress
 from kcl.engine.evaluation import Evaluation
-from kcl.pipelines.stream import TaskStream
-
-if TYPE_CHECKING:
-    from kcl.experiments.run import Run
+from kcl.engine.strategies import Cluster
+from kcl.options.experiment import Experiment
+from kcl.pipelines.tasks import Benchmark
 
 Logs = dict[str, float]
 
 
+class WatchedRun(Protocol):
+    experiment: Experiment
+    benchmark: Benchmark
+    cluster: Cluster
+    progress: Progress
+    planned_steps: dict[range, int]  # of each stage's main phase
+
+    def scores(self) -> dict[str, dict[str, Any]]: ...
+    def curves(self) -> dict[str, float]: ...
+    def checkpoint(self) -> Checkpoint: ...
+
+
 class RunCallback(keras.callbacks.Callback):
-    run: "Run"
+    run: WatchedRun
 
     @contextlib.contextmanager
-    def watching(self, run: "Run") -> Iterator[None]:
+    def watching(self, run: WatchedRun) -> Iterator[None]:
         """Spans the training, however it ends."""
         self.run = run
         yield
 
-    def on_task_begin(self, stage: range, stream: TaskStream) -> None:
+    def on_task_begin(self, stage: range) -> None:
         """Also called when a task is resumed. `stage` holds the tasks that are trained together."""
 
     def on_task_end(self, stage: range, evaluation: Evaluation) -> None:
         """Called after the evaluation, which `run.scores()` already includes."""
 
-
-class Clock(keras.callbacks.Callback):
-    """Keeps a task's progress up to date for the callbacks that follow it."""
-
-    def __init__(self, progress: Progress) -> None:
-        super().__init__()
-        self._progress, self._last = progress, time.perf_counter()
-
-    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        progress, now = self._progress, time.perf_counter()
-        progress.total_steps += batch + 1 - progress.step
-        progress.step = batch + 1
-        progress.train_seconds += now - self._last
-        self._last = now
+    @property
+    def steps_left_in_phase(self) -> int:
+        return self.params["epochs"] * self.params["steps"] - self.run.progress.step

@@ -5,23 +5,19 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from kcl.callbacks.base import Logs, RunCallback
+from kcl.callbacks.base import Logs, RunCallback, WatchedRun
 from kcl.engine.checkpoints import Checkpoints
 from kcl.engine.evaluation import Evaluation
 from kcl.errors import Stopped
-from kcl.pipelines.stream import TaskStream
-
-if TYPE_CHECKING:
-    from kcl.experiments.run import Run
 
 
 class Checkpointing(RunCallback):
     """A signal during training waits for the call to end, and then the run is saved.
 
-    A task's last step is always saved. So during the evaluation after it, which can be long,
-    a lone process has nothing to lose and stops at once.
+    A phase's last step is always saved. So during the evaluation after a task, which can be
+    long, a lone process has nothing to lose and stops at once.
     """
 
     def __init__(self, checkpoints: Checkpoints) -> None:
@@ -30,7 +26,7 @@ class Checkpointing(RunCallback):
         self._signal, self._unsaved_steps = 0, False
 
     @contextlib.contextmanager
-    def watching(self, run: "Run") -> Iterator[None]:
+    def watching(self, run: WatchedRun) -> Iterator[None]:
         self.run, self._saved_at = run, time.monotonic()
         in_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
@@ -53,16 +49,13 @@ class Checkpointing(RunCallback):
             raise Stopped(number)
         self._signal = number
 
-    def on_task_begin(self, stage: range, stream: TaskStream) -> None:
-        self._steps = stream.steps
-
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         self._unsaved_steps = True
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         minutes = (time.monotonic() - self._saved_at) / 60
         due = minutes >= self.run.experiment.execution.checkpoint_minutes
-        self._save_and_stop_as_needed(due or batch + 1 == self._steps)
+        self._save_and_stop_as_needed(due or not self.steps_left_in_phase)
 
     def on_task_end(self, stage: range, evaluation: Evaluation) -> None:
         self._save_and_stop_as_needed(due=True)

@@ -1,10 +1,10 @@
 """The pictures that go to TensorBoard, as RGB arrays."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
@@ -33,6 +33,9 @@ def confusion_matrix(pairs: np.ndarray, names: Sequence[str]) -> np.ndarray:
 
 
 def _short(name: str) -> str:
+    """Matplotlib would warn of each letter that its font lacks."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    name = "".join(letter if font.get_char_index(ord(letter)) else "?" for letter in name[:21])
     return name if len(name) <= 20 else name[:19] + "…"
 
 
@@ -61,8 +64,7 @@ def _heat_map(
 
 def _pixels(figure: Figure) -> np.ndarray:
     canvas = FigureCanvasAgg(figure)
-    with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
-        canvas.draw()
+    canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]
 
 

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
@@ -13,19 +12,13 @@ from tensorboard.plugins import projector
 from tensorboard.plugins.hparams import api as hparams
 
 from kcl.callbacks import figures
-from kcl.callbacks.base import Logs, RunCallback
+from kcl.callbacks.base import Logs, RunCallback, WatchedRun
 from kcl.engine.evaluation import Evaluation
 from kcl.errors import Failure
-from kcl.experiments.metrics import forgetting_by_task, pooled
 from kcl.options.fields import as_text
-from kcl.pipelines.stream import TaskStream
 from kcl.storage import writing
 
-if TYPE_CHECKING:
-    from kcl.experiments.run import Run
-
 _SECONDS_BETWEEN_PICTURES = 20  # drawing takes longer than a small task's training
-_AVERAGES = ("average_accuracy", "final_accuracy", "average_incremental_accuracy", "forgetting")
 
 
 class TensorBoard(RunCallback):
@@ -34,7 +27,7 @@ class TensorBoard(RunCallback):
         self._folder = folder
 
     @contextlib.contextmanager
-    def watching(self, run: "Run") -> Iterator[None]:
+    def watching(self, run: WatchedRun) -> Iterator[None]:
         self.run, self._drawn_at = run, time.monotonic()
         self._last = run.progress.total_steps, run.progress.train_seconds
         self._cut_back_to_checkpoint()
@@ -83,12 +76,11 @@ class TensorBoard(RunCallback):
         if self.run.progress.tasks_done:  # a base task from another run
             self._record_scores()
 
-    def on_task_begin(self, stage: range, stream: TaskStream) -> None:
-        self._batch_size = stream.batch_size
-
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        method = self.run.method
-        self._rates = {f"learning_rate/{g}": method.learning_rate(g, epoch) for g in method.groups}
+        self._rates = {
+            f"learning_rate/{name}": float(group.optimizer(self.model.first_task).learning_rate)
+            for name, group in self.model.groups.items()
+        }
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         progress = self.run.progress
@@ -97,7 +89,7 @@ class TensorBoard(RunCallback):
         speed = (progress.total_steps - steps_then) / (progress.train_seconds - seconds_then)
         throughput = {
             "throughput/steps_per_second": speed,
-            "throughput/new_images_per_second": speed * self._batch_size,
+            "throughput/new_images_per_second": speed * self.model.options.batch_size,
         }
         with self._recording(progress.total_steps):
             for name, value in (logs | self._rates | throughput).items():
@@ -114,21 +106,9 @@ class TensorBoard(RunCallback):
                 self._write_projection(evaluation)
 
     def _record_scores(self) -> None:
-        progress = self.run.progress
-        counts = [len(task.test) for task in self.run.benchmark.tasks]
-        values: dict[str, float | None] = {}
-        for scenario, scores in self.run.scores().items():
-            rows = progress.accuracies[scenario]
-            values |= {f"{scenario}/{name}": scores[name] for name in _AVERAGES}
-            values[f"{scenario}/new_task_accuracy"] = rows[-1][-1]
-            if len(rows) > 1:
-                values[f"{scenario}/old_tasks_accuracy"] = pooled(rows[-1][:-1], counts)
-            for kind, by_task in (("accuracy", rows[-1]), ("forgetting", forgetting_by_task(rows))):
-                values |= {f"{scenario}_{kind}/task_{t + 1:02d}": v for t, v in enumerate(by_task)}
-        with self._recording(progress.tasks_done):
-            for name, value in values.items():
-                if value is not None:
-                    tf.summary.scalar(name, value)
+        with self._recording(self.run.progress.tasks_done):
+            for name, value in self.run.curves().items():
+                tf.summary.scalar(name, value)
 
     def _record_pictures(self, evaluation: Evaluation) -> None:
         benchmark = self.run.benchmark
@@ -139,7 +119,7 @@ class TensorBoard(RunCallback):
             for scenario, scores in self.run.scores().items()
         }
         pictures["confusion_matrix"] = figures.confusion_matrix(evaluation.confusion, names)
-        for name, strengths in self.run.method.class_graphs().items():
+        for name, strengths in self.model.class_graphs().items():
             pictures[name] = figures.class_graph(strengths[:seen, :seen], names)
         with self._recording(self.run.progress.tasks_done):
             for name, picture in pictures.items():

@@ -1,12 +1,11 @@
 """FeCAM's classifier: Mahalanobis distances to class means, under shrunk covariances."""
 
-from collections.abc import Iterable
-
 import numpy as np
 from keras import ops
 
+from kcl.classifiers.base import NO_IMAGES, Classifier, FeatureBatches
 from kcl.nn.losses import Tensor, norm, squared_distances
-from kcl.nn.per_class import PerClass, fixed_dense
+from kcl.nn.portable import einsum_dense
 
 _DISTANCE_SCALE = 50.0  # spreads the scores out; it cannot change a label
 
@@ -27,19 +26,23 @@ def whitening(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
     return vectors * np.where(values > 1e-9, np.maximum(values, 1e-9) ** -0.5, 0.0)
 
 
-class CovarianceHead(PerClass):
+class Covariances(Classifier):
     """Keeps sums, so classes taught one by one end as if they had been taught together."""
 
-    def __init__(self, capacity: int, width: int, shared: bool, power: float) -> None:
-        self.shared, self.power = shared, power
+    def __init__(
+        self,
+        capacity: int,
+        width: int,
+        shared: bool = False,
+        power: float = 1.0,
+        shrinkage: float = 1.0,
+    ) -> None:
+        self.shared, self.power, self.shrinkage = shared, power, shrinkage
         super().__init__(capacity, 1, width, seed=0)
-        if shared:
-            for name in ("scatters", "whitenings"):
-                setattr(
-                    self,
-                    name,
-                    self.add_weight((1, width, width), "zeros", trainable=False, name=name),
-                )
+        self.shrunk_by = self.add_weight((), "zeros", trainable=False, name="shrunk_by")
+        for name in ("scatters", "whitenings") if shared else ():
+            matrix = self.add_weight((1, width, width), "zeros", trainable=False, name=name)
+            setattr(self, name, matrix)
 
     def initial_values(self) -> dict[str, np.ndarray]:
         vectors = ("means", "transformed_means", "centres")
@@ -58,53 +61,44 @@ class CovarianceHead(PerClass):
 
     def call(self, features: Tensor) -> Tensor:
         """Squared distances to every class."""
-        whitened = ops.einsum("nd,cde->nce", self.directions(features), self.whitenings)
+        directions = self.directions(features)
         if self.shared:
-            return squared_distances(whitened[:, 0], self.centres)
-        return ops.sum(ops.square(whitened - self.centres), axis=-1)
+            whitened = einsum_dense("nd,de->ne", directions, self.whitenings[0])
+            return squared_distances(whitened, self.centres)
+        offsets = einsum_dense("nd,cde->nce", directions, self.whitenings, -self.centres)
+        return ops.sum(ops.square(offsets), axis=-1)
 
     def class_logits(self, features: Tensor) -> Tensor:
-        return -_DISTANCE_SCALE * self(features)
+        return -_DISTANCE_SCALE * self(features) + ops.where(self.sizes > 0, 0.0, NO_IMAGES)
 
-    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        return -_DISTANCE_SCALE * self._portable_distances(features, classes)
-
-    def _portable_distances(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        directions, centres = self.directions(features), self.centres.numpy()[classes]
-        if self.shared:
-            whitened = fixed_dense(directions, self.whitenings.numpy()[0])
-            rest = fixed_dense(whitened, -2 * centres.T, (centres**2).sum(axis=1))
-            return ops.sum(ops.square(whitened), axis=1, keepdims=True) + rest
-        offsets = fixed_dense(
-            directions, np.hstack(self.whitenings.numpy()[classes]), -centres.ravel()
-        )
-        return ops.sum(ops.square(ops.reshape(offsets, (-1, *centres.shape))), axis=-1)
-
-    def include(self, batches: Iterable[tuple[np.ndarray, np.ndarray]], shrinkage: float) -> None:
+    def include(self, batches: FeatureBatches) -> None:
         sizes, means, transformed_means = (
             variable.numpy().astype(np.float64)
             for variable in (self.sizes, self.means, self.transformed_means)
         )
-        added: dict[int, np.ndarray] = {}
+        added: dict[int, np.ndarray | float] = {}
+        if self.shrunk_by.numpy() != np.float32(self.shrinkage):  # then no whitening is current
+            added = {0 if self.shared else int(label): 0.0 for label in np.flatnonzero(sizes)}
+            self.shrunk_by.assign(self.shrinkage)
         for features, labels in batches:
             transformed = self.transform(features).numpy().astype(np.float64)
             for label in np.unique(labels):
-                own = transformed[labels == label]
-                total, shift = sizes[label] + len(own), own.mean(0) - transformed_means[label]
+                rows = transformed[labels == label]
+                total, shift = sizes[label] + len(rows), rows.mean(0) - transformed_means[label]
                 # Chan's rule for merging the scatter of two samples.
                 centred = np.vstack(
-                    [own - own.mean(0), shift * np.sqrt(sizes[label] * len(own) / total)]
+                    [rows - rows.mean(0), shift * np.sqrt(sizes[label] * len(rows) / total)]
                 )
                 matrix = 0 if self.shared else label
                 added[matrix] = added.get(matrix, 0) + centred.T @ centred
                 means[label] += (features[labels == label] - means[label]).sum(0) / total
-                transformed_means[label] += shift * len(own) / total
+                transformed_means[label] += shift * len(rows) / total
                 sizes[label] = total
         scatters, whitenings = np.array(self.scatters.numpy()), np.array(self.whitenings.numpy())
         for matrix, scatter in added.items():
             scatters[matrix] += scatter
             # A correlation matrix has no scale, so the scatter serves as the covariance.
-            whitenings[matrix] = whitening(scatters[matrix].astype(np.float64), shrinkage)
+            whitenings[matrix] = whitening(scatters[matrix].astype(np.float64), self.shrinkage)
         directions = self.directions(means.astype(np.float32)).numpy()
         self.centres.assign((directions[:, None] @ whitenings)[:, 0])
         self.sizes.assign(sizes)

@@ -26,7 +26,7 @@ class ModelOptions(Options):
             raise InputError("Name the learner's folder with --model.")
 
     def import_code(self) -> None:
-        import_tensorflow_quietly()
+        import_tensorflow_quietly(user_code=bool(self.import_module) or ":" in (self.method or ""))
         for module in self.import_module:
             import_user_code(module)
 

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 
 
-def console() -> Console:
-    plain = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+def console(stderr: bool = False) -> Console:
+    plain = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not plain.is_terminal:
         plain.width = 1000  # a log has no right margin
     return plain

@@ -1,4 +1,4 @@
-"""What a person sees of a run in the terminal."""
+"""What a person sees of a run or an update in the terminal."""
 
 import contextlib
 import os
@@ -9,19 +9,16 @@ import time
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 from rich import progress as bars
+from rich.console import Console
 
-from kcl.callbacks.base import Logs, RunCallback
+from kcl.callbacks.base import Logs, RunCallback, WatchedRun
 from kcl.cli.tables import console, percent, print_table
 from kcl.engine.evaluation import Evaluation
 from kcl.options.methods import SCENARIO_TITLES, SCENARIOS
-from kcl.pipelines.stream import TaskStream
-
-if TYPE_CHECKING:
-    from kcl.experiments.run import Run
 
 _SECONDS_BETWEEN_LINES = 30
 _SCORES = {
@@ -33,11 +30,45 @@ _SCORES = {
 }
 
 
+class _Bar:
+    """A progress bar, or a plain line now and then if the output is piped."""
+
+    def __init__(self, output: Console) -> None:
+        self._console, self.last_line = output, time.monotonic()
+        self._first_call: tuple[float, int] | None = None
+        self._bar = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TextColumn("{task.fields[status]}"),
+            console=output,
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._row = self._bar.add_task("", status="")
+
+    def shown(self) -> contextlib.AbstractContextManager:
+        return self._bar if self._console.is_terminal else contextlib.nullcontext()
+
+    def advance(self, title: str, phase: str, done: int, total: int, logs: Logs) -> None:
+        now, title = time.monotonic(), title if phase == "learning" else f"{title}, {phase}"
+        # The first call includes tracing, which says nothing about the rest.
+        since, steps_then = self._first_call = self._first_call or (now, done)
+        status = f"loss {logs['loss']:.3f}" if logs else ""
+        if done > steps_then:
+            left = (now - since) * (total - done) / (done - steps_then)
+            status += f", {timedelta(seconds=round(left))} left"
+        self._bar.update(self._row, description=title, completed=done, total=total, status=status)
+        if not self._console.is_terminal and now - self.last_line >= _SECONDS_BETWEEN_LINES:
+            self._console.print(f"  {title}, step {done}/{total}: {status}")
+            self.last_line = now
+
+
 class Terminal(RunCallback):
-    """A progress bar, or a plain line now and then if the output is piped; and a line a task."""
+    """A run's progress, and a line of scores after each task."""
 
     @contextlib.contextmanager
-    def watching(self, run: "Run") -> Iterator[None]:
+    def watching(self, run: WatchedRun) -> Iterator[None]:
         self.run, self._console = run, console()
         settings, progress = run.experiment.settings(), run.progress
         self._console.print(
@@ -47,42 +78,22 @@ class Terminal(RunCallback):
         if progress.tasks_done or progress.step:
             self._console.print(
                 f"Continuing after {progress.tasks_done} tasks and {progress.step} steps"
+                + (f" of phase {progress.phase + 1}" if progress.phase else "")
             )
-        self._last_line = time.monotonic()
-        self._first_call: tuple[float, int] | None = None
-        self._bar = bars.Progress(
-            bars.TextColumn("{task.description}"),
-            bars.BarColumn(),
-            bars.TaskProgressColumn(),
-            bars.TextColumn("{task.fields[status]}"),
-            console=self._console,
-            transient=True,
-            refresh_per_second=4,
-        )
-        self._row = self._bar.add_task("", status="")
-        with self._bar if self._console.is_terminal else contextlib.nullcontext():
+        self._bar = _Bar(self._console)
+        with self._bar.shown():
             yield
 
-    def on_task_begin(self, stage: range, stream: TaskStream) -> None:
+    def on_task_begin(self, stage: range) -> None:
         numbers = f"{stage.start + 1}-{stage.stop}" if len(stage) > 1 else f"{stage.stop}"
         self._task = f"Task {numbers}/{len(self.run.benchmark.tasks)}"
-        progress, planned = self.run.progress, self.run.planned_steps.items()
-        ahead = sum(steps for later, steps in planned if later.stop > progress.tasks_done)
-        self._total = progress.total_steps + ahead - progress.step
-        self._bar.update(self._row, description=self._task, total=self._total)
+        planned = self.run.planned_steps.items()
+        self._steps_later = sum(steps for later, steps in planned if later.stop > stage.stop)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        now, done = time.monotonic(), self.run.progress.total_steps
-        # The first call includes tracing, which says nothing about the rest.
-        since, steps_then = self._first_call = self._first_call or (now, done)
-        status = f"loss {logs['loss']:.3f}" if logs else ""
-        if done > steps_then:
-            left = (now - since) * (self._total - done) / (done - steps_then)
-            status += f", {timedelta(seconds=round(left))} left"
-        self._bar.update(self._row, completed=done, status=status)
-        if not self._console.is_terminal and now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._console.print(f"  {self._task}, step {done}/{self._total}: {status}")
-            self._last_line = now
+        done = self.run.progress.total_steps
+        total = done + self.steps_left_in_phase + self._steps_later
+        self._bar.advance(self._task, self.params["phase"], done, total, logs)
 
     def on_task_end(self, stage: range, evaluation: Evaluation) -> None:
         parts = [
@@ -91,7 +102,7 @@ class Terminal(RunCallback):
             for scenario, scores in self.run.scores().items()
         ]
         self._console.print("  ".join([f"{self._task:<10}", *parts]))
-        self._last_line = time.monotonic()
+        self._bar.last_line = time.monotonic()
 
 
 def print_results(results: dict[str, Any], run_dir: Path) -> None:
@@ -119,15 +130,19 @@ def _tensorboard() -> str:
 
 
 class UpdateProgress(keras.callbacks.Callback):
-    """A line now and then, for an update that takes long."""
+    """An update's progress, on standard error."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._last_line = time.monotonic()
+        self.bar, self._steps_before_epoch = _Bar(console(stderr=True)), 0
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._epochs_left = self.params["epochs"] - epoch
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        if time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
-            print(
-                f"step {batch + 1}/{self.params['steps']}: loss {logs['loss']:.3f}", file=sys.stderr
-            )
-            self._last_line = time.monotonic()
+        before = self._steps_before_epoch
+        total = before + self._epochs_left * self.params["steps"]
+        self.bar.advance("Update", self.params["phase"], before + batch + 1, total, logs)
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        self._steps_before_epoch += self.params["steps"]

@@ -1,11 +1,11 @@
-"""How a backbone is run: fast BatchNorm, replicas, mixed precision and frozen copies.
+"""How a backbone is run: fast BatchNorm, fast convolutions, replicas and mixed precision.
 
 None of this changes what the backbone is saved as.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -125,27 +125,3 @@ def _convolve(layer: Any, images: Tensor, kernel: Tensor) -> Tensor:
         down, across = layer.strides
         return tf.nn.conv2d(images[:, ::down, ::across], kernel, 1, "VALID")
     return type(layer).convolution_op(layer, images, kernel)
-
-
-class Teacher:
-    """The backbone with the weights and statistics of an earlier moment, in inference mode."""
-
-    def __init__(self, backbone: keras.Model, embed: Callable[[Tensor], Tensor]) -> None:
-        self._embed = embed
-        self._originals = backbone.weights if backbone.trainable else []
-        self.variables = [
-            keras.Variable("zeros", weight.shape, weight.dtype, trainable=False)
-            for weight in self._originals
-        ]
-
-    def take_snapshot(self) -> None:
-        for copy, original in zip(self.variables, self._originals, strict=True):
-            copy.assign(original.value)
-
-    def __call__(self, images: Tensor) -> Tensor:
-        return tf.stop_gradient(over_replicas(self._run, images))
-
-    def _run(self, images: Tensor) -> Tensor:
-        values = [tf.convert_to_tensor(copy.value) for copy in self.variables]
-        with keras.StatelessScope(list(zip(self._originals, values, strict=True))):
-            return self._embed(images)

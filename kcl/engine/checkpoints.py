@@ -12,7 +12,7 @@ import numpy as np
 from kcl.pipelines.errors import InputError, first_line
 from kcl.storage import atomic_file, check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DAMAGE = (zipfile.BadZipFile, EOFError, OSError, ValueError, KeyError, RuntimeError)
 
 
@@ -21,7 +21,8 @@ class Progress:
     """Where a run stands, and what it has measured."""
 
     tasks_done: int = 0
-    step: int = 0  # within the next task
+    phase: int = 0  # of the next task
+    step: int = 0  # within that phase
     total_steps: int = 0
     train_seconds: float = 0.0
     accuracies: dict[str, list[Any]] = field(default_factory=dict)  # by scenario, a row a task
@@ -31,6 +32,7 @@ class Progress:
 class Checkpoint(NamedTuple):
     progress: Progress
     arrays: dict[str, np.ndarray]
+    format_version: int = FORMAT_VERSION
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -43,8 +45,10 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def path(self, tasks_done: int, step: int) -> Path:
-        return self.folder / f"done{tasks_done:05d}-step{step:09d}.npz"
+    def path(self, tasks_done: int, step: int, phase: int = 0) -> Path:
+        """Names sort in the order of training."""
+        later = f"-then{phase:03d}" if phase else ""
+        return self.folder / f"done{tasks_done:05d}{later}-step{step:09d}.npz"
 
     @property
     def base_task(self) -> Path:
@@ -57,7 +61,7 @@ class Checkpoints:
         """Keeps this one, the one before it and the base task's."""
         progress = checkpoint.progress
         header = json.dumps({"format_version": FORMAT_VERSION, "progress": asdict(progress)})
-        path = self.path(progress.tasks_done, progress.step)
+        path = self.path(progress.tasks_done, progress.step, progress.phase)
         with atomic_file(path) as file:
             np.savez(file, allow_pickle=False, header=np.bytes_(header), **checkpoint.arrays)
         # Any that lie ahead of this one are damaged, or the run would have resumed from them.
@@ -69,7 +73,7 @@ class Checkpoints:
         arrays = read_arrays(path)
         header = json.loads(arrays.pop("header").item())
         check_format(path, header["format_version"], FORMAT_VERSION)
-        return Checkpoint(Progress(**header["progress"]), arrays)
+        return Checkpoint(Progress(**header["progress"]), arrays, header["format_version"])
 
     def newest(self) -> Checkpoint | None:
         for path in reversed(self._all()):

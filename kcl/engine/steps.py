@@ -1,5 +1,6 @@
 """Runs a method's train_step, many steps a call."""
 
+import logging
 import math
 from collections.abc import Callable
 
@@ -8,13 +9,20 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.encoders.execution import computing_in
+from kcl.engine.strategies import Cluster
+from kcl.methods.shared.building import check_variables
 from kcl.methods.shared.method import Method
+from kcl.options.experiment import ExecutionOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.reading import as_written
 
 _MULTIPLY_ADDS_PER_CALL = 8e9  # in forward passes; about a second of training on two cores
 _PIXELS_PER_CALL = 2**21  # the pipeline holds several calls' images at once
 _MOST_STEPS = 100
+
+
+def _map(function: Callable, batch: Batch) -> Batch:
+    return tf.nest.map_structure(lambda field: field if field is None else function(field), batch)
 
 
 def has_convolutions(backbone: keras.Model) -> bool:
@@ -29,8 +37,22 @@ def steps_per_call_by_rule(backbone: keras.Model, rows: int) -> int:
     return int(np.clip(min(by_time, _PIXELS_PER_CALL / (rows * pixels)), 1, _MOST_STEPS))
 
 
+def runner_for(method: Method, execution: ExecutionOptions, cluster: Cluster) -> "StepRunner":
+    """What the options leave unset is chosen by rule."""
+    backbone, options = method.backbone, method.options
+    steps = execution.steps_per_call or steps_per_call_by_rule(backbone, options.rows_per_step)
+    if cluster.name != "single":
+        if execution.xla:
+            logging.getLogger("kcl").info(f"--xla has no effect under {cluster.name}.")
+        return StepRunner(method, steps, False, cluster.name == "tpu")
+    # On a CPU, XLA's convolutions are slower than oneDNN's.
+    by_rule = bool(tf.config.list_physical_devices("GPU")) or not has_convolutions(backbone)
+    xla = by_rule and options.compiles if execution.xla is None else execution.xla
+    return StepRunner(method, steps, xla)
+
+
 class StepRunner:
-    """The step is traced for any batch size: once for the first task, once for all later ones.
+    """A phase's step is traced for any batch size: for the first task, and for all later ones.
 
     XLA compiles it for the usual batch alone, since each new shape would cost a compilation.
     `static_shapes` is for a TPU, which cannot take the others at all.
@@ -46,12 +68,13 @@ class StepRunner:
     def __call__(self, batches: Batch, usual: bool) -> dict[str, np.ndarray]:
         """Train on batches stacked along the first axis. Returns each step's logs."""
         spec = self._spec(batches)
-        kind = self.method.first_task, spec.read_slots.shape[1]
+        kind = self.method.current_phase.name, self.method.first_task, spec.read_slots.shape[1]
         if kind not in self._loops:
             self._loops[kind] = _Loop(self.method, spec, self.steps_per_call)
+            check_variables(self.method)  # tracing builds whatever layer was not built yet
         loop, steps, xla = self._loops[kind], len(batches.labels), self.xla and usual
         if xla and steps < self.steps_per_call:  # the unused steps are never run
-            batches = tf.nest.map_structure(self._pad_steps, batches)
+            batches = _map(self._pad_steps, batches)
         values = loop.function(xla)(batches, tf.constant(steps)).numpy()
         return dict(zip(loop.names, values[:steps].T, strict=True))
 
@@ -63,7 +86,7 @@ class StepRunner:
         def spec(tensor: tf.Tensor, unknown_axes: int) -> tf.TensorSpec:
             return tf.TensorSpec([None] * unknown_axes + tensor.shape[unknown_axes:], tensor.dtype)
 
-        specs = tf.nest.map_structure(lambda t: spec(t, 1 if self.static_shapes else 2), example)
+        specs = _map(lambda t: spec(t, 1 if self.static_shapes else 2), example)
         specs = specs._replace(noise={name: spec(t, 1) for name, t in example.noise.items()})
         if self.method.reads_replay_apart and example.read_slots.shape[1] == 0:
             return specs._replace(read_slots=spec(example.read_slots, 1))
@@ -86,8 +109,8 @@ class _Loop:
             self.names = list(logs)
             return tf.stack(list(logs.values()))
 
-        single = tf.nest.map_structure(lambda s: tf.TensorSpec(s.shape[1:], s.dtype), stacked)
-        self._step = method.traced(one_step, single)
+        single = _map(lambda s: tf.TensorSpec(s.shape[1:], s.dtype), stacked)
+        self._step = method.image_encoder.traced(one_step, single)
 
     def function(self, xla: bool) -> Callable[[Batch, tf.Tensor], tf.Tensor]:
         if xla not in self._functions:
@@ -98,7 +121,7 @@ class _Loop:
 
     def _many_steps(self, batches: Batch, steps: tf.Tensor) -> tf.Tensor:
         def body(index: tf.Tensor, logs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            values = self._step(tf.nest.map_structure(lambda t: tf.gather(t, index), batches))
+            values = self._step(_map(lambda t: tf.gather(t, index), batches))
             return index + 1, tf.tensor_scatter_nd_update(logs, [[index]], [values])
 
         logs = tf.zeros([self._most_steps, len(self.names)])

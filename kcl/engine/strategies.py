@@ -13,6 +13,7 @@ import tensorflow as tf
 from kcl.engine.environment import threads_by_rule, usable_cores
 from kcl.errors import Failure
 from kcl.options.experiment import ExecutionOptions, Experiment
+from kcl.options.methods import MethodOptions
 from kcl.pipelines.errors import InputError, first_line
 
 
@@ -32,6 +33,18 @@ class Cluster:
         if self.workers == 1:
             return number
         return int(self._gather(tf.constant(number, tf.float64)).numpy().max())
+
+    def check_fits(self, method: str, options: MethodOptions) -> None:
+        replicas, rows = self.replicas, options.rows_per_step
+        if replicas > 1 and not options.runs_on_replicas:
+            raise InputError(f"{method} cannot run on several replicas. Use --strategy=single.")
+        if self.name == "tpu" and rows % replicas:
+            size = options.batch_size - rows % replicas
+            nearest = " or ".join(str(n) for n in (size, size + replicas) if n > 0)
+            raise InputError(
+                f"A TPU needs equal shards, and {rows} images a step do not divide among "
+                f"{replicas} replicas. Set --batch_size to {nearest}."
+            )
 
     @contextlib.contextmanager
     def explaining_lost_workers(self) -> Iterator[None]:

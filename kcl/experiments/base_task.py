@@ -3,13 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from kcl.engine.checkpoints import DAMAGE, Checkpoint
+from kcl.engine.checkpoints import DAMAGE, Progress
+from kcl.engine.migrations import up_to_date
 from kcl.experiments.run_directory import RunDirectory
+from kcl.methods.shared.state import Arrays, Variables, mismatches, spare_names
 from kcl.options.experiment import with_later_options
-from kcl.options.fields import differences
-from kcl.options.methods import ErOptions
+from kcl.options.fields import differences, fields_of
+from kcl.options.methods import ErOptions, MemoryOptions
 from kcl.options.registry import find_method
-from kcl.pipelines.errors import InputError
+from kcl.pipelines.errors import InputError, first_few
 
 # Data can move, so it is known by its fingerprint and not by its path.
 _SHARED_SETTINGS = (
@@ -22,10 +24,10 @@ _SHARED_SETTINGS = (
 def borrow_base_task(
     lender: RunDirectory,
     description: dict[str, Any],
-    shapes: dict[str, tuple[int, ...]],
+    variables: Variables,
     tasks_in_first_stage: int,
-) -> Checkpoint:
-    """The lender's base task, if it fits the described run and has variables of these shapes."""
+) -> tuple[Progress, Arrays]:
+    """The lender's base task, if it fits the described run and has these variables."""
     stored, path = lender.description(), lender.checkpoints.base_task
     if stored is None or not path.exists():
         raise InputError(f"{lender.path} holds no finished base task. Check --init_from.")
@@ -35,30 +37,36 @@ def borrow_base_task(
             "Match those settings, or drop --init_from."
         )
     try:
-        progress, arrays = lender.checkpoints.load(path)
+        progress, arrays, version = lender.checkpoints.load(path)
     except DAMAGE as error:
         raise InputError(f"Cannot read {path}: {error}") from error
-    theirs, ours = stored["settings"], description["settings"]
-    lacking = [n for n, shape in shapes.items() if n not in arrays or arrays[n].shape != shape]
-    lacking += _memory_differences(with_later_options(theirs), ours)
-    if lacking or tasks_in_first_stage > 1:
+    theirs, ours = with_later_options(stored["settings"]), description["settings"]
+    arrays = up_to_date(arrays, version, theirs["method"], variables)
+    problems = differences(theirs, ours, _shaping_options(ours)) + mismatches(variables, arrays)
+    if theirs.get("weight_averaging") and not ours.get("weight_averaging"):
+        problems.append("weight_averaging has replaced its trained weights")
+    problems += ["it trains all tasks at once"] if tasks_in_first_stage > 1 else []
+    if problems:
         raise InputError(
-            f"The base task of {lender.path} cannot start {ours['method']}: it does not "
-            f"have the same {', '.join(lacking) or 'tasks'}.\n"
+            f"The base task of {lender.path} cannot start {ours['method']}: "
+            f"{first_few(problems, 4)}.\n"
             "Start from a run with the same classifier and memory, or drop --init_from."
         )
-    return Checkpoint(
-        replace(progress, total_steps=0, train_seconds=0.0, event_file_sizes={}), arrays
-    )
+    for name in spare_names(variables, arrays):
+        del arrays[name]
+    return replace(progress, total_steps=0, train_seconds=0.0, event_file_sizes={}), arrays
 
 
-def _memory_differences(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
-    if "buffer_size" not in ours:
-        return ["weight_averaging"] if theirs.get("weight_averaging") else []
-    names = ["buffer_size", "buffer_policy", "classifier", "weight_averaging"]
-    if not issubclass(find_method(ours["method"]).options, ErOptions):
-        names.append("method")  # the others fill or annotate the memory in ways of their own
-    return [name for name in names if theirs.get(name) != ours.get(name)]
+def _shaping_options(settings: dict[str, Any]) -> list[str]:
+    """Those that decide what the stored state means. One that is off here needs no state."""
+    options = find_method(settings["method"]).options
+    fixed = [name for name, field in fields_of(options).items() if field.rules.fixed]
+    names = [name for name in fixed if settings[name] not in (False, "head")]
+    if issubclass(options, MemoryOptions):
+        names += ["buffer_size", "buffer_policy"]
+        if not issubclass(options, ErOptions):
+            names.append("method")  # the others fill or annotate the memory in ways of their own
+    return list(dict.fromkeys(names))
 
 
 def _changes(stored: dict[str, Any], description: dict[str, Any]) -> list[str]:
@@ -72,7 +80,8 @@ def _changes(stored: dict[str, Any], description: dict[str, Any]) -> list[str]:
         settings,
         [*_SHARED_SETTINGS, *(["seed"] if seeded else [])],
     )
-    if stored["fingerprints"] != description["fingerprints"]:
+    then, now = stored["fingerprints"], description["fingerprints"]
+    if any(then[name] != now[name] for name in ("data", "backbone")):
         changed.append("the data or the backbone's file differs")
     if stored["tasks"][0] != description["tasks"][0]:
         changed.append("the base task has other classes or images")

@@ -6,6 +6,8 @@ from typing import Any
 
 Row = Sequence[float] | None  # accuracy on tasks 0..i after task i; None if nothing was scored
 
+_AVERAGES = ("average_accuracy", "final_accuracy", "average_incremental_accuracy", "forgetting")
+
 
 def forgetting_by_task(rows: Sequence[Row]) -> list[float]:
     """For each earlier task, its best accuracy before the last row less that in the last row."""
@@ -42,6 +44,19 @@ def summarize(rows: Sequence[Row], test_counts: Sequence[int]) -> dict[str, Any]
         "new_task_accuracy": just_learned,
         "forgetting_curve": curve,
     }
+
+
+def latest_curves(
+    scenario: str, rows: Sequence[Row], test_counts: Sequence[int]
+) -> dict[str, float]:
+    """The newest point of each of a scenario's curves, by its tag in TensorBoard."""
+    last, scores = rows[-1] or [], summarize(rows, test_counts)
+    averages = {name: scores[name] for name in _AVERAGES} | {"new_task_accuracy": last[-1]}
+    averages["old_tasks_accuracy"] = pooled(last[:-1], test_counts) if last[:-1] else None
+    values = {f"{scenario}/{name}": value for name, value in averages.items() if value is not None}
+    for kind, by_task in (("accuracy", last), ("forgetting", forgetting_by_task(rows))):
+        values |= {f"{scenario}_{kind}/task_{t + 1:02d}": v for t, v in enumerate(by_task)}
+    return values
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -1,6 +1,7 @@
 """A run's folder, and the check that a command belongs to the run that it holds."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,12 @@ class RunDirectory:
         changed = differences(then, now, ["method"]) or differences(then, now, now)
         if changed:
             self._refuse(changed)
+        self.check_inputs(experiment.method.fingerprints)
 
-    def check_inputs(self, description: dict[str, Any]) -> None:
-        """Refuse data or a backbone file whose content has changed."""
-        stored = self.description() or description
-        now = description["fingerprints"]
-        if changed := [name for name in now if stored["fingerprints"].get(name) != now[name]]:
+    def check_inputs(self, now: Mapping[str, str | None]) -> None:
+        """Refuse data, a backbone file or a method whose fingerprint has changed."""
+        then = (self.description() or {}).get("fingerprints", {})
+        if changed := [name for name in now if name in then and then[name] != now[name]]:
             self._refuse([f"the {name} has changed" for name in changed])
 
     def _refuse(self, changes: list[str]) -> None:

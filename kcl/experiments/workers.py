@@ -52,7 +52,8 @@ class _Worker:
 
     def start(self, run_dir: Path, experiment: Experiment) -> None:
         execution, (threads, parallel) = experiment.execution, threads_by_rule(experiment.network)
-        fixed = execution.onednn, execution.threads or threads, execution.parallel_ops or parallel
+        start_up = execution.onednn, experiment.has_user_code
+        fixed = *start_up, execution.threads or threads, execution.parallel_ops or parallel
         if self.process is not None and fixed != self.fixed:
             self.pipe.close()
             self.process.join()
@@ -60,7 +61,7 @@ class _Worker:
         if self.process is None or not self.process.is_alive():
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
-            arguments = theirs, self.gpu, execution.onednn
+            arguments = theirs, self.gpu, *start_up
             self.process = context.Process(target=_serve, args=arguments)
             self.process.start()
             theirs.close()
@@ -97,11 +98,11 @@ def run_all(runs: dict[Path, Experiment], count: int, gpus: Sequence[str]) -> It
             process.join()
 
 
-def _serve(pipe: Connection, gpu: str | None, onednn: bool | None) -> None:
+def _serve(pipe: Connection, gpu: str | None, onednn: bool | None, user_code: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # between runs, the sweep says when to stop
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    import_tensorflow_quietly(onednn)
+    import_tensorflow_quietly(onednn, user_code)
     import keras
 
     from kcl.experiments.run import run_experiment

@@ -1,1 +1,1 @@
-"""One file a method, and the parts that they share. `base.py` has the hooks."""
+"""One file a method. `shared/method.py` has the hooks."""

@@ -2,9 +2,8 @@
 
 from keras import ops
 
-from kcl.methods.descent import Terms
-from kcl.methods.shared.method import Method
-from kcl.nn.losses import Tensor
+from kcl.methods.shared.flat import WithFlatGradients
+from kcl.nn.losses import Tensor, Terms
 from kcl.options.baselines import AgemOptions
 from kcl.pipelines.batch import Batch
 
@@ -15,15 +14,16 @@ def project(gradient: Tensor, reference: Tensor) -> Tensor:
     return gradient - ops.divide_no_nan(conflict, ops.sum(reference * reference)) * reference
 
 
-class Agem(Method):
+class Agem(WithFlatGradients):
     """A step may not raise the loss on a batch from earlier tasks."""
 
     options_class = AgemOptions
+    takes_stored_features = True
 
     def update(self, batch: Batch) -> Terms:
-        loss, gradient = self.flat_gradient(lambda: self.classification_loss(*batch.stream))
+        loss, gradient = self.flat_gradient(lambda: self.classification_loss(batch.stream))
         if batch.has_replay:
-            _, reference = self.flat_gradient(lambda: self.classification_loss(*batch.replay))
+            _, reference = self.flat_gradient(lambda: self.classification_loss(batch.replay))
             gradient = project(gradient, reference)
         self.descend_flat(gradient)
         return {"cross_entropy": loss}

@@ -1,17 +1,16 @@
-"""CCL-FP and CCL-FP+ (Han and Guo, BMVC). docs/methods/ccl-fp.md has the formulas."""
+"""CCL-FP (Han and Guo, BMVC). docs/methods/ccl-fp.md has the formulas."""
 
 from keras import ops
 
-from kcl.methods.descent import Observed
 from kcl.methods.er import Er
 from kcl.nn.losses import (
+    Observed,
     Tensor,
-    cosines,
+    Terms,
     distances,
     same_row,
-    supervised_contrastive,
 )
-from kcl.options.methods import CclFpOptions, CclFpPlusOptions
+from kcl.options.methods import CclFpOptions
 from kcl.pipelines.batch import Batch
 
 
@@ -34,14 +33,14 @@ class CclFp(Er):
     options_class = CclFpOptions
     has_teacher = True
 
-    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
-        return self.feature_terms(self.features(batch.images), batch)
+    def loss_terms(self, batch: Batch) -> Terms:
+        return self.feature_terms(self.features(batch), batch)
 
-    def feature_terms(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
+    def feature_terms(self, features: Tensor, batch: Batch) -> Terms:
         if self.first_task:
             return {"cross_entropy": self.joined_loss(self.training_logits(features), batch)}
         options = self.options
-        old_features = self.teacher(batch.images)
+        old_features = self.teacher(batch)
         distance = distances(features, old_features)
         affinity = ops.softmax(-options.propagation_sharpness * distance)
         blended = propagate(features, old_features, affinity, options.propagation_weight)
@@ -51,18 +50,3 @@ class CclFp(Er):
             "rehearsal": options.rehearsal_weight * rehearsal,
             "self_affinity": Observed(diagonal_mean(affinity)),  # near 1, propagation is idle
         }
-
-
-class CclFpPlus(CclFp):
-    """CCL-FP with a supervised contrastive loss that draws each class together."""
-
-    options_class = CclFpPlusOptions
-
-    def feature_terms(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
-        options = self.options
-        if options.supervised_similarity == "cosine":
-            similarity = cosines(features, features) / options.cosine_temperature
-        else:
-            similarity = -options.contrastive_sharpness * distances(features, features)
-        supervised = options.supervised_weight * supervised_contrastive(similarity, batch.labels)
-        return super().feature_terms(features, batch) | {"supervised": supervised}

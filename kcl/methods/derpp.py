@@ -1,11 +1,10 @@
 """Dark experience replay ++ (Buzzega et al., NeurIPS 2020)."""
 
-import tensorflow as tf
 from keras import ops
 
-from kcl.methods.descent import Terms
 from kcl.methods.shared.stored_logits import WithStoredLogits
-from kcl.nn.losses import MASKED, Tensor, cross_entropy
+from kcl.nn.graph import assign_rows
+from kcl.nn.losses import MASKED, Tensor, Terms, cross_entropy
 from kcl.options.baselines import DerppOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.stream import TaskStream
@@ -24,19 +23,18 @@ class Derpp(WithStoredLogits):
     options_class = DerppOptions
 
     def loss_terms(self, batch: Batch) -> Terms:
-        logits = self.logits(batch.stream.images)
+        logits = self.logits(batch.stream)
         terms = {"cross_entropy": cross_entropy(logits, batch.stream.labels)}
         if batch.has_replay:
-            (images, labels), half = batch.replay, tf.size(batch.read_slots) // 2
+            replay, half = batch.replay, ops.size(batch.read_slots) // 2
             stored = self.stored_logits(batch.read_slots[:half])
-            error = squared_error(self.logits(images[:half]), stored)
-            replayed = self.classification_loss(images[half:], labels[half:])
+            error = squared_error(self.logits(replay.rows(slice(half))), stored)
+            replayed = self.classification_loss(replay.rows(slice(half, None)))
             terms["logits"] = self.options.logit_weight * error
             terms["replay_cross_entropy"] = self.options.label_weight * replayed
         table = self.task_weights["logits"]
-        slots = batch.write_slots % table.shape[0]
-        table.value.scatter_update(tf.IndexedSlices(ops.stop_gradient(logits), slots))
+        assign_rows(table, batch.write_slots % table.shape[0], ops.stop_gradient(logits))
         return terms
 
     def end_task(self, stream: TaskStream) -> None:
-        stream.stored.notes = self.task_weights["logits"].numpy()[: len(stream.stored)]
+        stream.stored.logits = self.task_weights["logits"].numpy()[: len(stream.stored)]

@@ -2,9 +2,8 @@
 
 from keras import ops
 
-from kcl.methods.descent import Terms
 from kcl.methods.shared.method import Method
-from kcl.nn.losses import Tensor, cross_entropy, masked
+from kcl.nn.losses import Tensor, Terms, cross_entropy, masked
 from kcl.nn.per_class import SeenClasses
 from kcl.options.methods import ErOptions
 from kcl.pipelines.batch import Batch
@@ -17,6 +16,7 @@ class Er(Method):
     """
 
     options_class = ErOptions
+    takes_stored_features = True
     reads_replay_apart = False
 
     def build_parts(self) -> None:
@@ -25,7 +25,7 @@ class Er(Method):
             self.seen = SeenClasses(self.capacity, 1, 0, self.seed)
 
     def loss_terms(self, batch: Batch) -> Terms:
-        return {"cross_entropy": self.joined_loss(self.logits(batch.images), batch)}
+        return {"cross_entropy": self.joined_loss(self.logits(batch), batch)}
 
     def joined_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         if self.options.mask_absent_classes:

@@ -1,12 +1,11 @@
-"""Replay with momentum state distillation (Michel et al., ICML 2024)."""
+"""Replay with momentum knowledge distillation (Michel et al., ICML 2024)."""
 
 import keras
 from keras import ops
 
-from kcl.methods.descent import Terms
 from kcl.methods.er import Er
 from kcl.nn.averaging import WeightAverage
-from kcl.nn.losses import Tensor, distillation
+from kcl.nn.losses import Tensor, Terms, distillation
 from kcl.options.baselines import ErMkdOptions
 from kcl.pipelines.batch import Batch
 
@@ -23,10 +22,10 @@ class ErMkd(Er):
 
     def loss_terms(self, batch: Batch) -> Terms:
         begun = self.average.steps > 0  # until then, the teacher is the student
-        trailing = [(own, ops.where(begun, average, own)) for own, average in self.average.pairs()]
+        trailing = [(v, ops.where(begun, average, v)) for v, average in self.average.pairs()]
         with keras.StatelessScope(trailing):
-            taught = ops.stop_gradient(self.logits(batch.images))
-        augmented, plain = self.logits(batch.images), self.logits(batch.originals)
+            taught = ops.stop_gradient(self.logits(batch))
+        augmented, plain = self.logits(batch), self.logits(batch.unaugmented)
         both = (self.divergence(taught, augmented) + self.divergence(taught, plain)) / 2
         return {
             "cross_entropy": self.joined_loss(augmented, batch),

@@ -3,13 +3,12 @@
 from functools import cached_property
 from typing import Any
 
-import tensorflow as tf
 from keras import ops
 
-from kcl.methods.descent import Terms
 from kcl.methods.finetune import Finetune
+from kcl.nn import graph
 from kcl.nn.averaging import Shadow
-from kcl.nn.losses import Tensor, cross_entropy
+from kcl.nn.losses import Tensor, Terms, cross_entropy
 from kcl.options.baselines import EwcOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -38,21 +37,22 @@ class Ewc(Finetune):
 
     def information(self, images: Tensor, labels: Tensor) -> list[Tensor]:
         """The sum over the images of p(y|x) times the squared gradient of log p(y|x)."""
-        variables = [variable.value for variable in self.trainable_variables]
+        variables = self.trainable_variables
 
-        def add(row: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            with tf.GradientTape() as tape:
-                loss = cross_entropy(self.inference_logits(images[row][None]), labels[row][None])
-            gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        def add(row: Tensor, sums: list[Tensor]) -> list[Tensor]:
+            image, label = images[row][None], labels[row][None]
+            loss, gradients = graph.gradient(
+                lambda: cross_entropy(self.inference_logits(image), label), variables
+            )
             pairs = zip(sums, gradients, strict=True)
-            return row + 1, [total + ops.exp(-loss) * tf.square(g) for total, g in pairs]
+            return [total + ops.exp(-loss) * ops.square(gradient) for total, gradient in pairs]
 
-        zeros = [tf.zeros(variable.shape) for variable in variables]
-        return tf.while_loop(lambda row, _: row < tf.size(labels), add, (0, zeros))[1]
+        return ops.fori_loop(0, ops.size(labels), add, [ops.zeros(v.shape) for v in variables])
 
     @cached_property
     def _traced_information(self) -> Any:
-        return self.traced(self.information, self.images_spec, tf.TensorSpec([None], tf.int32))
+        encoder = self.image_encoder
+        return encoder.traced(self.information, encoder.images_spec, graph.Spec([None], "int32"))
 
     def end_task(self, stream: TaskStream) -> None:
         order = generator(self.seed, "fisher", stream.task).permutation(len(stream.source))

@@ -3,9 +3,8 @@
 import numpy as np
 from keras import ops
 
-from kcl.methods.descent import Terms
 from kcl.methods.shared.stored_logits import WithStoredLogits
-from kcl.nn.losses import MASKED, norm
+from kcl.nn.losses import MASKED, Terms, norm
 from kcl.options.baselines import FdrOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -18,10 +17,10 @@ class Fdr(WithStoredLogits):
     options_class = FdrOptions
 
     def loss_terms(self, batch: Batch) -> Terms:
-        return {"cross_entropy": self.classification_loss(*batch.stream)}
+        return {"cross_entropy": self.classification_loss(batch.stream)}
 
     def distance_terms(self, batch: Batch) -> Terms:
-        now, then = self.logits(batch.replay.images), self.stored_logits(batch.read_slots)
+        now, then = self.logits(batch.replay), self.stored_logits(batch.read_slots)
         distance = ops.mean(norm(ops.softmax(now) - ops.softmax(then), axis=1))
         return {"function_distance": self.options.function_distance_weight * distance}
 
@@ -40,7 +39,9 @@ class Fdr(WithStoredLogits):
         memory.keep(np.arange(len(memory))[::-1] < memory.capacity - share)  # more tasks than slots
         order = generator(self.seed, "exemplars", stream.task).permutation(len(stream.source))
         chosen = stream.source.take(order[:share])
-        self.fill_task_weight("logits", memory.notes, MASKED)  # now with a column for every class
+        self.fill_task_weight("logits", memory.logits, MASKED)  # now with a column for every class
         earlier = self.task_weights["logits"].numpy()[: len(memory)]
         memory.add(chosen, stream.task)
-        memory.notes = np.vstack([earlier, self.training_logits(self.embed_all(chosen))])
+        memory.logits = np.vstack(
+            [earlier, self.training_logits(self.image_encoder.embed_all(chosen))]
+        )

@@ -1,12 +1,12 @@
 """FeCAM (Goswami et al., NeurIPS 2023)."""
 
+from kcl.classifiers.base import Classifier
 from kcl.classifiers.coding_vectors import CodingVectors
-from kcl.classifiers.covariance import CovarianceHead
+from kcl.classifiers.covariance import Covariances
 from kcl.methods.shared.method import Method
-from kcl.nn.losses import Tensor, cross_entropy, masked
-from kcl.options.methods import FecamOptions
+from kcl.nn.losses import Terms, cross_entropy, masked
+from kcl.options.exemplar_free import FecamOptions
 from kcl.pipelines.batch import Batch
-from kcl.pipelines.stream import TaskStream
 
 _COSINE_SCALE = 16.0
 
@@ -17,18 +17,18 @@ class Fecam(Method):
     options_class = FecamOptions
 
     def build_parts(self) -> None:
-        shared = self.options.covariance == "shared"
-        self.head = CovarianceHead(
-            self.capacity, self.feature_width, shared, self.options.feature_power
-        )
-        self.cosine_head = CodingVectors(self.capacity, 1, self.feature_width, self.seed)
+        self.head = CodingVectors(self.capacity, 1, self.feature_width, self.seed, _COSINE_SCALE)
+
+    def make_classifier(self) -> Classifier:
+        options = self.options
+        if options.classifier != "covariance":
+            return super().make_classifier()
+        shape, shared = (self.capacity, self.feature_width), options.covariance == "shared"
+        return Covariances(*shape, shared, options.feature_power, options.shrinkage)
 
     def epochs(self, first_task: bool) -> int:
-        return super().epochs(first_task) if first_task and self.backbone.trainable else 0
+        return super().epochs(first_task) if first_task and not self.image_encoder.frozen else 0
 
-    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
-        logits = _COSINE_SCALE * self.cosine_head.class_cosines(self.features(batch.images))
+    def loss_terms(self, batch: Batch) -> Terms:
+        logits = self.head.class_logits(self.features(batch))
         return {"cross_entropy": cross_entropy(masked(logits, self.learned > 0), batch.labels)}
-
-    def end_task(self, stream: TaskStream) -> None:
-        self.head.include(self.embed_task(stream), self.options.shrinkage)

@@ -1,13 +1,12 @@
 """Gradient episodic memory (Lopez-Paz and Ranzato, NeurIPS 2017)."""
 
 import numpy as np
-import tensorflow as tf
 from keras import ops
 from scipy import optimize
 
-from kcl.methods.descent import Terms
-from kcl.methods.shared.method import Method
-from kcl.nn.losses import Tensor
+from kcl.methods.shared.flat import WithFlatGradients
+from kcl.nn import graph
+from kcl.nn.losses import Tensor, Terms
 from kcl.options.baselines import GemOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.stream import TaskStream
@@ -17,10 +16,10 @@ _RIDGE = 1e-3
 
 def project(gradient: Tensor, references: Tensor, least_dual: float) -> Tensor:
     """The gradient, bent so that it raises no reference's loss."""
-    gram = tf.matmul(references, references, transpose_b=True)
-    arguments = gram, tf.matmul(references, gradient[:, None])[:, 0], least_dual
-    duals = tf.numpy_function(solve_duals, arguments, tf.float32, stateful=False)
-    return gradient + tf.matmul(tf.reshape(duals, [1, -1]), references)[0]
+    gram = ops.einsum("kd,ld->kl", references, references)
+    products = ops.einsum("kd,dl->kl", references, ops.expand_dims(gradient, 1))[:, 0]
+    duals = ops.reshape(graph.in_numpy(solve_duals, gram, products, least_dual), [1, -1])
+    return gradient + ops.einsum("lk,kd->ld", duals, references)[0]
 
 
 def solve_duals(gram: np.ndarray, products: np.ndarray, least: float) -> np.ndarray:
@@ -35,10 +34,11 @@ def solve_duals(gram: np.ndarray, products: np.ndarray, least: float) -> np.ndar
     return (least + excess).astype(np.float32)
 
 
-class Gem(Method):
+class Gem(WithFlatGradients):
     """A step may not raise the loss on any earlier task's stored images."""
 
     options_class = GemOptions
+    takes_stored_features = True
 
     def build_parts(self) -> None:
         super().build_parts()
@@ -49,7 +49,7 @@ class Gem(Method):
         self.fill_task_weight("slot_tasks", stream.stored.tasks)
 
     def update(self, batch: Batch) -> Terms:
-        loss, gradient = self.flat_gradient(lambda: self.classification_loss(*batch.stream))
+        loss, gradient = self.flat_gradient(lambda: self.classification_loss(batch.stream))
         if batch.has_replay:
             gradient = project(gradient, self.task_gradients(batch), self.options.memory_strength)
         self.descend_flat(gradient)
@@ -57,11 +57,10 @@ class Gem(Method):
 
     def task_gradients(self, batch: Batch) -> Tensor:
         """A row for each earlier task. The batch replays the whole memory."""
-        tasks, stored = ops.take(self.task_weights["slot_tasks"], batch.read_slots), batch.replay
+        tasks = ops.take(self.task_weights["slot_tasks"], batch.read_slots)
 
         def gradient(task: Tensor) -> Tensor:
-            own = [tf.gather(values, tf.where(tasks == task)[:, 0]) for values in stored]
-            return self.flat_gradient(lambda: self.classification_loss(*own))[1]
+            stored = batch.replay.rows(tasks == task)
+            return self.flat_gradient(lambda: self.classification_loss(stored))[1]
 
-        earlier = tf.sort(tf.unique(tasks).y)
-        return tf.map_fn(gradient, earlier, parallel_iterations=1, fn_output_signature=tf.float32)
+        return graph.map_in_order(gradient, graph.distinct(tasks), [sum(self.sizes)])

@@ -1,12 +1,11 @@
 """Gradient-based sample selection, greedy (Aljundi et al., NeurIPS 2019)."""
 
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
-from kcl.methods.descent import Terms
-from kcl.methods.shared.method import Method
-from kcl.nn.losses import Tensor, cross_entropy, norm
+from kcl.methods.shared.flat import WithFlatGradients
+from kcl.nn import graph
+from kcl.nn.losses import Tensor, Terms, cross_entropy, norm
 from kcl.options.baselines import GssOptions
 from kcl.pipelines.augment import POLICIES
 from kcl.pipelines.batch import Batch
@@ -24,7 +23,7 @@ def contest(scores: Tensor, score: Tensor, uniforms: Tensor) -> tuple[Tensor, Te
     return slot, uniforms[1] * (scores[slot] + score) < scores[slot]
 
 
-class Gss(Method):
+class Gss(WithFlatGradients):
     """Replay from a memory that favours images whose gradients differ from those that it holds.
 
     What is stored depends on the model, so within a task the memory is variables of the method.
@@ -32,7 +31,6 @@ class Gss(Method):
 
     options_class = GssOptions
     needs_originals = True
-    needs_images = True
 
     def build_parts(self) -> None:
         super().build_parts()
@@ -54,23 +52,26 @@ class Gss(Method):
 
     def loss_terms(self, batch: Batch) -> Terms:
         images, labels = self.draw(batch.noise["replay"])
-        draws = batch.noise["augment"][: tf.size(labels)]
+        draws = batch.noise["augment"][: ops.size(labels)]
         images = POLICIES[self.options.augmentation].apply(images, draws)
         joined = ops.concatenate([batch.images, images]), ops.concatenate([batch.labels, labels])
         return {"cross_entropy": self.classification_loss(*joined)}
 
     def update(self, batch: Batch) -> Terms:
         terms = super().update(batch)
-        waiting = self.task_weights["steps_before_offering"].value.assign_sub(1) >= 0
-        tf.cond(
-            waiting, lambda: None, lambda: self.offer(batch.originals, batch.labels, batch.noise)
+        countdown = self.task_weights["steps_before_offering"]
+        countdown.assign_sub(1)
+        ops.cond(
+            countdown >= 0,
+            lambda: None,
+            lambda: self.offer(batch.originals, batch.labels, batch.noise),
         )
         return terms
 
     def draw(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
-        filled = self.task_weights["filled"].value
+        filled = ops.copy(self.task_weights["filled"])
         slots = distinct_integers(uniforms[None, :filled], filled[None])[0]
-        images, labels = (tf.gather(self.task_weights[n].value, slots) for n in _BY_SLOT[:2])
+        images, labels = (ops.take(self.task_weights[n], slots, axis=0) for n in _BY_SLOT[:2])
         return images, labels
 
     def direction(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -79,53 +80,51 @@ class Gss(Method):
         return gradient[1] / norm(gradient[1])
 
     def offer(self, images: Tensor, labels: Tensor, noise: dict[str, Tensor]) -> None:
-        memory, rows = self.task_weights, tf.size(labels)
-        compared = tf.map_fn(
-            lambda one: self.direction(one[0][None], one[1][None]),
-            self.draw(noise["compare"]),
-            fn_output_signature=tf.TensorSpec([self.count_trained()]),
+        memory, rows = self.task_weights, ops.size(labels)
+        drawn_images, drawn_labels = self.draw(noise["compare"])
+        compared = graph.map_in_order(
+            lambda row: self.direction(drawn_images[row][None], drawn_labels[row][None]),
+            ops.arange(ops.size(drawn_labels), dtype="int32"),
+            [sum(self.sizes)],
         )
 
-        def score(own: slice) -> Tensor:
-            cosines = tf.linalg.matvec(compared, self.direction(images[own], labels[own]))
-            return 1 + tf.reduce_max(cosines)
+        def score(part: slice) -> Tensor:
+            cosines = ops.matmul(compared, self.direction(images[part], labels[part])[:, None])
+            return 1 + ops.max(cosines, initial=-1.0)
 
-        def write(slots: Tensor, own: Tensor, value: Tensor) -> None:
-            new = tf.gather(images, own), tf.gather(labels, own), tf.fill(tf.shape(own), value)
+        def write(slots: Tensor, chosen: Tensor, value: Tensor) -> None:
+            new = ops.take(images, chosen, axis=0), ops.take(labels, chosen), value
             for name, values in zip(_BY_SLOT, new, strict=True):
-                memory[name].value.scatter_nd_update(slots[:, None], values)
+                graph.assign_rows(memory[name], slots, values)
 
-        def compete(row: Tensor) -> list[Tensor]:
-            own_score = score(slice(row, row + 1))
-            slot, wins = contest(memory["scores"].value, own_score, noise["contest"][row])
-            write(slot[None][wins[None]], row[None][wins[None]], own_score)
-            return [row + 1]
+        def compete(row: Tensor) -> Tensor:
+            newcomer = score(slice(row, row + 1))
+            slot, wins = contest(memory["scores"], newcomer, noise["contest"][row])
+            write(slot[None][wins[None]], row[None][wins[None]], newcomer)
+            return newcomer
 
-        filled = tf.identity(memory["filled"].value)
-        batch_score = tf.where(filled > 0, score(slice(None)), _FIRST_SCORE)
-        appended = tf.minimum(rows, self.options.buffer_size - filled)
-        write(filled + tf.range(appended), tf.range(appended), batch_score)
-        memory["filled"].assign_add(appended)
+        filled = ops.copy(memory["filled"])
+        batch_score = ops.where(filled > 0, score(slice(None)), _FIRST_SCORE)
+        appended = ops.arange(ops.minimum(rows, self.options.buffer_size - filled), dtype="int32")
+        write(filled + appended, appended, batch_score)
+        memory["filled"].assign_add(ops.size(appended))
         differs = (filled > 0) & (batch_score < 1)
-        tf.while_loop(
-            lambda row: differs & (row < rows), compete, [appended], parallel_iterations=1
-        )
-
-    def count_trained(self) -> int:
-        return sum(int(np.prod(variable.shape)) for variable in self.trainable_variables)
+        first = ops.where(differs, ops.size(appended), rows)
+        graph.map_in_order(compete, ops.arange(first, rows, dtype="int32"), [])
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
         stored = stream.stored
         self.fill_task_weight("images", stored.images)
         self.fill_task_weight("labels", stored.labels)
-        self.fill_task_weight("scores", stored.notes.ravel())
+        self.fill_task_weight("scores", stored.scores)
         self.task_weights["filled"].assign(len(stored))
         earlier_steps = stream.offering_epoch * stream.steps_per_epoch
         self.task_weights["steps_before_offering"].assign(earlier_steps)
 
     def end_task(self, stream: TaskStream) -> None:
         stored, filled = stream.stored, int(self.task_weights["filled"].numpy())
-        images, labels, scores = (self.task_weights[name].numpy()[:filled] for name in _BY_SLOT)
-        stored.images, stored.labels, stored.notes = images, labels, scores[:, None]
+        for name in _BY_SLOT:
+            setattr(stored, name, self.task_weights[name].numpy()[:filled])
+        stored.logits = np.zeros((filled, 0), np.float32)
         stored.tasks = np.zeros(filled, np.int32)  # GSS knows nothing of tasks

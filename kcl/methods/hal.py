@@ -6,13 +6,13 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from kcl.encoders.backbones import to_pixels
-from kcl.methods.descent import Gradients, Terms
 from kcl.methods.shared.method import Method
-from kcl.nn.losses import Tensor, cross_entropy
+from kcl.nn import graph
+from kcl.nn.losses import Tensor, Terms, cross_entropy
+from kcl.nn.optimization import Gradients
 from kcl.options.baselines import HalOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -27,7 +27,6 @@ class Hal(Method):
 
     options_class = HalOptions
     reads_replay_apart = False
-    needs_images = True
 
     def build_parts(self) -> None:
         super().build_parts()
@@ -38,7 +37,7 @@ class Hal(Method):
         self.add_task_weight("feature_mean", (self.feature_width,))
 
     def loss_terms(self, batch: Batch) -> Terms:
-        features, decay = self.features(batch.images), self.options.feature_mean_decay
+        features, decay = self.features(batch), self.options.feature_mean_decay
         mean = self.task_weights["feature_mean"]
         mean.assign(decay * mean + (1 - decay) * ops.mean(features[: batch.stream_rows], axis=0))
         return {"cross_entropy": cross_entropy(self.training_logits(features), batch.labels)}
@@ -46,11 +45,11 @@ class Hal(Method):
     def update(self, batch: Batch) -> Terms:
         terms, gradients = self.gradients(lambda: self.loss_terms(batch))
         if not self.first_task:
-            in_use = tf.boolean_mask(self.anchors.value, self.anchor_labels >= 0)
+            in_use = self.anchors[self.anchor_labels >= 0]
             anchors = to_pixels(self.backbone, in_use)
             ahead = self.logits_under(self.after_a_step(gradients, self.rate), anchors)
             drift, more = self.gradients(lambda: self.drift_terms(anchors, ahead))
-            terms, gradients = terms | drift, tf.nest.map_structure(_sum, gradients, more)
+            terms, gradients = terms | drift, keras.tree.map_structure(_sum, gradients, more)
         self.descend(gradients)
         return terms
 
@@ -92,31 +91,34 @@ class Hal(Method):
         _, gradients = self.gradients(
             lambda: {"loss": cross_entropy(self.inference_logits(images), labels)}
         )
-        forgetful, count = self.after_a_step(gradients, rate), ops.cast(tf.size(classes), "float32")
+        forgetful, count = (
+            self.after_a_step(gradients, rate),
+            ops.cast(ops.size(classes), "float32"),
+        )
 
-        def step(index: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(anchors)
-                pixels = to_pixels(self.backbone, anchors)
-                features = self.embed(pixels)
-                now = cross_entropy(self.training_logits(features), classes)
-                later = cross_entropy(self.logits_under(forgetful, pixels), classes)
-                off_mean = ops.sum(ops.square(features - self.task_weights["feature_mean"]))
-                loss = count * (now - later) + self.options.anchor_feature_weight * off_mean
-            return index + 1, anchors - rate * tape.gradient(loss, anchors)
+        def loss(anchors: Tensor) -> Tensor:
+            pixels = to_pixels(self.backbone, anchors)
+            features = self.image_encoder.embed(pixels)
+            now = cross_entropy(self.training_logits(features), classes)
+            later = cross_entropy(self.logits_under(forgetful, pixels), classes)
+            off_mean = ops.sum(ops.square(features - self.task_weights["feature_mean"]))
+            return count * (now - later) + self.options.anchor_feature_weight * off_mean
 
-        return tf.while_loop(lambda i, _: i < self.options.anchor_steps, step, (0, starts))[1]
+        def step(_: Tensor, anchors: Tensor) -> Tensor:
+            return anchors - rate * graph.gradient(lambda: loss(anchors), [anchors])[1][0]
+
+        return ops.fori_loop(0, self.options.anchor_steps, step, starts)
 
     @cached_property
     def _traced_anchors(self) -> Any:
-        pair = self.images_spec, tf.TensorSpec([None], tf.int32)
-        return self.traced(self.learn_anchors, *pair, *pair, tf.TensorSpec([]))
+        pair = self.image_encoder.images_spec, graph.Spec([None], "int32")
+        return self.image_encoder.traced(self.learn_anchors, *pair, *pair, graph.Spec([]))
 
     def forget(self, label: int) -> None:
         super().forget(label)
-        own = self.anchor_labels.numpy() == label
-        self.anchors.assign(self.anchors.numpy() * ~own[:, None, None, None])
-        self.anchor_labels.assign(np.where(own, -1, self.anchor_labels.numpy()))
+        forgotten = self.anchor_labels.numpy() == label
+        self.anchors.assign(self.anchors.numpy() * ~forgotten[:, None, None, None])
+        self.anchor_labels.assign(np.where(forgotten, -1, self.anchor_labels.numpy()))
 
 
 def _sum(first: Tensor | None, second: Tensor | None) -> Tensor | None:

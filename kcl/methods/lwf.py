@@ -1,8 +1,7 @@
 """Learning without forgetting (Li and Hoiem, ECCV 2016)."""
 
-from kcl.methods.descent import Terms
 from kcl.methods.shared.distilled import WithOldHead
-from kcl.nn.losses import cross_entropy, distillation, masked
+from kcl.nn.losses import Terms, cross_entropy, distillation, masked
 from kcl.options.baselines import LwfOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.stream import TaskStream
@@ -24,12 +23,12 @@ class Lwf(WithOldHead):
         self.fill_task_weight("covered", covered)
 
     def loss_terms(self, batch: Batch) -> Terms:
-        logits, options = self.logits(batch.images), self.options
+        logits, options = self.logits(batch), self.options
         covered = masked(logits, self.task_weights["covered"] > 0)
         terms = {"cross_entropy": cross_entropy(covered, batch.labels)}
         if self.first_task:
             return terms
-        now, then = (masked(own, self.old > 0) for own in (logits, self.old_logits(batch.images)))
+        now, then = (masked(each, self.old > 0) for each in (logits, self.old_logits(batch)))
         distilled = distillation(now, then, options.distillation_temperature)
         return terms | {"distillation": options.distillation_weight * distilled}
 

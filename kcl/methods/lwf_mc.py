@@ -2,8 +2,8 @@
 
 from keras import ops
 
-from kcl.methods.descent import Terms
 from kcl.methods.shared.distilled import WithOldHead
+from kcl.nn.losses import Terms
 from kcl.options.baselines import LwfMcOptions
 from kcl.pipelines.batch import Batch
 
@@ -16,8 +16,8 @@ class LwfMc(WithOldHead):
     def loss_terms(self, batch: Batch) -> Terms:
         targets = ops.one_hot(batch.labels, self.capacity)
         if not self.first_task:
-            targets = ops.where(self.old > 0, ops.sigmoid(self.old_logits(batch.images)), targets)
-        logits = self.head(self.features(batch.images))
+            targets = ops.where(self.old > 0, ops.sigmoid(self.old_logits(batch)), targets)
+        logits = self.head(self.features(batch))
         losses = ops.softplus(logits) - targets * logits
         by_class = ops.mean(losses, axis=0) * self.learned
         return {"binary_cross_entropy": ops.sum(by_class) / ops.sum(self.learned)}

@@ -3,19 +3,13 @@
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.coding_vectors import (
-    CodingVectors,
-    NeighbourhoodGraph,
-    adaptation_loss,
-    distance_cross_entropy,
-    refresh_edges,
-)
-from kcl.methods.descent import Gradients, Observed
+from kcl.classifiers.coding_vectors import CodingVectors, distance_cross_entropy
 from kcl.methods.shared.exemplar_free import ExemplarFree
-from kcl.nn.losses import Tensor
-from kcl.nn.optimization import Group, OptimizerConfig
-from kcl.nn.prototypes import Prototypes, choose_among
-from kcl.options.methods import NapaVqOptions
+from kcl.methods.shared.neighbourhood import NeighbourhoodGraph, adaptation_loss, refresh_edges
+from kcl.methods.shared.prototypes import Prototypes, choose_among
+from kcl.nn.losses import Observed, Tensor, Terms
+from kcl.nn.optimization import Gradients, Group, OptimizerConfig
+from kcl.options.exemplar_free import NapaVqOptions
 from kcl.pipelines.randomness import Noise
 from kcl.pipelines.stream import TaskStream
 
@@ -28,11 +22,11 @@ class NapaVq(ExemplarFree):
     def build_parts(self) -> None:
         super().build_parts()
         shape = self.capacity, self.rotations, self.feature_width
-        self.head = CodingVectors(*shape, self.seed)
+        self.head = CodingVectors(*shape, self.seed, self.options.logit_scale)
         self.graph = NeighbourhoodGraph(*shape, self.seed)
         self.prototypes = Prototypes(*shape)
 
-    def feature_terms(self, features: Tensor, labels: Tensor, noise: dict) -> dict[str, Tensor]:
+    def feature_terms(self, features: Tensor, labels: Tensor, noise: dict) -> Terms:
         options = self.options
         terms = self.vector_terms(features, labels)
         if not self.first_task and options.prototype_augmentation != "none":
@@ -43,7 +37,7 @@ class NapaVq(ExemplarFree):
             "graph/mean_degree": Observed(self.graph.mean_degree(self.present_labels()))
         }
 
-    def vector_terms(self, rows: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def vector_terms(self, rows: Tensor, labels: Tensor) -> Terms:
         """DCE and NA for real or synthetic features. Each call updates the graph."""
         options, present = self.options, self.present_labels()
         squared = self.head(rows)
@@ -79,12 +73,6 @@ class NapaVq(ExemplarFree):
         if self.options.prototype_augmentation == "gaussian":
             return super().noise()
         return dict.fromkeys(("class", "partner", "share"), Noise((self.options.batch_size,)))
-
-    def class_logits(self, features: Tensor) -> Tensor:
-        return self.options.logit_scale * self.head.class_cosines(features)
-
-    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        return self.options.logit_scale * self.head.portable_cosines(features, classes)
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)

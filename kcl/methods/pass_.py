@@ -1,12 +1,10 @@
 """PASS (Zhu et al., CVPR 2021)."""
 
-import numpy as np
-
+from kcl.classifiers.linear import LinearHead
 from kcl.methods.shared.exemplar_free import ExemplarFree
-from kcl.nn.losses import Tensor, cross_entropy, masked
-from kcl.nn.per_class import LinearHead
-from kcl.nn.prototypes import Prototypes
-from kcl.options.methods import ExemplarFreeOptions
+from kcl.methods.shared.prototypes import Prototypes
+from kcl.nn.losses import Tensor, Terms, cross_entropy, masked
+from kcl.options.exemplar_free import ExemplarFreeOptions
 
 
 class Pass(ExemplarFree):
@@ -16,10 +14,11 @@ class Pass(ExemplarFree):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.head = LinearHead(self.capacity, self.rotations, self.feature_width, self.seed)
+        shape = self.capacity, self.rotations, self.feature_width
+        self.head = LinearHead(*shape, self.seed, self.options.logit_scale)
         self.prototypes = Prototypes(self.capacity, 1, self.feature_width)
 
-    def feature_terms(self, features: Tensor, labels: Tensor, noise: dict) -> dict[str, Tensor]:
+    def feature_terms(self, features: Tensor, labels: Tensor, noise: dict) -> Terms:
         terms = {"cross_entropy": self.classify(features, labels)}
         if not self.first_task:
             classes = self.draw_old_classes(noise)
@@ -31,9 +30,3 @@ class Pass(ExemplarFree):
     def classify(self, rows: Tensor, labels: Tensor) -> Tensor:
         logits = self.options.logit_scale * self.head(rows)
         return cross_entropy(masked(logits, self.present_labels()), labels)
-
-    def class_logits(self, features: Tensor) -> Tensor:
-        return self.options.logit_scale * self.head.class_logits(features)
-
-    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        return self.options.logit_scale * self.head.portable_logits(features, classes)

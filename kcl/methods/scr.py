@@ -3,9 +3,8 @@
 import keras
 from keras import ops
 
-from kcl.methods.descent import Terms
 from kcl.methods.shared.method import Method
-from kcl.nn.losses import cosines, supervised_contrastive
+from kcl.nn.losses import Terms, cosines, supervised_contrastive
 from kcl.options.baselines import ScrOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -15,6 +14,7 @@ class Scr(Method):
     """Draws two views of each class's images together, and predicts by the nearest class mean."""
 
     options_class = ScrOptions
+    takes_stored_features = True
     needs_originals = True
     reads_replay_apart = False
 
@@ -30,7 +30,7 @@ class Scr(Method):
         )
 
     def loss_terms(self, batch: Batch) -> Terms:
-        views = ops.concatenate([self.features(batch.originals), self.features(batch.images)])
+        views = ops.concatenate([self.features(batch.unaugmented), self.features(batch)])
         projected, labels = self.projector(views), ops.concatenate([batch.labels, batch.labels])
         similarity = cosines(projected, projected) / self.options.cosine_temperature
         return {"supervised": supervised_contrastive(similarity, labels)}

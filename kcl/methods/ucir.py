@@ -4,11 +4,10 @@ import numpy as np
 from keras import ops
 
 from kcl.classifiers.class_means import unit_length
-from kcl.methods.descent import Terms
+from kcl.classifiers.cosine import CosineHead
 from kcl.methods.shared.distilled import WithOldHead
 from kcl.methods.shared.exemplars import WithExemplars
-from kcl.nn.losses import Tensor, cosines, cross_entropy, masked, norm, pick
-from kcl.nn.per_class import CosineHead
+from kcl.nn.losses import Tensor, Terms, cosines, cross_entropy, masked, norm, pick
 from kcl.options.baselines import UcirOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.stream import TaskStream
@@ -31,12 +30,12 @@ class Ucir(WithExemplars, WithOldHead):
     head_class = CosineHead
 
     def loss_terms(self, batch: Batch) -> Terms:
-        features, options = self.features(batch.images), self.options
+        features, options = self.features(batch), self.options
         logits = masked(self.head(features), self.learned > 0)
         terms = {"cross_entropy": cross_entropy(logits, batch.labels)}
         if self.first_task:
             return terms
-        then, new = self.teacher(batch.images), self.learned - self.old
+        then, new = self.teacher(batch), self.learned - self.old
         turned = 1 - ops.sum(features * then, axis=1) / (norm(features, 1) * norm(then, 1))
         ratio = ops.sum(self.old) / ops.maximum(ops.sum(new), 1.0)
         cosine, margin = cosines(features, self.head.kernel), options.ranking_margin
@@ -60,6 +59,8 @@ class Ucir(WithExemplars, WithOldHead):
         rows, old, source = np.array(self.head.kernel.numpy()), self.old.numpy() > 0, stream.source
         length = np.linalg.norm(rows[old], axis=1).mean()
         for label in stream.classes[~old[stream.classes]]:
-            features = self.embed_all(source.take(np.flatnonzero(source.labels == label)))
+            features = self.image_encoder.embed_all(
+                source.take(np.flatnonzero(source.labels == label))
+            )
             rows[label] = length * unit_length(unit_length(features).mean(axis=0))
         self.head.kernel.assign(rows)

@@ -1,13 +1,27 @@
 """Losses and distances that several methods use. All of them expect float32."""
 
-from typing import Any
+from typing import NamedTuple
 
 from keras import ops
 
-Tensor = Any
+from kcl.nn.graph import Tensor
+from kcl.nn.portable import einsum_dense
+
+Terms = dict[str, Tensor]  # a loss's weighted terms, by name
 
 MASKED = -1e9  # finite, so that a row with nothing left gives no NaN
 _TINY = 1e-12  # the square root's gradient at zero is infinite
+
+
+class Observed(NamedTuple):
+    """A value among the loss terms that is recorded but is no part of the loss."""
+
+    value: Tensor
+
+
+def total(terms: Terms) -> Tensor:
+    first, *others = (term for term in terms.values() if not isinstance(term, Observed))
+    return sum(others, first)
 
 
 def masked(logits: Tensor, kept: Tensor) -> Tensor:
@@ -41,12 +55,12 @@ def distances(rows: Tensor, columns: Tensor) -> Tensor:
 def squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
     """By one matrix product, for when there are too many pairs to form their differences."""
     lengths = ops.sum(rows * rows, axis=1, keepdims=True) + ops.sum(columns * columns, axis=1)
-    return ops.relu(lengths - 2 * ops.einsum("nd,md->nm", rows, columns))
+    return ops.relu(lengths - 2 * einsum_dense("nd,md->nm", rows, columns))
 
 
 def cosines(rows: Tensor, columns: Tensor) -> Tensor:
     rows, columns = (values / norm(values, -1, keepdims=True) for values in (rows, columns))
-    return ops.einsum("nd,md->nm", rows, columns)
+    return einsum_dense("nd,md->nm", rows, columns)
 
 
 def same_row(matrix: Tensor) -> Tensor:

@@ -1,11 +1,10 @@
-"""Layers whose weights have rows for each class, and the linear head."""
+"""Layers whose weights have rows for each class."""
 
 import keras
 import numpy as np
 from keras import ops
 
-from kcl.nn.losses import Tensor, cosines, norm
-from kcl.pipelines.randomness import generator
+from kcl.nn.losses import Tensor
 
 
 class PerClass(keras.layers.Layer):
@@ -35,6 +34,11 @@ class PerClass(keras.layers.Layer):
     def initial_values(self) -> dict[str, np.ndarray]:
         return {}
 
+    def __call__(self, inputs: Tensor) -> Tensor:
+        """A Functional model gets this layer's operations, and so loads without its class."""
+        symbolic = isinstance(inputs, keras.KerasTensor)
+        return self.call(inputs) if symbolic else super().__call__(inputs)
+
     def reset(self, classes: np.ndarray) -> None:
         """Give the classes that this mask marks their initial rows."""
         rows = np.repeat(classes, self.rotations)
@@ -52,48 +56,6 @@ class PerClass(keras.layers.Layer):
             own.assign(ops.where(mask, getattr(other, name), own))
 
 
-class LinearHead(PerClass):
-    trained = ("kernel", "bias")
-
-    def initial_values(self) -> dict[str, np.ndarray]:
-        bound = self.width**-0.5
-        rows = generator(self.seed, "head").uniform(-bound, bound, (self.rows, self.width + 1))
-        return {"kernel": rows[:, :-1], "bias": rows[:, -1]}
-
-    def call(self, features: Tensor) -> Tensor:
-        return ops.einsum("nd,cd->nc", features, self.kernel) + self.bias
-
-    def class_logits(self, features: Tensor) -> Tensor:
-        return self(features)[:, :: self.rotations]
-
-    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        rows = classes * self.rotations
-        return fixed_dense(features, self.kernel.numpy()[rows].T, self.bias.numpy()[rows])
-
-
-class CosineHead(PerClass):
-    """A learned multiple of the cosine between a feature and each class's row."""
-
-    trained = ("kernel",)
-
-    def __init__(self, capacity: int, rotations: int, width: int, seed: int) -> None:
-        super().__init__(capacity, rotations, width, seed)
-        self.scale = self.add_weight((), "ones", name="scale")
-
-    def initial_values(self) -> dict[str, np.ndarray]:
-        rows = generator(self.seed, "head").uniform(-1, 1, (self.rows, self.width))
-        return {"kernel": rows * self.width**-0.5}
-
-    def call(self, features: Tensor) -> Tensor:
-        return self.scale * cosines(features, self.kernel)
-
-    def class_logits(self, features: Tensor) -> Tensor:
-        return self(features)
-
-    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        return float(self.scale.numpy()) * fixed_cosines(features, self.kernel.numpy()[classes])
-
-
 class SeenClasses(PerClass):
     """ER-ACE's mask."""
 
@@ -106,16 +68,3 @@ class SeenClasses(PerClass):
         contested = present >= self.seen
         self.seen.assign(ops.maximum(self.seen, present))
         return contested
-
-
-def fixed_cosines(features: Tensor, rows: np.ndarray) -> Tensor:
-    directions = rows.T / np.linalg.norm(rows, axis=1)
-    return fixed_dense(features / norm(features, -1, keepdims=True), directions)
-
-
-def fixed_dense(inputs: Tensor, kernel: np.ndarray, bias: np.ndarray | float = 0.0) -> Tensor:
-    """inputs @ kernel + bias, as a stock layer that holds these values."""
-    layer = keras.layers.Dense(kernel.shape[1], kernel_initializer="zeros")
-    outputs = layer(inputs)
-    layer.set_weights([kernel, np.broadcast_to(bias, kernel.shape[1])])
-    return outputs

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from kcl.options.fields import option, redeclared
 from kcl.options.methods import (
     NEW_CLASSES_ONLY,
+    WITHOUT_HEAD,
     CclFpPlusOptions,
     Defaults,
     ErOptions,
@@ -23,6 +24,7 @@ _SGD: dict[str, Any] = {"optimizer": "sgd", "momentum": 0.9, "learning_rate": 0.
 
 @dataclass(frozen=True)
 class GemOptions(MemoryOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("gem",)
     runs_on_replicas: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
 
@@ -35,6 +37,7 @@ class GemOptions(MemoryOptions):
 
 @dataclass(frozen=True)
 class AgemOptions(ReplayBatchOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("agem",)
     runs_on_replicas: ClassVar[bool] = False
 
     @property
@@ -45,6 +48,7 @@ class AgemOptions(ReplayBatchOptions):
 
 @dataclass(frozen=True)
 class GssOptions(ReplayBatchOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("gss",)
     runs_on_replicas: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
 
@@ -67,6 +71,8 @@ class GssOptions(ReplayBatchOptions):
 
 @dataclass(frozen=True)
 class FdrOptions(ReplayBatchOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("fdr",)
+
     function_distance_weight: float = option(
         1.0, "alpha: weight of the distance to the stored outputs.", at_least=0
     )
@@ -78,6 +84,7 @@ class FdrOptions(ReplayBatchOptions):
 
 @dataclass(frozen=True)
 class HalOptions(ReplayOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("hal",)
     runs_on_replicas: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
 
@@ -96,18 +103,19 @@ class HalOptions(ReplayOptions):
 
 @dataclass(frozen=True)
 class ScrOptions(ReplayOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("scr",)
     usual_augmentation: ClassVar[str] = "simclr"
 
     augmentation: str = redeclared(MethodOptions, "augmentation", tuned=True)
-    classifier: str = redeclared(
-        MemoryOptions, "classifier", "class_means", choices=("class_means",)
-    )
+    classifier: str = redeclared(MethodOptions, "classifier", "class_means", choices=WITHOUT_HEAD)
     cosine_temperature: float = redeclared(CclFpPlusOptions, "cosine_temperature")
     projection_width: int = option(128, "Outputs of the projector.", at_least=1, fixed=True)
 
 
 @dataclass(frozen=True)
 class DerppOptions(ReplayOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("derpp",)
+
     logit_weight: float = option(0.2, "alpha: weight of the error to stored logits.", at_least=0)
     label_weight: float = option(1.0, "beta: weight of the replayed cross-entropy.", at_least=0)
 
@@ -118,6 +126,7 @@ class DerppOptions(ReplayOptions):
 
 @dataclass(frozen=True)
 class ErAceOptions(ReplayOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("er_ace",)
     scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
     @property
@@ -127,6 +136,8 @@ class ErAceOptions(ReplayOptions):
 
 @dataclass(frozen=True)
 class EwcOptions(MethodOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("ewc",)
+
     consolidation_weight: float = option(10.0, "lambda: weight of the penalty.", at_least=0)
     fisher_decay: float = option(
         1.0, "gamma: multiplies earlier tasks' Fisher information.", at_least=0, at_most=1
@@ -138,11 +149,13 @@ class EwcOptions(MethodOptions):
 
 @dataclass(frozen=True)
 class LwfMcOptions(MethodOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("lwf_mc",)
     scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
 
 @dataclass(frozen=True)
 class LwfOptions(LwfMcOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("lwf",)
     defaults: ClassVar[Defaults] = changed_defaults(
         MethodOptions, online={}, offline={"cross_entropy_classes": "new"}
     )
@@ -158,6 +171,7 @@ class LwfOptions(LwfMcOptions):
 
 @dataclass(frozen=True)
 class ErMkdOptions(ErOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("er_mkd",)
     defaults: ClassVar[Defaults] = changed_defaults(
         ErOptions, online={"optimizer": "adam", "learning_rate": 5e-4}
     )
@@ -184,11 +198,31 @@ class ExemplarOptions(MemoryOptions):
 
 @dataclass(frozen=True)
 class IcarlOptions(ExemplarOptions, LwfMcOptions):
-    classifier: str = redeclared(MemoryOptions, "classifier", "class_means")
+    method_names: ClassVar[tuple[str, ...]] = ("icarl",)
+
+    classifier: str = redeclared(MethodOptions, "classifier", "class_means")
+
+
+@dataclass(frozen=True)
+class EeilOptions(ExemplarOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("eeil",)
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MemoryOptions,
+        offline=_SGD | {"weight_decay": 1e-4, "balancing_epochs": 30},
+        update={"balancing_epochs": 10},
+    )
+
+    distillation_weight: float = redeclared(LwfOptions, "distillation_weight")
+    distillation_temperature: float = redeclared(LwfOptions, "distillation_temperature")
+    balancing_epochs: int = option(1, "Passes over the balanced subset.", at_least=0)
+    balancing_rate_factor: float = option(
+        0.1, "Multiplies the learning rate in those passes.", above=0
+    )
 
 
 @dataclass(frozen=True)
 class UcirOptions(ExemplarOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("ucir",)
     defaults: ClassVar[Defaults] = changed_defaults(
         MemoryOptions, offline=_SGD | {"weight_decay": 5e-4}
     )

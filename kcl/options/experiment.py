@@ -221,6 +221,10 @@ class Experiment:
                 f"XLA cannot compile {self.run.method}'s step. Run it without --xla or a TPU."
             )
 
+    @property
+    def has_user_code(self) -> bool:
+        return self.method.name not in METHODS or bool(self.execution.import_module)
+
     def settings(self) -> dict[str, Any]:
         """The experimental settings: all that can change a result by more than rounding."""
         groups = (self.run, self.data, self.network, self.options)

@@ -38,7 +38,23 @@ class Rules:
 
 
 def option(default: Any, help: str, **rules: Any) -> Any:
-    """A dataclass field that is also a flag. `Rules` lists what can be demanded of it."""
+    """Declares an option: a dataclass field that is also a flag.
+
+    Args:
+        default: An `int`, `float`, `bool` or `str`, a tuple of one of those, or None.
+        help: What `--help` says of it.
+        **rules: Any of `choices`, `at_least`, `above`, `at_most` and `below`. A value that breaks
+            one raises `kcl.InputError`.
+
+    Returns:
+        The field.
+
+    Example:
+
+    ```python
+    drift_weight: float = kcl.option(0.1, "Weight of the drift.", at_least=0)
+    ```
+    """
     return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
 
 

@@ -3,7 +3,13 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kcl.options.experiment import DataOptions, NetworkOptions, RunOptions, check_range
+from kcl.options.experiment import (
+    DataOptions,
+    ExecutionOptions,
+    NetworkOptions,
+    RunOptions,
+    check_range,
+)
 from kcl.options.fields import Options, fields_of, option, redeclared
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry, find_method
@@ -23,10 +29,22 @@ class UpdateOptions(Options):
         at_most=100,
     )
     dry_run: bool = option(False, "List the new and the known classes, and change nothing.")
+    precision: str = redeclared(RunOptions, "precision")
+    strategy: str = option(
+        "single",
+        "Train on one device, or on several of this machine.",
+        choices=("single", "mirrored"),
+    )
+    devices: int | None = redeclared(ExecutionOptions, "devices")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("pixel_range", self.pixel_range)
+        self.execution()
+
+    def execution(self) -> ExecutionOptions:
+        """An update is too short to repay XLA's compilation."""
+        return ExecutionOptions(strategy=self.strategy, devices=self.devices, xla=False)
 
 
 @dataclass(frozen=True)
@@ -47,7 +65,9 @@ class LearnerSettings:
             values.get("method") or ("fecam" if network.freeze_backbone else "ccl_fp_plus")
         )
         fallbacks: dict[str, Any] = {"protocol": "update"}
-        if pretrained and not network.freeze_backbone:
+        if not pretrained:
+            fallbacks |= method.options.from_scratch
+        elif not network.freeze_backbone:
             fallbacks["learning_rate"] = 1e-4  # the usual rate would wreck what it has learned
         common = {"method", "seed", *fields_of(NetworkOptions)}
         own = {name: value for name, value in values.items() if name not in common}
@@ -61,7 +81,12 @@ def options_for_update(
     fields = fields_of(method.options)
     for name in changes.keys() & {"seed", *fields_of(NetworkOptions)}:
         raise InputError(f"{name} is chosen when a learner is created. Remove it here.")
-    changed = method.make_options(asdict(current) | changes)
+    values = asdict(current)
+    if changes.get("protocol", current.protocol) != current.protocol:
+        # What the old protocol chose gives way to the new one's choice; what the user chose stays.
+        usual = asdict(method.make_options({"protocol": current.protocol}))
+        values = {n: v for n, v in values.items() if v != usual[n] or fields[n].rules.fixed}
+    changed = method.make_options(values | changes)
     for name in changes:
         if fields[name].rules.fixed and getattr(changed, name) != getattr(current, name):
             raise InputError(

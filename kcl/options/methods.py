@@ -1,10 +1,9 @@
-"""The options of each method, with its defaults under each protocol."""
+"""The options that methods build on, and CCL-FP's, with their defaults under each protocol."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from kcl.options.fields import Options, option, redeclared
-from kcl.pipelines.errors import InputError
+from kcl.options.fields import Options, option
 from kcl.pipelines.memory_plan import NO_MEMORY, MemoryPlan
 
 NEW_CLASSES_ONLY = ("class_il", "task_il")
@@ -14,6 +13,7 @@ AUGMENTATIONS = (
     *("none", "flip", "shift", "crop_flip", "crop_flip_brightness"),
     *("imagenet", "simclr", "strong"),
 )
+WITHOUT_HEAD = ("class_means", "covariance")
 _OPTIMIZERS = ("sgd", "adam")
 
 Defaults = dict[str, dict[str, Any]]
@@ -37,10 +37,23 @@ _UPDATE = {
 
 @dataclass(frozen=True)
 class MethodOptions(Options):
-    """What every method has. Field defaults are those of the online protocol."""
+    """The options that every method has. Field defaults are those of the online protocol.
 
+    Derive a frozen dataclass from it, and name that as a method's `options_class`.
+
+    Example:
+
+    ```python
+    @dataclass(frozen=True)
+    class MyOptions(kcl.MethodOptions):
+        drift_weight: float = kcl.option(0.1, "Weight of the drift.", at_least=0)
+    ```
+    """
+
+    method_names: ClassVar[tuple[str, ...]] = ("finetune", "joint")  # kcl's that have this class
     # By protocol; the first is the method's own. "update" is what a Learner starts from.
     defaults: ClassVar[Defaults] = {"online": {}, "offline": _OFFLINE, "update": _UPDATE}
+    from_scratch: ClassVar[dict[str, Any]] = {}  # a Learner's, on a backbone that is not pretrained
     scenarios: ClassVar[tuple[str, ...]] = SCENARIOS
     runs_on_replicas: ClassVar[bool] = True
     compiles: ClassVar[bool] = True  # under XLA, which needs every shape to be known
@@ -82,6 +95,14 @@ class MethodOptions(Options):
     base_weight_decay: float | None = option(
         None, "weight_decay, for the first task.", at_least=0, tuned=True
     )
+    classifier: str = option(
+        "head",
+        "Predict with the trained head, by the nearest class mean, or by each class's mean and "
+        "covariance. Those come from the memory's images or, without one, from each task's.",
+        choices=("head", "class_means", "covariance"),
+        tuned=True,
+        fixed=True,
+    )
 
     def for_task(self, name: str, first_task: bool) -> Any:
         """An option that the first task may have a value of its own for."""
@@ -91,6 +112,10 @@ class MethodOptions(Options):
     @property
     def memory_plan(self) -> MemoryPlan:
         return NO_MEMORY
+
+    @property
+    def averaging_rate(self) -> float:
+        return 0.0
 
     @property
     def rows_per_step(self) -> int:
@@ -112,14 +137,6 @@ class MemoryOptions(MethodOptions):
     )
 
     buffer_size: int = option(200, "Images that the memory holds.", at_least=1)
-    classifier: str = option(
-        "head",
-        "Predict with the trained head; with a memory, by its images' nearest class mean; or "
-        "without one, by each class's mean and covariance.",
-        choices=("head", "class_means"),
-        tuned=True,
-        fixed=True,
-    )
     weight_averaging: float = option(
         0.0,
         "Predict with a moving average of the weights that has this rate a step; 0 is off.",
@@ -128,6 +145,10 @@ class MemoryOptions(MethodOptions):
         tuned=True,
         fixed=True,
     )
+
+    @property
+    def averaging_rate(self) -> float:
+        return self.weight_averaging
 
 
 @dataclass(frozen=True)
@@ -146,7 +167,11 @@ class ReplayBatchOptions(MemoryOptions):
 
 @dataclass(frozen=True)
 class ReplayOptions(ReplayBatchOptions):
-    """For one whose memory the stream fills."""
+    """`MethodOptions` with a replay memory, which the stream fills.
+
+    It adds `buffer_size`, `buffer_policy`, `replay_batch_size` and `weight_averaging`. Each batch
+    of a method with these options ends in replayed rows.
+    """
 
     defaults: ClassVar[Defaults] = changed_defaults(
         ReplayBatchOptions, online={}, update={"buffer_policy": "ring"}
@@ -166,6 +191,8 @@ class ReplayOptions(ReplayBatchOptions):
 
 @dataclass(frozen=True)
 class ErOptions(ReplayOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("er",)
+
     mask_absent_classes: bool = option(
         False,
         "As in ER-ACE, new images do not compete with known classes that their batch lacks.",
@@ -180,6 +207,8 @@ class ErOptions(ReplayOptions):
 
 @dataclass(frozen=True)
 class CclFpOptions(ErOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("ccl_fp",)
+
     propagation_weight: float = option(
         0.5, "w: the share of the previous task's features in the blend.", at_least=0, at_most=1
     )
@@ -194,6 +223,8 @@ class CclFpOptions(ErOptions):
 
 @dataclass(frozen=True)
 class CclFpPlusOptions(CclFpOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("ccl_fp_plus",)
+
     supervised_weight: float = option(
         0.1, "beta: weight of the supervised contrastive loss.", at_least=0
     )
@@ -201,100 +232,3 @@ class CclFpPlusOptions(CclFpOptions):
         "cosine", "The similarity in that loss.", choices=("cosine", "euclidean")
     )
     cosine_temperature: float = option(0.1, "Divides the supervised loss's cosines.", above=0)
-
-
-@dataclass(frozen=True)
-class ExemplarFreeOptions(MethodOptions):
-    defaults: ClassVar[Defaults] = changed_defaults(
-        MethodOptions,
-        offline={"drop_short_batch": True},
-        online={"optimizer": "adam", "learning_rate": 1e-3},
-        update={"rotation_labels": False},  # a pretrained backbone was not taught to see them
-    )
-    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
-
-    classifier: str = redeclared(MemoryOptions, "classifier", choices=("head", "covariance"))
-    rotation_labels: bool = option(
-        True, "Train on four quarter-turns of each image, as four classes.", fixed=True
-    )
-    logit_scale: float = option(10.0, "tau: multiplies logits or negative distances.", above=0)
-    prototype_weight: float = option(
-        10.0, "lambda 1: weight of the cross-entropy on augmented prototypes.", at_least=0
-    )
-    feature_distillation_weight: float = option(
-        10.0, "lambda 2: weight of the distance to the previous task's features.", at_least=0
-    )
-
-
-@dataclass(frozen=True)
-class NapaVqOptions(ExemplarFreeOptions):
-    defaults: ClassVar[Defaults] = changed_defaults(
-        ExemplarFreeOptions,
-        offline={"base_learning_rate": 1e-3, "learning_rate": 1e-4},
-        online={"base_coding_learning_rate": 0.5},
-        update={
-            "coding_init": "mean",
-            "base_coding_learning_rate": 0.1,
-            "coding_learning_rate": 0.1,
-        },
-    )
-
-    prototype_augmentation: str = option(
-        "neighbours",
-        "Mix prototypes along the graph (NA-PA), add noise to them, or rehearse none.",
-        choices=("neighbours", "gaussian", "none"),
-    )
-    neighbourhood_adaptation: bool = option(True, "Keep the graph, and use the NA loss.")
-    prototype_adaptation_weight: float = option(
-        1.0, "lambda 3: weight of the NA loss on augmented prototypes.", at_least=0
-    )
-    neighbours: int = option(15, "K: nearest coding vectors that a row connects.", at_least=1)
-    edge_decay: float = option(0.9, "epsilon: fading of an unused edge.", above=0, at_most=1)
-    edge_threshold: float = option(
-        round(0.9**10, 10), "e_min: weaker edges are removed.", at_least=0, at_most=0.999
-    )
-    neighbour_sharpness: float = option(
-        0.001, "alpha: multiplies squared distances in the NA weights.", at_least=0
-    )
-    min_prototype_share: float = option(
-        0.5, "A class's own least share in an NA-PA mixture.", at_least=0, at_most=1
-    )
-    coding_init: str = option(
-        "random",
-        "New coding vectors are standard normal, or their class's mean feature.",
-        choices=("random", "mean"),
-    )
-    coding_learning_rate: float = option(
-        0.5, "SGD rate of the coding vectors; capped where it would overshoot.", above=0
-    )
-    base_coding_learning_rate: float = option(5.0, "The same, for the first task.", above=0)
-    coding_decay_every: int = option(
-        20, "Epochs after which that rate is multiplied by decay_factor.", at_least=1
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.prototype_augmentation == "neighbours" and not self.neighbourhood_adaptation:
-            raise InputError(
-                "NA-PA needs the graph, which --neighbourhood_adaptation=false turns off. "
-                "Set --prototype_augmentation to gaussian or none."
-            )
-
-
-@dataclass(frozen=True)
-class FecamOptions(MethodOptions):
-    defaults: ClassVar[Defaults] = changed_defaults(
-        MethodOptions, offline={}, update={"covariance": "shared"}
-    )
-    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
-
-    covariance: str = option(
-        "per_class",
-        "A matrix for each class, or one for all.",
-        choices=("per_class", "shared"),
-        fixed=True,
-    )
-    feature_power: float = option(
-        0.5, "Tukey's transform of the features; 1 turns it off.", above=0, at_most=1, fixed=True
-    )
-    shrinkage: float = option(1.0, "gamma: pulls a covariance to its mean entries.", above=0)

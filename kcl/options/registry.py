@@ -1,11 +1,13 @@
 """Method names, with their options and where their code is."""
 
+import keyword
 import pkgutil
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kcl.options import baselines, methods
+from kcl.options import baselines, exemplar_free, methods
 from kcl.options.fields import Field, fields_of
+from kcl.options.source_code import digest_of
 from kcl.pipelines.errors import InputError, did_you_mean, first_line
 
 
@@ -17,6 +19,11 @@ class Entry:
 
     def method_class(self) -> Any:
         return pkgutil.resolve_name(self.code)
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Of a user's code. kcl's own is known by its version."""
+        return {} if self.name in METHODS else {"method": digest_of(self.method_class())}
 
     def make_options(
         self, values: dict[str, Any], fallbacks: dict[str, Any] | None = None
@@ -35,32 +42,18 @@ class Entry:
         return self.options(**defaults | values)
 
 
+def _entry(name: str, options: type[methods.MethodOptions]) -> Entry:
+    """The method er_ace is the class ErAce of kcl/methods/er_ace.py."""
+    module = f"{name}_" if keyword.iskeyword(name) else name
+    return Entry(name, f"kcl.methods.{module}:{name.title().replace('_', '')}", options)
+
+
 METHODS = {
-    name: Entry(name, f"kcl.methods.{code}", options)
-    for name, code, options in [
-        ("finetune", "finetune:Finetune", methods.MethodOptions),
-        ("joint", "joint:Joint", methods.MethodOptions),
-        ("er", "er:Er", methods.ErOptions),
-        ("ccl_fp", "ccl_fp:CclFp", methods.CclFpOptions),
-        ("ccl_fp_plus", "ccl_fp:CclFpPlus", methods.CclFpPlusOptions),
-        ("napa_vq", "napa_vq:NapaVq", methods.NapaVqOptions),
-        ("pass", "pass_:Pass", methods.ExemplarFreeOptions),
-        ("fecam", "fecam:Fecam", methods.FecamOptions),
-        ("gem", "gem:Gem", baselines.GemOptions),
-        ("agem", "agem:Agem", baselines.AgemOptions),
-        ("gss", "gss:Gss", baselines.GssOptions),
-        ("fdr", "fdr:Fdr", baselines.FdrOptions),
-        ("hal", "hal:Hal", baselines.HalOptions),
-        ("scr", "scr:Scr", baselines.ScrOptions),
-        ("derpp", "derpp:Derpp", baselines.DerppOptions),
-        ("er_ace", "er_ace:ErAce", baselines.ErAceOptions),
-        ("er_mkd", "er_mkd:ErMkd", baselines.ErMkdOptions),
-        ("ewc", "ewc:Ewc", baselines.EwcOptions),
-        ("lwf", "lwf:Lwf", baselines.LwfOptions),
-        ("lwf_mc", "lwf_mc:LwfMc", baselines.LwfMcOptions),
-        ("icarl", "icarl:Icarl", baselines.IcarlOptions),
-        ("ucir", "ucir:Ucir", baselines.UcirOptions),
-    ]
+    name: _entry(name, options)
+    for module in (methods, exemplar_free, baselines)
+    for options in vars(module).values()
+    if isinstance(options, type)
+    for name in vars(options).get("method_names", ())
 }
 
 

@@ -2,13 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
-import keras
-import numpy as np
 import tensorflow as tf
 
-from kcl.pipelines.errors import InputError
 from kcl.production.state import LearnerState
 
 
@@ -71,20 +67,7 @@ def _decode(file: tf.Tensor) -> tf.Tensor:
 
 def write_keras(state: LearnerState, folder: Path) -> None:
     """A model of stock layers from pixels to scores, and the names of its outputs."""
-    method, ids = state.method, np.array(list(state.ids.values()))
-    features = keras.Input((method.feature_width,))
-    head = keras.Model(features, method.predictor.portable_logits(features, ids), name="head")
-    # A user's method may have changed class_logits and left portable_logits as it was.
-    probe: Any = np.random.default_rng(0).random((4, method.feature_width), np.float32)
-    if not np.allclose(head(probe), method.logits_now(probe)[:, ids], rtol=1e-3, atol=1e-2):
-        raise InputError(
-            f"{state.entry.name} has no portable_logits that agrees with its class_logits. "
-            "Define it, or export a SavedModel."
-        )
-    pixels = keras.Input(state.format.shape, name="pixels")
-    keras.Model(pixels, keras.layers.Softmax()(head(method.backbone(pixels)))).save(
-        folder / "model.keras"
-    )
+    state.method.save(folder / "model.keras")
     (folder / "class_names.json").write_text(json.dumps(list(state.ids)))
 
 

@@ -1,6 +1,7 @@
 """The Learner: a classifier that can be taught more classes later, in another process."""
 
 import copy
+import logging
 import os
 import uuid
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import keras
 
-from kcl.encoders.networks import CustomObjects, EncoderSpec, load_model
+from kcl.encoders.spec import CustomObjects, EncoderSpec, load_model
 from kcl.options.learner import LearnerSettings, UpdateOptions, options_for_update
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, find_method
@@ -52,10 +53,16 @@ class Learner:
         name = "model.keras" if own_model else os.fspath(backbone)
         settings = LearnerSettings.from_values({"backbone": name, "method": method, **options})
         if own_model:
-            return cls(
-                EmptyState(EncoderSpec.around(backbone, settings.network, custom_objects), settings)
+            spec = EncoderSpec.around(backbone, settings.network, custom_objects)
+        else:
+            spec = EncoderSpec.from_options(settings.network, custom_objects)
+        fine_tuning = spec.network is not None and not settings.network.freeze_backbone
+        if fine_tuning and "learning_rate" not in options and spec.looks_untrained:
+            logging.getLogger("kcl").warning(
+                f"The backbone looks untrained, and the default learning_rate of "
+                f"{settings.options.learning_rate:g} is for fine-tuning. Try learning_rate=0.001."
             )
-        return cls(EmptyState(EncoderSpec.from_options(settings.network, custom_objects), settings))
+        return cls(EmptyState(spec, settings))
 
     @classmethod
     def adopt(
@@ -83,7 +90,7 @@ class Learner:
         data = adoption.in_order_of(names, learner._read_for_training(examples, how, names))
         judged = data if eval_data is None else learner._read(eval_data, how, names, data)
         learner._update(data, None, how, learner._state.options, ())
-        state = learner._knowledge
+        state = learner._taught
         agreement = adoption.agreement(original, state, judged.test or judged.train)
         state.history[-1] |= {"action": "adopt", "agreement": agreement}
         return learner
@@ -141,6 +148,9 @@ class Learner:
         validation_fraction: float = 0.0,
         max_forgetting: float | None = None,
         dry_run: bool = False,
+        precision: str = "float32",
+        strategy: str = "single",
+        devices: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] = (),
         **options: Any,
     ) -> Report:
@@ -149,7 +159,9 @@ class Learner:
         `data` is a folder, an .npz file, a pair (images, labels) or a tf.data.Dataset.
         `options` change the method's options, for this update and later ones.
         """
-        how = UpdateOptions(pixel_range, validation_fraction, max_forgetting, dry_run)
+        how = UpdateOptions(
+            pixel_range, validation_fraction, max_forgetting, dry_run, precision, strategy, devices
+        )
         changed = options_for_update(self._state.entry, self._state.options, options)
         train = self._read_for_training(data, how, class_names)
         extra = None if eval_data is None else self._read(eval_data, how, class_names, train)
@@ -163,7 +175,7 @@ class Learner:
         pixel_range: Range = None,
     ) -> Scores:
         """Score the known classes on `data` (its test split, if any), or on held-out features."""
-        state = self._knowledge
+        state = self._taught
         if data is None:
             return updates.score(state, state.held_out)
         loaded = self._read(data, UpdateOptions(pixel_range), class_names)
@@ -178,12 +190,12 @@ class Learner:
         """`images` is a file, a folder, a list of those, or a batch or list of arrays."""
         if top_k < 1:
             raise InputError(f"top_k must be at least 1. Received {top_k}.")
-        state = self._knowledge
+        state = self._taught
         source, paths = unlabelled(images, state.format, UpdateOptions(pixel_range).pixel_range)
         return list(predictions(state, source, paths, top_k))
 
     def rename(self, name: str, new_name: str) -> None:
-        state, label, new_name = self._knowledge, self._id(name), normalize(new_name)
+        state, label, new_name = self._taught, self._id(name), normalize(new_name)
         others = [other for other, own in state.ids.items() if own != label]
         if new_name in others:
             raise InputError(f"There is a class {new_name!r} already. Choose another name.")
@@ -193,7 +205,7 @@ class Learner:
 
     def forget(self, name: str) -> None:
         """Remove a class and its stored images. The next save drops the previous version too."""
-        state, label = self._knowledge, self._id(name)
+        state, label = self._taught, self._id(name)
         if len(state.ids) == 1:
             raise InputError(f"{name!r} is the only class. Delete the learner instead.")
         state.history.append(updates.event("forget", name=state.names[label], id=label))
@@ -201,7 +213,7 @@ class Learner:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Add a version to the folder. One that this learner has not seen needs `overwrite`."""
-        state, store = self._knowledge, Store(local_path(path, "A learner's folder"))
+        state, store = self._taught, Store(local_path(path, "A learner's folder"))
         with store.locked():
             current = store.version().description() if store.versions() and not overwrite else {}
             if current and current["revision"] not in self._revisions:
@@ -225,7 +237,7 @@ class Learner:
 
     def export(self, path: PathLike, *, format: str = "saved_model") -> None:
         """Write a new folder for serving: a SavedModel, or model.keras and class_names.json."""
-        state, folder = self._knowledge, local_path(path, "An export")
+        state, folder = self._taught, local_path(path, "An export")
         if format not in WRITERS:
             raise InputError(f"format must be one of {', '.join(WRITERS)}. Received {format!r}.")
         if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
@@ -234,13 +246,13 @@ class Learner:
             WRITERS[format](state, partial)
 
     @property
-    def _knowledge(self) -> LearnerState:
+    def _taught(self) -> LearnerState:
         if not isinstance(self._state, LearnerState):
             raise InputError("The learner knows no class yet. Call learn first.")
         return self._state
 
     def _id(self, name: str) -> int:
-        ids = self._knowledge.ids
+        ids = self._taught.ids
         if normalize(name) not in ids:
             raise InputError(f"There is no class {name!r}.{did_you_mean(name, ids)}")
         return ids[normalize(name)]
@@ -272,7 +284,7 @@ class Learner:
     ) -> Report:
         state = self._state
         state = state.build(data.train.format) if isinstance(state, EmptyState) else state
-        update = updates.Update(state, data, extra, options, how.max_forgetting)
+        update = updates.Update(state, data, extra, options, how)
         if how.dry_run:
             return update.plan()
         self._state, report = update.apply(callbacks)

@@ -5,14 +5,25 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from kcl.encoders.networks import CustomObjects, EncoderSpec
-from kcl.engine.loop import new_memory
-from kcl.engine.state import Arrays, get_state, lasting_variables, set_state
+from kcl.encoders.encoder import Encoder
+from kcl.encoders.spec import CustomObjects, EncoderSpec, round_trip
+from kcl.engine.migrations import up_to_date
+from kcl.engine.tasks import new_memory
 from kcl.methods.shared.method import Method
+from kcl.methods.shared.state import (
+    Arrays,
+    get_state,
+    grown,
+    lasting_variables,
+    mismatches,
+    set_state,
+)
 from kcl.options.learner import LearnerSettings
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
+from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.memory import ReplayMemory
 from kcl.production.store import Version
@@ -43,25 +54,16 @@ class LearnerState:
     entry: Entry
     method: Method
     memory: ReplayMemory | None
-    format: ImageFormat
     names: list[str | None]  # by class id; None once a class is forgotten
     held_out: Features  # kept under a frozen backbone, to score later updates
     history: list[dict[str, Any]] = field(default_factory=list)
     network: dict[str, Any] = field(default_factory=dict)  # the options that made the backbone
+    custom_objects: CustomObjects = None  # with which the backbone can be copied
 
     @classmethod
-    def blank(
-        cls,
-        entry: Entry,
-        options: MethodOptions,
-        backbone: keras.Model,
-        format: ImageFormat,
-        capacity: int,
-        seed: int,
-    ) -> "LearnerState":
-        method = entry.method_class()(backbone, options, capacity, seed)
-        held_out = Features.none(method.feature_width)
-        return cls(entry, method, new_memory(options, format), format, [], held_out)
+    def around(cls, entry: Entry, method: Method) -> "LearnerState":
+        """Of a method that has learned nothing."""
+        return cls(entry, method, new_memory(method), [], Features.none(method.feature_width))
 
     @classmethod
     def read(
@@ -70,11 +72,19 @@ class LearnerState:
         stored, backbone = version.description(), version.backbone(custom_objects)
         if stored["frozen_backbone"]:
             backbone.trainable = False
-        format, names = ImageFormat(**stored["image_format"]), stored["classes"]
+        encoder, names = Encoder(backbone, ImageFormat(**stored["image_format"])), stored["classes"]
         options = entry.options(**stored["options"])
-        state = cls.blank(entry, options, backbone, format, len(names), stored["seed"])
-        state.restore(version.arrays())
-        return replace(state, names=names, history=stored["history"], network=stored["network"])
+        state = cls.around(
+            entry, entry.method_class()(encoder, options, len(names), stored["seed"])
+        )
+        arrays, variables = version.arrays(), state._variables()
+        state.restore(up_to_date(arrays, stored["format_version"], entry.name, variables))
+        state.names, state.history, state.network = names, stored["history"], stored["network"]
+        return replace(state, custom_objects=custom_objects)
+
+    @property
+    def format(self) -> ImageFormat:
+        return self.method.image_encoder.format
 
     @property
     def ids(self) -> dict[str, int]:
@@ -92,14 +102,25 @@ class LearnerState:
     def request(self) -> FormatRequest:
         return FormatRequest.exactly(self.format)
 
-    def grown(self, new_names: list[str], options: MethodOptions) -> "LearnerState":
-        """A copy with room for more classes. It shares the backbone."""
-        names, method = [*self.names, *new_names], self.method
-        copy = self.blank(
-            self.entry, options, method.backbone, self.format, len(names), method.seed
-        )
-        copy.restore(self.arrays())
-        return replace(copy, names=names, history=list(self.history), network=self.network)
+    def grown(
+        self, new_names: list[str], options: MethodOptions, precision: str = "float32"
+    ) -> "LearnerState":
+        """A copy with room for more classes. Under one strategy, it shares the backbone."""
+        encoder, method = self.method.image_encoder, self.entry.method_class()
+        if encoder.backbone.distribute_strategy is not tf.distribute.get_strategy():
+            backbone = round_trip(encoder.backbone, self.custom_objects)
+            if encoder.frozen:
+                backbone.trainable = False
+            encoder = Encoder(backbone, encoder.format)
+        arrays, names = self.arrays(), [*self.names, *new_names]
+        if options != self.options:  # at the old capacity, so that only the options can show
+            alike = replace(self, method=method(encoder, options, self.method.capacity, self.seed))
+            if problems := mismatches(alike._variables(), arrays):
+                raise InputError(f"These options do not fit the learner: {first_few(problems, 3)}.")
+        larger = method(encoder, options, len(names), self.seed, precision)
+        copy = replace(self, method=larger, memory=new_memory(larger), names=names)
+        copy.restore(grown(copy._variables(), arrays))
+        return replace(copy, history=list(self.history))
 
     def description(self) -> dict[str, Any]:
         return {
@@ -107,7 +128,7 @@ class LearnerState:
             "options": asdict(self.options),
             "seed": self.seed,
             "image_format": asdict(self.format),
-            "frozen_backbone": not self.method.backbone.trainable,
+            "frozen_backbone": self.method.image_encoder.frozen,
             "network": self.network,
             "classes": self.names,
             "history": self.history,
@@ -152,6 +173,10 @@ class EmptyState:
         self.history: list[dict[str, Any]] = []
 
     def build(self, format: ImageFormat) -> LearnerState:
-        backbone = self.spec.build(format, self.seed)
-        blank = LearnerState.blank(self.entry, self.options, backbone, format, 1, self.seed)
-        return replace(blank, network=asdict(self._network))
+        method = self.entry.method_class()(
+            self.spec.build(format, self.seed), self.options, 1, self.seed
+        )
+        state = LearnerState.around(self.entry, method)
+        return replace(
+            state, network=asdict(self._network), custom_objects=self.spec.custom_objects
+        )

@@ -17,12 +17,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.encoders.networks import CustomObjects, load_model
+from kcl.encoders.spec import CustomObjects, load_model
 from kcl.engine.checkpoints import DAMAGE, read_arrays
 from kcl.pipelines.errors import InputError, first_line
 from kcl.storage import LOCK, PARTIAL, atomic_folder, exclusive, read_json, write_json, writing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

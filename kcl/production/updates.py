@@ -9,12 +9,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.engine.loop import task_stream, train_task
-from kcl.engine.steps import StepRunner, steps_per_call_by_rule
+from kcl.engine.steps import runner_for
+from kcl.engine.strategies import connect
+from kcl.engine.tasks import Engine, task_stream
+from kcl.options.learner import UpdateOptions
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.names import refuse_look_alikes
 from kcl.pipelines.sources import Data, Source
+from kcl.pipelines.stream import TaskStream
 from kcl.production.reports import Report, Scores, UpdateRejected
 from kcl.production.state import Features, LearnerState
 
@@ -33,7 +36,7 @@ def under_ids(source: Source, names: Sequence[str], ids: dict[str, int]) -> Sour
 
 
 def features_of(state: LearnerState, source: Source) -> Features:
-    return Features(state.method.embed_all(source), source.labels)
+    return Features(state.method.image_encoder.embed_all(source), source.labels)
 
 
 def score(state: LearnerState, features: Features) -> Scores:
@@ -42,10 +45,10 @@ def score(state: LearnerState, features: Features) -> Scores:
         part = features.take(np.arange(start, min(start + 256, len(correct))))
         correct[start : start + 256] = state.method.logits_now(part.values).argmax(1) == part.labels
     scored = {name: correct[features.labels == label] for name, label in state.ids.items()}
-    scored = {name: own for name, own in scored.items() if len(own)}
+    scored = {name: hits for name, hits in scored.items() if len(hits)}
     return Scores(
-        {name: 100 * float(own.mean()) for name, own in scored.items()},
-        {name: len(own) for name, own in scored.items()},
+        {name: 100 * float(hits.mean()) for name, hits in scored.items()},
+        {name: len(hits) for name, hits in scored.items()},
     )
 
 
@@ -55,7 +58,7 @@ class Update:
     data: Data
     eval_data: Data | None
     options: MethodOptions
-    max_forgetting: float | None
+    how: UpdateOptions
 
     def plan(self) -> Report:
         """What the update would do. It raises every error that can be known before training."""
@@ -76,7 +79,7 @@ class Update:
                 for entry in self.state.history
             ),
         )
-        if self.max_forgetting is not None and not report.already_learned:
+        if self.how.max_forgetting is not None and not report.already_learned:
             scored = {*self.state.held_out.labels, *self._validation(old).labels}
             if unscored := [repr(name) for name, label in old.items() if label not in scored]:
                 raise InputError(
@@ -101,24 +104,29 @@ class Update:
         report, old = self.plan(), self.state
         if report.already_learned:
             return old, report
-        new = old.grown(list(report.new_classes), self.options)
+        cluster = connect(self.how.execution())
+        cluster.check_fits(old.entry.name, self.options)
+        with cluster.strategy.scope():
+            new = old.grown(list(report.new_classes), self.options, self.how.precision)
+        engine = Engine(runner_for(new.method, self.how.execution(), cluster), callbacks)
         train = under_ids(self.data.train, self.data.class_names, new.ids)
         validation = self._validation(new.ids)
-        frozen = not old.method.backbone.trainable
+        frozen = old.method.image_encoder.frozen
         with _undone_on_error(old.method.backbone):
             features = features_of(old, validation if frozen else self._validation(old.ids))
             before = score(old, old.held_out + features)
-            steps = _train(new, train, callbacks)
+            engine.teach(_stream_of(new, train))
+            steps = engine.progress.total_steps
             features = features if frozen else features_of(new, validation)
             report = replace(
                 report, steps=steps, before=before, after=score(new, old.held_out + features)
             )
-            limit = self.max_forgetting
+            limit = self.how.max_forgetting
             if limit is not None and (report.forgetting or 0) > limit:
                 raise UpdateRejected(report, limit)
         if frozen:
-            own = features.take(np.arange(len(self._own_validation(new.ids))))
-            new.held_out = _latest_of_each_class(old.held_out + own)
+            held_out = features.take(np.arange(len(self._own_validation(new.ids))))
+            new.held_out = _latest_of_each_class(old.held_out + held_out)
         new.history.append(
             event(
                 "learn",
@@ -133,19 +141,13 @@ class Update:
         return new, report
 
 
-def _train(
-    state: LearnerState, source: Source, callbacks: Sequence[keras.callbacks.Callback]
-) -> int:
+def _stream_of(state: LearnerState, source: Source) -> TaskStream:
     method, memory = state.method, state.memory
     if memory is not None:
         memory.share_among(
             len({*zip(memory.tasks, memory.labels, strict=True)}) + len({*source.labels})
         )
-    stream = task_stream(method, source, method.tasks_begun, memory)
-    steps_per_call = steps_per_call_by_rule(method.backbone, method.options.rows_per_step)
-    # An update is too short to repay XLA's compilation.
-    train_task(StepRunner(method, steps_per_call, xla=False), stream, callbacks)
-    return stream.steps
+    return task_stream(method, source, method.tasks_begun, memory)
 
 
 @contextlib.contextmanager

@@ -5,11 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from kcl.engine.loop import train_task
 from kcl.experiments import reading
 from kcl.options import flags
 from kcl.options.flagfiles import presets
-from tests.helpers import build_run, tiny_flags, train
+from tests.helpers import build_run, teach, tiny_flags, train
 
 SHAPES = {  # classes, side, channels
     "mnist": (10, 28, 1),
@@ -40,7 +39,7 @@ def test_a_flagfile_takes_steps_in_a_later_task(name, tmp_path):
     run.method.begin_task(base)
     base.update_memory()
     before = run.method.backbone.trainable_weights[0].numpy()
-    train_task(run.runner, run.stream(run.stages[1]))
+    teach(run.runner, run.stream(run.stages[1]))
     after = run.method.backbone.trainable_weights[0].numpy()
     assert np.isfinite(after).all()
     assert (after != before).any()

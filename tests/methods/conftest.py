@@ -1,7 +1,6 @@
 import pytest
 
-from kcl.engine.loop import train_task
-from tests.helpers import build_run, tiny_flags
+from tests.helpers import build_run, teach, tiny_flags
 
 
 @pytest.fixture
@@ -13,7 +12,7 @@ def after_tasks(tiny, tmp_path):
         if run.method.options.protocol == "online":
             run.method.declare(range(run.method.capacity))
         for stage in run.stages[:tasks]:
-            train_task(run.runner, run.stream(stage))
+            teach(run.runner, run.stream(stage))
         return run, run.stream(run.stages[tasks])
 
     return make

@@ -4,11 +4,11 @@ import pytest
 
 from kcl import InputError
 from kcl.encoders import execution
-from kcl.engine.loop import task_stream, train_task
-from kcl.engine.state import get_state, lasting_variables
 from kcl.engine.steps import StepRunner
+from kcl.engine.tasks import task_stream
 from kcl.experiments.run_directory import RunDirectory
-from tests.helpers import assert_same_arrays, build_run, digits, tiny_flags, train
+from kcl.methods.shared.state import get_state, lasting_variables
+from tests.helpers import assert_same_arrays, begin, build_run, digits, teach, tiny_flags, train
 
 
 def test_a_step_after_a_reload_leaves_the_teacher_alone(tiny, own_backbone, tmp_path):
@@ -32,10 +32,10 @@ def test_spare_capacity_changes_no_result_and_is_never_predicted(name, tiny, tmp
         run = build_run(
             tiny_flags(tiny, tmp_path, name, "--protocol=offline", "--epochs=2", "--batch_size=20")
         )
-        method = type(run.method)(run.method.backbone, run.method.options, capacity)
+        method = type(run.method)(run.method.image_encoder, run.method.options, capacity)
         runner = StepRunner(method, 10, xla=False)
         for task in range(2):
-            train_task(runner, task_stream(method, run.benchmark.tasks[task].train, task, None))
+            teach(runner, task_stream(method, run.benchmark.tasks[task].train, task, None))
         logits.append(method(images).numpy())
     assert logits[1].argmax(axis=1).max() < 4
     np.testing.assert_allclose(logits[1][:, :4], logits[0], atol=1e-4)
@@ -47,7 +47,7 @@ def test_a_large_buffer_and_twenty_small_tasks_trace_twice(tiny, tmp_path):
     traces, loss_terms = [], run.method.loss_terms
     run.method.loss_terms = lambda batch: traces.append(1) or loss_terms(batch)
     for stage in run.stages:
-        train_task(run.runner, run.stream(stage))
+        teach(run.runner, run.stream(stage))
     assert len(traces) == 2
     assert len(run.memory) == 2000
 
@@ -60,7 +60,7 @@ def test_features_made_ahead_train_as_a_frozen_backbone_does(
     for needs_images in (False, True):
         run = build_run([*flags, "--classes=4", "--tasks=2"])
         if needs_images:
-            monkeypatch.setattr(type(run.method), "needs_images", True)
+            monkeypatch.setattr(type(run.method), "takes_stored_features", False)
         assert (run.stream(range(1)).encode is None) == needs_images
         fresh = run.method.backbone.get_weights()
         run.train([])
@@ -93,7 +93,7 @@ def test_plain_fit_convolves_as_the_task_loop_does(tiny, own_backbone, tmp_path,
     embed = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: (counts.append(len(calls)), method.embed_now(images))
     )
-    method.begin_task(stream)
+    begin(method, stream)
     method.fit(stream.batches(), verbose=0, shuffle=False, callbacks=[embed])
     assert 0 < counts[0] < len(calls)
     assert not any("convolution_op" in vars(layer) for layer in method.backbone._flatten_layers())

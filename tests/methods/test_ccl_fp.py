@@ -3,9 +3,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kcl.engine.loop import task_stream
-from kcl.engine.state import get_state, lasting_variables
-from kcl.methods.ccl_fp import CclFpPlus, propagate
+from kcl.encoders.encoder import Encoder
+from kcl.engine.checkpoints import Progress
+from kcl.engine.tasks import phase_streams, task_stream
+from kcl.methods.ccl_fp import propagate
+from kcl.methods.ccl_fp_plus import CclFpPlus
+from kcl.methods.shared.state import get_state, lasting_variables
 from kcl.nn.losses import cosines, distances, supervised_contrastive
 from kcl.options.methods import CclFpPlusOptions
 from kcl.pipelines.batch import Batch
@@ -38,7 +41,7 @@ def test_worked_example_of_the_loss_and_its_gradient(xla):
         supervised_similarity="euclidean",
     )
     backbone = keras.Sequential([keras.Input((1, 1, 2)), keras.layers.Flatten()])
-    method = CclFpPlus(backbone, options, capacity=2)
+    method = CclFpPlus(Encoder(backbone), options, capacity=2)
     method.declare([0, 1])
     method.tasks_begun = 2
     method.head.kernel.assign(np.eye(2))
@@ -97,9 +100,8 @@ def test_plain_fit_trains_as_the_task_loop_does(tiny, tmp_path):
     model.declare(range(8))
     for index, task in enumerate(run.benchmark.tasks):
         stream = task_stream(model, task.train, index, run.memory)
-        model.begin_task(stream)
-        history = model.fit(stream.batches(), verbose=0, shuffle=False)
+        for phase in phase_streams(model, stream, Progress()):
+            history = model.fit(phase.batches(), verbose=0, shuffle=False)
         model.end_task(stream)
-        stream.update_memory()
     assert "loss/rehearsal" in history.history
     assert_same_arrays(get_state(model, lasting_variables(model)), expected, 1e-5)

@@ -6,17 +6,21 @@ import tensorflow as tf
 
 import kcl
 from kcl.callbacks.base import RunCallback
-from kcl.engine.state import get_state, lasting_variables
 from kcl.errors import Stopped
-from kcl.options.registry import METHODS
+from kcl.methods.shared.state import get_state, lasting_variables
+from kcl.options.registry import METHODS, find_method
+from kcl.production.state import LearnerState
+from kcl.production.store import Store
 from tests.helpers import (
     Interrupt,
     assert_same_arrays,
     digits,
     last_checkpoint,
+    stored_state,
     tiny_flags,
     train,
 )
+from tests.production.conftest import named, new_learner
 
 
 class Watch(RunCallback):
@@ -24,14 +28,17 @@ class Watch(RunCallback):
 
     def __init__(self):
         super().__init__()
-        self.traces, self.losses, self.calls_before_task = [], [], []
+        self.traces, self.losses, self.calls_before_task, self.steps_before_task = [], [], [], []
 
-    def on_task_begin(self, stage, stream):
+    def on_task_begin(self, stage):
         self.traces.append(0)
+        self.steps_before_task.append(self.run.progress.total_steps)
         self.calls_before_task.append(len(self.losses))
         if len(self.traces) == 1:
-            for name in ("loss_terms", "embed", "class_logits"):
-                setattr(self.run.method, name, self._counted(getattr(self.run.method, name)))
+            method = self.run.method
+            parts = (method, "update"), (method, "class_logits"), (method.image_encoder, "embed")
+            for owner, name in parts:
+                setattr(owner, name, self._counted(getattr(owner, name)))
 
     def _counted(self, function):
         def counted(*arguments):
@@ -55,7 +62,9 @@ def check_contract(flags_for, tmp_path):
 
     method, name = watch.run.method, results["settings"]["method"]
     learner = kcl.Learner.load(tmp_path / "unbroken/model", method=name)
-    loaded = learner._knowledge.method
+    loaded = LearnerState.read(
+        Store(tmp_path / "unbroken/model").version(), find_method(name)
+    ).method
     assert_same_arrays(
         get_state(loaded, lasting_variables(loaded)), get_state(method, lasting_variables(method))
     )
@@ -64,17 +73,18 @@ def check_contract(flags_for, tmp_path):
     assert accuracy == pytest.approx(results["class_il"]["final_accuracy"])
 
     # In the middle of the last task but one that takes steps, and of an epoch.
-    steps = [count for count in watch.run.planned_steps.values() if count]
-    stop_at = sum(steps[:-2]) + 7
+    starts = sorted({*watch.steps_before_task} - {results["timing"]["steps"]})
+    stop_at = starts[-2:][0] + 7
     with pytest.raises(Stopped):
         train(flags_for(tmp_path / "broken"), Interrupt(stop_at))
-    assert 0 < last_checkpoint(tmp_path / "broken").progress.step < steps[0]
+    assert 0 < last_checkpoint(tmp_path / "broken").progress.step < 10
     resumed = train(flags_for(tmp_path / "broken"))
     assert resumed["class_il"] == results["class_il"]
     assert resumed["timing"]["steps"] == results["timing"]["steps"]
     assert_same_arrays(
         last_checkpoint(tmp_path / "broken").arrays, last_checkpoint(tmp_path / "unbroken").arrays
     )
+    return results
 
 
 BUDGET = ("--epochs=4", "--steps_per_call=2")
@@ -87,7 +97,10 @@ OWN_FLAGS = {
 @pytest.mark.parametrize("method", METHODS)
 def test_contract(method, tiny, tmp_path):
     more = OWN_FLAGS.get(method, [])
-    check_contract(lambda folder: tiny_flags(tiny, folder, method, *BUDGET, *more), tmp_path)
+    r = check_contract(lambda folder: tiny_flags(tiny, folder, method, *BUDGET, *more), tmp_path)
+    open("/tmp/ret.txt", "a").write(
+        f"{method} {r['class_il']['accuracy_matrix'][-1]} {r['task_il']['accuracy_matrix'][-1]}\n"
+    )
 
 
 def test_contract_on_a_backbone_with_batch_norm_and_dropout(tiny, own_backbone, tmp_path):
@@ -98,3 +111,27 @@ def test_contract_on_a_backbone_with_batch_norm_and_dropout(tiny, own_backbone, 
         "--augmentation=flip",
     )
     check_contract(lambda folder: tiny_flags(tiny, folder, "ccl_fp_plus", *BUDGET, *more), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "statistics"),
+    [
+        ("finetune", {}, ["head/kernel", "head/bias"]),
+        ("ucir", {}, ["head/kernel"]),
+        ("napa_vq", {}, ["head/vectors", "prototypes/means", "prototypes/sizes", "graph/edges"]),
+        ("icarl", {}, ["predictor/sums", "old_head/kernel"]),
+        ("fecam", {}, ["predictor/means", "predictor/transformed_means", "predictor/centres"]),
+        ("er", {"classifier": "covariance"}, ["predictor/scatters", "predictor/whitenings"]),
+    ],
+)
+def test_forget_removes_a_classs_statistics_and_no_others(method, options, statistics):
+    learner = new_learner(method, min_steps=5, **options)
+    learner.learn(named(range(2), 8))
+    learner.learn(named([2], 8))
+    before = stored_state(learner)
+    learner.forget(learner.class_names[0])
+    after = stored_state(learner)
+    for name in statistics:
+        assert (after[name][0] != before[name][0]).any(), name
+        kept = np.s_[1:, 1:] if name == "graph/edges" else np.s_[1:]
+        np.testing.assert_array_equal(after[name][kept], before[name][kept])

@@ -1,4 +1,4 @@
-"""What defines LwF, LwF-MC, iCaRL and UCIR."""
+"""What defines LwF, LwF-MC, iCaRL, EEIL and UCIR."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_softmax, softmax
 
 from kcl import InputError
-from kcl.classifiers.class_means import herd, unit_length
-from kcl.engine.loop import train_task
+from kcl.classifiers.class_means import unit_length
+from kcl.engine.checkpoints import Progress
+from kcl.engine.tasks import phase_streams
+from kcl.methods.shared.exemplars import herd
 from kcl.methods.ucir import margin_ranking
-from tests.helpers import build_run, first_batch, tiny_flags
+from tests.helpers import build_run, first_batch, teach, tiny_flags
 
 
 def logits_around_a_step(run, stream):
@@ -63,7 +65,7 @@ def test_icarl_trains_on_its_exemplars_and_keeps_the_first_of_each_class(after_t
     np.testing.assert_array_equal(memory.images[memory.labels == 0], herded)
     labels = np.concatenate([batch.labels for batch in stream.batches()])
     assert np.bincount(labels).tolist() == [6, 6, 23, 23]
-    train_task(run.runner, stream)
+    teach(run.runner, stream)
     assert np.bincount(memory.labels).tolist() == [3] * 4
     np.testing.assert_array_equal(memory.images[memory.labels == 0], herded[:3])
 
@@ -98,3 +100,34 @@ def test_ucir_starts_new_rows_at_class_means_and_freezes_old_ones(after_tasks):
     turned = 1 - (then * unit_length(method.embed_now(batch.images))).sum(1).mean()
     less_forget = method.loss_terms(batch)["less_forget"]
     assert float(less_forget) == pytest.approx(5 * np.sqrt(4 / 2) * turned, rel=0.02)
+
+
+def test_eeil_distils_each_task_under_a_softmax_of_its_own(after_tasks):
+    run, stream = after_tasks("eeil", 2)
+    method = run.method
+    batch, first, now = logits_around_a_step(run, stream)
+
+    def distilled(then, now, tasks):
+        parts = (softmax(then[:, own] / 2, 1) * log_softmax(now[:, own] / 2, 1) for own in tasks)
+        return pytest.approx(-sum(part.sum(1).mean() for part in parts), rel=1e-5)
+
+    terms = method.loss_terms(batch)
+    assert float(terms["distillation"]) == distilled(first, now, ([0, 1], [2, 3]))
+    own = log_softmax(now[:, :6], 1)[np.arange(10), batch.labels]
+    assert float(terms["cross_entropy"]) == pytest.approx(-own.mean(), rel=1e-5)
+
+    method.keep_unbalanced_network()
+    method.train_step(batch)
+    terms, last = method.balancing_terms(batch), method.logits(batch.images).numpy()
+    assert float(terms["distillation"]) == distilled(first, last, ([0, 1], [2, 3]))
+    assert float(terms["new_task_distillation"]) == distilled(now, last, ([4, 5],))
+
+
+def test_eeil_balances_on_equally_many_images_of_each_class_at_a_lower_rate(after_tasks):
+    run, stream = after_tasks("eeil", 1, "--buffer_size=13")
+    counts, rates = [], []
+    for phase in phase_streams(run.method, stream, Progress()):
+        counts.append(np.bincount(np.concatenate([b.labels for b in phase.batches()])).tolist())
+        rates.append(float(run.method.optimizer.learning_rate))
+    assert counts == [[6, 6, 23, 23], [6, 6, 6, 6]]
+    assert rates == pytest.approx([0.1, 0.01])

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from kcl.classifiers.covariance import CovarianceHead
+from kcl.classifiers.covariance import Covariances
 
 
 def head_for(batches, shared, classes=3, width=5):
-    head = CovarianceHead(classes, width, shared, power=0.5)
+    head = Covariances(classes, width, shared, power=0.5)
     for batch in batches:
-        head.include([batch], shrinkage=1.0)
+        head.include([batch])
     return head
 
 

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kcl.classifiers.coding_vectors import refresh_edges
-from kcl.methods.descent import Observed
+from kcl.encoders.encoder import Encoder
 from kcl.methods.napa_vq import NapaVq
 from kcl.methods.pass_ import Pass
 from kcl.methods.shared.exemplar_free import rotate
-from kcl.options.methods import ExemplarFreeOptions, NapaVqOptions
+from kcl.methods.shared.neighbourhood import refresh_edges
+from kcl.nn.losses import Observed
+from kcl.options.exemplar_free import ExemplarFreeOptions, NapaVqOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.images import ImageFormat
 from tests.helpers import ROOT
@@ -70,7 +71,7 @@ def fill(variable, values):
 def make(method_class, options, classes, shape, old_classes=0):
     """A method with spare capacity, whose features are its flattened images."""
     backbone = keras.Sequential([keras.Input(shape), keras.layers.Flatten()])
-    method = method_class(backbone, options, classes + SPARE_CLASSES)
+    method = method_class(Encoder(backbone), options, classes + SPARE_CLASSES)
     method.declare(range(classes))
     method.learned.assign(method.class_mask(range(classes)))
     method.old.assign(method.class_mask(range(old_classes)))

@@ -9,6 +9,7 @@ from scipy import optimize
 
 from kcl.encoders.backbones import to_pixels
 from kcl.methods import agem, gem, gss
+from kcl.nn import graph
 from kcl.nn.losses import cross_entropy
 from tests.helpers import first_batch, flat_weights
 
@@ -16,7 +17,20 @@ SEEDS = st.integers(0, 10**6)
 
 
 def gradient_of(method, images, labels):
-    return method.flat_gradient(lambda: method.classification_loss(images, labels))[1].numpy()
+    return flat_gradient(method, lambda: method.classification_loss(images, labels))
+
+
+def flat_gradient(method, loss):
+    return np.concatenate(
+        [np.ravel(g) for g in graph.gradient(loss, method.trainable_variables)[1]]
+    )
+
+
+def descend_along(method, direction):
+    variables = method.trainable_variables
+    parts = np.split(direction, np.cumsum([np.prod(v.shape) for v in variables])[:-1])
+    for variable, part in zip(variables, parts, strict=True):
+        variable.assign_sub(method.options.learning_rate * part.reshape(variable.shape))
 
 
 def step_direction(method, batch):
@@ -106,11 +120,11 @@ def test_hal_holds_the_outputs_at_its_anchors(after_tasks):
     assert method.anchor_labels.numpy()[-3:].tolist() == [-1, 0, 1]
     anchors, weights = 255 * method.anchors.numpy()[-2:], method.get_weights()
     plain = gradient_of(method, batch.images, batch.labels)
-    method.descend_flat(plain)
+    descend_along(method, plain)
     ahead = method.inference_logits(anchors)
     method.set_weights(weights)
-    _, drift = method.flat_gradient(
-        lambda: 20 * tf.reduce_mean((ahead - method.inference_logits(anchors)) ** 2)
+    drift = flat_gradient(
+        method, lambda: 20 * tf.reduce_mean((ahead - method.inference_logits(anchors)) ** 2)
     )
     assert np.abs(drift).max() > 0.01
     np.testing.assert_allclose(step_direction(method, batch), plain + drift, atol=1e-4)
@@ -129,7 +143,7 @@ def test_hals_anchors_are_inputs_that_a_step_on_old_images_hurts(after_tasks):
         return np.array([method.classification_loss(255 * x, label) for x in (start, anchor)])
 
     before = losses()
-    method.descend_flat(gradient_of(method, images, labels))
+    descend_along(method, gradient_of(method, images, labels))
     at_start, at_anchor = losses() - before
     assert at_anchor > at_start + 0.01
 

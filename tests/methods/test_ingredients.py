@@ -6,7 +6,7 @@ import tensorflow as tf
 from scipy.special import rel_entr, softmax
 
 import kcl
-from tests.helpers import first_batch, flat_weights, tiny_flags
+from tests.helpers import begin, first_batch, flat_weights, stored_method, tiny_flags
 from tests.methods.test_contract import BUDGET, check_contract
 from tests.production.conftest import named, new_learner
 
@@ -18,7 +18,7 @@ def test_averaged_weights_predict_and_leave_the_training_as_it_was(after_tasks, 
     for task in range(2):
         stream = plain.stream(plain.stages[task])
         for run in (plain, averaged):
-            run.method.begin_task(stream)
+            begin(run.method, stream)
         for batch in stream.batches().take(3):
             for run in (plain, averaged):
                 run.method.train_step(batch)
@@ -66,7 +66,7 @@ def test_a_saved_learner_goes_on_from_its_trained_weights_as_it_grows(tmp_path):
         learner.save(tmp_path / str(rate))
         learner = kcl.Learner.load(tmp_path / str(rate))
         learner.learn(named([2]))
-        kept.append(learner._knowledge.method)
+        kept.append(stored_method(learner)[0])
     assert (flat_weights(kept[0]) != flat_weights(kept[1])).any()
     kept[1].average.swap_out()
     np.testing.assert_array_equal(*map(flat_weights, kept))

@@ -6,10 +6,19 @@ import pytest
 
 from kcl import InputError
 from kcl.engine.checkpoints import Checkpoints
-from kcl.engine.loop import task_stream, train_task
+from kcl.engine.tasks import begin_epoch, task_stream
 from kcl.experiments.run_directory import RunDirectory
 from kcl.pipelines.sources import Source
-from tests.helpers import assert_same_arrays, build_run, digits, last_checkpoint, tiny_flags, train
+from tests.helpers import (
+    assert_same_arrays,
+    begin,
+    build_run,
+    digits,
+    last_checkpoint,
+    teach,
+    tiny_flags,
+    train,
+)
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +52,8 @@ def test_no_image_outlives_its_task(tiny, tmp_path):
         images, labels = digits([2 * task, 2 * task + 1], 10)
         images = images.copy()
         alive = weakref.ref(images)
-        source = Source.from_array(images, labels.astype(np.int32), run.format)
-        train_task(run.runner, task_stream(run.method, source, task, run.memory))
+        source = Source.from_array(images, labels.astype(np.int32), run.method.image_encoder.format)
+        teach(run.runner, task_stream(run.method, source, task, run.memory))
         del images, source
         for _ in range(3):  # TensorFlow lets go of a pipeline's functions in stages
             gc.collect()
@@ -82,7 +91,7 @@ def test_a_variant_gets_the_base_task_back_and_has_its_own_terms(
     run = build_run(tiny_flags(tiny, tmp_path, "napa_vq", f"--init_from={lender[0]}", *flags))
     run.restore(RunDirectory(tmp_path))
     assert run.progress.tasks_done == 1
-    run.method.begin_task(stream := run.stream(range(1, 2)))
+    begin(run.method, stream := run.stream(range(1, 2)))
     state, base = run.checkpoint().arrays, base_task(lender[0])
     np.testing.assert_array_equal(state["teacher/0"], base["backbone/0"])
     np.testing.assert_array_equal(state["prototypes/means"][:8], base["prototypes/means"][:8])
@@ -115,18 +124,19 @@ def test_optimizers_restart_with_each_task_on_schedules_of_their_own(tiny, tmp_p
     method = run.method
 
     def rates(epoch):
-        method.begin_epoch(epoch)
+        for each in range(epoch + 1):
+            begin_epoch(method, each)
         return [float(g.optimizer(method.first_task).learning_rate) for g in method.groups.values()]
 
-    train_task(run.runner, run.stream(range(1)))
+    teach(run.runner, run.stream(range(1)))
     assert rates(0) == pytest.approx([0.01, 4])  # 5, capped for a task of two classes
     assert rates(45) == pytest.approx([0.001, 0.05])
-    train_task(run.runner, run.stream(range(1, 2)))
+    teach(run.runner, run.stream(range(1, 2)))
     assert rates(20) == pytest.approx([1e-4, 0.05])
     adam = method.groups["backbone"].optimizer(first_task=False)
     moments = [variable for variable in adam.variables if len(variable.shape)]
     assert int(adam.iterations) == 2
     assert all(moment.numpy().any() for moment in moments)
-    method.begin_task(run.stream(range(2, 3)))
+    begin(method, run.stream(range(2, 3)))
     assert int(adam.iterations) == 0
     assert not any(moment.numpy().any() for moment in moments)

@@ -8,14 +8,14 @@ import tensorflow as tf
 from scipy.special import logsumexp, softmax
 
 from kcl.nn.losses import MASKED
-from tests.helpers import first_batch, flat_weights
+from tests.helpers import first_batch, flat_weights, stored_method
 from tests.production.conftest import named, new_learner
 
 
 def test_fdr_shares_its_memory_among_tasks_and_never_refreshes_the_logits(after_tasks):
     run, stream = after_tasks("fdr", 1, "--buffer_size=12")
     method, memory = run.method, run.memory
-    first = memory.notes.copy()
+    first = memory.logits.copy()
     np.testing.assert_allclose(first, method.logits(memory.images), atol=1e-5)
 
     batch, weights = first_batch(run, stream), method.get_weights()
@@ -29,14 +29,14 @@ def test_fdr_shares_its_memory_among_tasks_and_never_refreshes_the_logits(after_
 
     method.end_task(stream)
     assert memory.tasks.tolist() == [0] * 6 + [1] * 6
-    np.testing.assert_array_equal(memory.notes[:6], first[:6])
+    np.testing.assert_array_equal(memory.logits[:6], first[:6])
 
 
 def test_derpp_stores_each_images_own_logits_and_replays_two_batches(after_tasks):
     # The network stands still, so that its logits at any step can be worked out afterwards.
     run, stream = after_tasks("derpp", 2, "--buffer_size=12", "--learning_rate=1e-12")
     method, memory = run.method, run.memory
-    np.testing.assert_allclose(memory.notes, method.logits(memory.images), atol=1e-5)
+    np.testing.assert_allclose(memory.logits, method.logits(memory.images), atol=1e-5)
     batch = first_batch(run, stream)
     first, second = np.split(batch.read_slots.numpy(), 2)
     assert len({*first}) == len({*second}) == 10
@@ -50,11 +50,11 @@ def test_stored_logits_follow_their_images_as_a_learner_forgets_and_grows():
     learner.learn(named(range(3), 5))
     learner.forget("one")
     learner.learn(named([3], 5), buffer_size=9)
-    method, memory = learner._knowledge.method, learner._knowledge.memory
+    method, memory = stored_method(learner)
     assert memory.labels.tolist().count(3) == 3
-    assert ((memory.notes[:, 3] == MASKED) == (memory.labels < 3)).all()
+    assert ((memory.logits[:, 3] == MASKED) == (memory.labels < 3)).all()
     expected = method.logits(memory.images)[:, 1:3]
-    np.testing.assert_allclose(memory.notes[:, 1:3], expected, atol=1e-5)
+    np.testing.assert_allclose(memory.logits[:, 1:3], expected, atol=1e-5)
 
 
 def test_er_aces_new_images_leave_the_rows_of_absent_known_classes_alone(after_tasks):
@@ -77,7 +77,7 @@ def test_scr_contrasts_two_views_and_predicts_by_the_nearest_stored_mean(after_t
     def unit(rows):
         return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
 
-    views = unit(method.projector(method.embed(np.vstack([batch.originals, batch.images]))))
+    views = unit(method.projector(method.backbone(np.vstack([batch.originals, batch.images]))))
     similarity, labels = (views @ tf.transpose(views)).numpy() / 0.1, np.tile(batch.labels, 2)
     losses = []
     for row, others in enumerate(~np.eye(40, dtype=bool)):

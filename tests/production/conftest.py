@@ -37,11 +37,5 @@ def learner():
     return learner
 
 
-def state_of(learner):
-    state = learner._knowledge
-    weights = state.method.backbone.get_weights()
-    return state.arrays() | {f"weights/{i}": weight for i, weight in enumerate(weights)}
-
-
 def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -7,8 +7,8 @@ from filelock import FileLock
 
 import kcl
 from kcl import evaluate, export, predict, update
-from tests.helpers import assert_same_arrays, error_of, finish, start, write_folder
-from tests.production.conftest import files_in, named, small_network, state_of
+from tests.helpers import assert_same_arrays, error_of, finish, start, stored_state, write_folder
+from tests.production.conftest import files_in, named, small_network
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_an_update_in_a_new_process_equals_one_in_the_same_and_holds_the_lock(pl
     learner.save("model")
     learner.learn("april")
     finish(start("kcl.update", f"--model={place}/model", f"--data={place}/april", env=ONE_THREAD))
-    assert_same_arrays(state_of(kcl.Learner.load("model")), state_of(learner))
+    assert_same_arrays(stored_state(kcl.Learner.load("model")), stored_state(learner))
 
     with FileLock(place / "model/.lock"):
         assert "Another process" in error_of(update.main, ["--model=model", "--data=check"], capsys)

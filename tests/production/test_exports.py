@@ -10,7 +10,7 @@ from PIL import Image
 
 import kcl
 from kcl.options.registry import METHODS
-from tests.helpers import digits, tiny_flags, train
+from tests.helpers import digits, stored_method, tiny_flags, train
 from tests.production.conftest import files_in, named, new_learner
 
 SERVE = """
@@ -49,10 +49,10 @@ def test_without_kcl_the_export_gives_predicts_labels_from_the_same_files(tmp_pa
     assert json.loads(served) == expected
 
     variables = tf.saved_model.load(str(tmp_path / "1")).weights
-    method = learner._knowledge.method
+    method, memory = stored_method(learner)
     assert len(variables) == len(method.backbone.weights) + 3  # kernel, bias and the class mask
     stored = b"".join(files_in(tmp_path / "1").values())
-    assert not any(image.tobytes() in stored for image in learner._knowledge.memory.images)
+    assert not any(image.tobytes() in stored for image in memory.images)
 
 
 def test_a_run_with_rotation_labels_exports_one_score_a_class_and_its_accuracy(tiny, tmp_path):

@@ -8,8 +8,10 @@ import tensorflow as tf
 
 import kcl
 from kcl.options.registry import METHODS
-from tests.helpers import assert_same_arrays, write_folder
-from tests.production.conftest import NAMES, files_in, named, new_learner, small_network, state_of
+from kcl.production.state import LearnerState
+from kcl.production.store import Store
+from tests.helpers import assert_same_arrays, stored_method, stored_state, write_folder
+from tests.production.conftest import NAMES, files_in, named, new_learner, small_network
 
 TEST = named(range(5), 20, "test")
 
@@ -26,9 +28,7 @@ def test_every_method_learns_updates_of_three_classes_and_of_one(method):
     assert learner.class_names == ["one", "two", "zero", "four"]
     assert report.before.mean_over(report.old_classes) > 75
     assert report.new_accuracy > 30
-    assert learner.stored_images == (
-        67 if "buffer_size" in vars(learner._knowledge.method.options) else 0
-    )
+    assert learner.stored_images == (67 if hasattr(METHODS[method].options, "buffer_size") else 0)
 
 
 def test_ids_do_not_move_when_new_names_sort_first(tmp_path):
@@ -42,7 +42,7 @@ def test_an_update_may_mix_known_and_new_classes(learner):
     more = tf.data.Dataset.from_tensor_slices(named([2, 3], skip=30)).batch(7)
     report = learner.learn(more, eval_data=TEST)
     assert (report.new_classes, report.known_classes) == (("three",), ("two",))
-    assert learner._knowledge.method.head.sizes.numpy().tolist() == [21, 41, 21, 20]
+    assert stored_state(learner)["predictor/sizes"].tolist() == [21, 41, 21, 20]
     assert set(report.before.per_class) == {"zero", "one", "two"}
     assert report.after.counts == {"zero": 29, "one": 29, "two": 29, "three": 20}
 
@@ -50,11 +50,11 @@ def test_an_update_may_mix_known_and_new_classes(learner):
 def test_more_images_of_a_known_class_move_its_prototype_and_not_its_vector():
     learner = new_learner("napa_vq", min_steps=10)
     learner.learn(named(range(2)))
-    before = state_of(learner)
+    before = stored_state(learner)
     learner.learn(named([0], skip=20))
-    after, zero = state_of(learner), learner.class_names.index("zero")
+    after, zero = stored_state(learner), learner.class_names.index("zero")
     np.testing.assert_array_equal(after["head/vectors"], before["head/vectors"])
-    mean = learner._knowledge.method.embed_now(named([0], 40)[0]).mean(axis=0)
+    mean = stored_method(learner)[0].embed_now(named([0], 40)[0]).mean(axis=0)
     np.testing.assert_allclose(after["prototypes/means"][zero], mean, atol=1e-5)
 
 
@@ -64,16 +64,17 @@ def test_new_coding_vectors_start_at_their_class_means():
     )
     for classes in ([0, 1], [2]):
         learner.learn(named(classes))
-    state = state_of(learner)
+    state = stored_state(learner)
     np.testing.assert_allclose(state["head/vectors"], state["prototypes/means"], atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["er", "napa_vq", "fecam"])
-def test_room_for_more_classes_changes_no_prediction(method):
+def test_room_for_more_classes_changes_no_prediction(method, tmp_path):
     learner = new_learner(method, min_steps=10)
     learner.learn(named(range(2)))
     before = learner.predict(TEST[0], top_k=9)
-    state = learner._knowledge
+    learner.save(tmp_path)
+    state = LearnerState.read(Store(tmp_path).version(), METHODS[method])
     grown = state.grown(["a", "b"], state.method.options).method(TEST[0]).numpy()
     assert [learner.class_names[i] for i in grown.argmax(1)] == [p.label for p in before]
     assert all(sum(score for _, score in p.top) == pytest.approx(1) for p in before)
@@ -106,25 +107,25 @@ def test_forget_removes_a_class_from_every_stored_version(method, tmp_path):
     learner = kcl.Learner.load(tmp_path)
     assert "one" not in labels(learner) + list(learner.evaluate().per_class)
     assert learner.learn(named([1, 3])).new_classes == ("one", "three")
-    assert learner._knowledge.names == [None, "two", "zero", "one", "three"]
+    assert learner.history[-1]["ids"] == [3, 4]  # a forgotten class's id is never used again
 
 
 def test_a_retried_job_does_not_learn_twice(learner):
     learner.learn(named([3]))
-    before = state_of(learner)
+    before = stored_state(learner)
     assert learner.learn(named([3])).already_learned
-    assert_same_arrays(state_of(learner), before)
+    assert_same_arrays(stored_state(learner), before)
     assert len(learner.history) == 2
 
 
 def test_a_rejected_update_leaves_a_trained_backbone_as_it_was():
     learner = new_learner("finetune", freeze_backbone=False, learning_rate=0.01, min_steps=50)
     learner.learn(named(range(3)))
-    before = state_of(learner)
+    before = stored_state(learner)
     with pytest.raises(kcl.UpdateRejected) as rejected:
         learner.learn(named([3, 4]), eval_data=TEST, max_forgetting=5)
     assert rejected.value.report.forgetting > 5
-    assert_same_arrays(state_of(learner), before)
+    assert_same_arrays(stored_state(learner), before)
     assert len(learner.class_names) == 3
 
 
@@ -227,7 +228,7 @@ def test_the_range_that_a_backbone_takes_is_stated_and_applied():
     learner = new_learner(input_range=(-1, 1))
     learner.learn(named([0]))
     expected = small_network()(TEST[0] / 127.5 - 1)
-    np.testing.assert_allclose(learner._knowledge.method.embed_now(TEST[0]), expected, atol=1e-5)
+    np.testing.assert_allclose(stored_method(learner)[0].embed_now(TEST[0]), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(("outputs", "activation"), [(3, "softmax"), (1, "sigmoid")])
@@ -252,3 +253,11 @@ def test_adopt_keeps_the_class_order_and_measures_agreement(outputs, activation,
     assert learner.agreement > 85
     with pytest.raises(kcl.InputError, match="no examples of 'one'"):
         kcl.Learner.adopt(model, names, named([0]), input_range=(0, 1))
+
+
+def test_napa_vq_from_scratch_learns_later_classes_and_keeps_the_first():
+    learner = kcl.Learner.create("mlp", "napa_vq")
+    for classes in ([0, 1], [2, 3], [4, 5]):
+        learner.learn(named(classes, 130))
+    scores = learner.evaluate(named(range(6), 100, "test"))
+    assert min(scores.mean_over(NAMES[:2]), scores.mean_over(NAMES[2:])) > 80

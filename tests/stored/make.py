@@ -16,7 +16,7 @@ from tests.helpers import Interrupt, digits, train
 STATE_SHAPES = {
     "linear": {"method": "finetune"},
     "replay": {"method": "ccl_fp_plus", "buffer_size": 8},
-    "napa_vq": {"method": "napa_vq", "rotation_labels": True},
+    "napa_vq": {"method": "napa_vq", "rotation_labels": True, "classifier": "head"},
     "covariance_classifier": {"method": "napa_vq", "classifier": "covariance"},
     "pass": {"method": "pass"},
     "fecam_shared": {"method": "fecam", "freeze_backbone": True},
@@ -28,6 +28,7 @@ STATE_SHAPES = {
     "averaged_and_masked": {"method": "er_mkd", "buffer_size": 8, "mask_absent_classes": True},
     "ewc": {"method": "ewc"},
     "icarl": {"method": "icarl", "buffer_size": 8},
+    "eeil": {"method": "eeil", "buffer_size": 8},
     "ucir": {"method": "ucir", "buffer_size": 8},
 }
 RUN = [

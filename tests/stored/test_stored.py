@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import kcl
+from kcl.engine.migrations import up_to_date
 from kcl.train import main
 from tests.helpers import assert_same_arrays, digits, last_checkpoint, results_of, train
 
@@ -39,8 +40,9 @@ def test_a_stopped_run_continues_from_its_flagfile_and_a_finished_one_prints(
         shutil.copytree(folder / name, tmp_path / name)
     flagfile = f"--flagfile={folder}/stopped/flags.cfg"
     train([flagfile, f"--run_dir={tmp_path}/stopped"])
-    arrays = [last_checkpoint(tmp_path / name).arrays for name in ("stopped", "finished")]
-    assert_same_arrays(*arrays, 1e-4)
+    resumed, unbroken = (last_checkpoint(tmp_path / name) for name in ("stopped", "finished"))
+    expected = up_to_date(unbroken.arrays, unbroken.format_version, "ccl_fp_plus", resumed.arrays)
+    assert_same_arrays(resumed.arrays, expected, 1e-4)
     assert main([flagfile, f"--run_dir={tmp_path}/finished"]) == 0
     assert (
         f"{results_of(folder / 'finished')['task_il']['final_accuracy']:.2f}"

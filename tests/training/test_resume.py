@@ -182,3 +182,16 @@ def test_ten_kills_end_as_an_unbroken_run(tiny, tmp_path, capsys):
     train(flags("killed"))
     train(flags("unbroken"))
     assert_ends_like(tmp_path / "killed", tmp_path / "unbroken")
+
+
+def test_a_run_resumes_exactly_at_every_point_of_a_second_phase(tiny, tmp_path):
+    more = ("--classes=4", "--tasks=2", "--buffer_size=12", "--momentum=0.9", "--steps_per_call=1")
+    train(tiny_flags(tiny, tmp_path / "unbroken", "eeil", *more))
+    flags, positions = tiny_flags(tiny, tmp_path / "broken", "eeil", *more), []
+    for total_steps in (11, 12, 14):
+        stop(flags, total_steps)
+        progress = last_checkpoint(tmp_path / "broken").progress
+        positions.append((progress.phase, progress.step))
+    assert positions == [(0, 6), (1, 1), (1, 3)]  # the first one's end; within the second; its end
+    train(flags)
+    assert_ends_like(tmp_path / "broken", tmp_path / "unbroken")

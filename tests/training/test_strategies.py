@@ -9,14 +9,15 @@ import tensorflow as tf
 
 from kcl import InputError
 from kcl.callbacks.base import RunCallback
-from kcl.engine.state import all_variables, get_state
 from kcl.engine.steps import StepRunner
 from kcl.engine.strategies import connect
+from kcl.methods.shared.state import all_variables, get_state
 from kcl.options.experiment import ExecutionOptions
 from kcl.options.methods import MethodOptions
 from kcl.train import main
 from tests.helpers import (
     assert_same_arrays,
+    begin,
     build_run,
     error_of,
     finish,
@@ -168,7 +169,7 @@ def test_a_later_step_compiles_under_xla_with_static_shapes(method, tiny, own_ba
     for xla in (False, True):
         run = build_run(tiny_flags(tiny, tmp_path, method, *own_backbone(), *PLAIN_SGD))
         for stage in run.stages[:2]:
-            run.method.begin_task(stream := run.stream(stage))
+            begin(run.method, stream := run.stream(stage))
         run.method.teacher.variables[0].assign(0.5 * run.method.teacher.variables[0])
         batches = next(iter(stream.stacked_batches(start=1, most_steps=2)))
         StepRunner(run.method, 3, xla, static_shapes=xla)(batches, usual=True)
@@ -181,7 +182,7 @@ class Losses(RunCallback):
         super().__init__()
         self.by_task = []
 
-    def on_task_begin(self, stage, stream):
+    def on_task_begin(self, stage):
         self.by_task.append([])
 
     def on_train_batch_end(self, batch, logs):
@@ -218,8 +219,8 @@ def test_an_overflow_skips_both_optimizers_and_halves_the_scale(
 ):
     more = (*own_backbone(), "--precision=mixed_float16", *strategy)
     run = build_run(tiny_flags(tiny, tmp_path, "napa_vq", *more))
-    run.method.begin_task(stream := run.stream(range(1)))
-    run.method.loss_scale.scale.assign(2.0**30)
+    begin(run.method, stream := run.stream(range(1)))
+    run.method.groups.loss_scale.scale.assign(2.0**30)
     before = run.checkpoint().arrays
     run.runner(next(iter(stream.stacked_batches())), True)
     assert_same_arrays(run.checkpoint().arrays, before | {"loss_scale/0": 2.0**29})

@@ -1,29 +1,39 @@
-"""What LwF, LwF-MC, iCaRL and UCIR share: the previous task's network, head included."""
+"""What LwF, LwF-MC, iCaRL, EEIL and UCIR share: the previous task's network, head included."""
 
 from typing import ClassVar
 
 from keras import ops
 
+from kcl.classifiers.base import Classifier
+from kcl.classifiers.linear import LinearHead
+from kcl.encoders.encoder import Inputs
 from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor
-from kcl.nn.per_class import LinearHead, PerClass
 from kcl.pipelines.stream import TaskStream
 
 
 class WithOldHead(Method):
     has_teacher = True
-    head_class: ClassVar[type[PerClass]] = LinearHead
+    takes_stored_features = True
+    head_class: ClassVar[type[Classifier]] = LinearHead
 
     def build_parts(self) -> None:
-        shape = self.capacity, 1, self.feature_width, self.seed
-        self.head, self.old_head = self.head_class(*shape), self.head_class(*shape)
-        self.old_head.trainable = False
+        self.head = self.head_class(self.capacity, 1, self.feature_width, self.seed)
+        self.old_head = self.add_head_copy()
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
-        self.old_head.copy_rows(self.head, ops.ones(self.capacity, "bool"))
+        self.copy_head(self.old_head)
 
-    def old_logits(self, images: Tensor) -> Tensor:
+    def add_head_copy(self) -> Classifier:
+        copy = self.head_class(self.capacity, 1, self.feature_width, self.seed)
+        copy.trainable = False
+        return copy
+
+    def copy_head(self, copy: Classifier) -> None:
+        copy.copy_rows(self.head, ops.ones(self.capacity, "bool"))
+
+    def old_logits(self, images: Inputs) -> Tensor:
         return self.old_head(self.teacher(images))
 
     def restore_old_rows(self) -> None:

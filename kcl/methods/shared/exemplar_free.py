@@ -1,14 +1,11 @@
 """What NAPA-VQ and PASS share: rotation labels, feature distillation and prototypes."""
 
-from typing import Any
-
 from keras import ops
 
-from kcl.classifiers.covariance import CovarianceHead
 from kcl.methods.shared.method import Method
-from kcl.nn.losses import Tensor, norm
-from kcl.nn.prototypes import Moments, Prototypes, choose_among
-from kcl.pipelines.batch import Batch
+from kcl.methods.shared.prototypes import Moments, Prototypes, choose_among
+from kcl.nn.losses import Tensor, Terms, norm
+from kcl.pipelines.batch import Batch, Part
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.randomness import Noise
 from kcl.pipelines.stream import TaskStream
@@ -37,39 +34,28 @@ class ExemplarFree(Method):
     def rotations(self) -> int:
         return 4 if self.options.rotation_labels else 1
 
-    @property
-    def needs_images(self) -> bool:
-        return super().needs_images or self.options.rotation_labels
-
     def build_parts(self) -> None:
+        self.takes_stored_features = not self.options.rotation_labels
         height, width = self.backbone.input_shape[1:3]
         if self.options.rotation_labels and height != width:
             raise InputError(
                 f"Rotation labels need square images, and these are {height} by {width}. "
                 "Set image_size, or turn rotation_labels off."
             )
-        self.covariances = None
-        if self.options.classifier == "covariance":
-            self.covariances = CovarianceHead(
-                self.capacity, self.feature_width, shared=False, power=1.0
-            )
-
-    @property
-    def predictor(self) -> Any:
-        return self if self.covariances is None else self.covariances
 
     def noise(self) -> dict[str, Noise]:
         rows = self.options.batch_size
         return {"class": Noise((rows,)), "offset": Noise((rows, self.feature_width), "normal")}
 
-    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
-        images, labels = rotate(batch.images, batch.labels, self.rotations)
-        features = self.features(images)
-        terms = self.feature_terms(features, labels, batch.noise)
+    def loss_terms(self, batch: Batch) -> Terms:
+        rotating = self.options.rotation_labels
+        rows = Part(*rotate(batch.images, batch.labels, self.rotations)) if rotating else batch
+        features = self.features(rows)
+        terms = self.feature_terms(features, rows.labels, batch.noise)
         if self.first_task:
             return terms
         # One norm over the whole batch, neither squared nor averaged.
-        drift = norm(features - self.teacher(images))
+        drift = norm(features - self.teacher(rows))
         return terms | {"distillation": self.options.feature_distillation_weight * drift}
 
     def present_labels(self) -> Tensor:
@@ -90,5 +76,3 @@ class ExemplarFree(Method):
         self.prototypes.include(moments)
         if self.first_task:
             self.prototypes.measure_radius(moments)
-        if self.covariances is not None:
-            self.covariances.include(self.embed_task(stream), shrinkage=1.0)

@@ -1,12 +1,24 @@
-"""What iCaRL and UCIR share: a few images of each class, chosen by herding."""
+"""What iCaRL, EEIL and UCIR share: a few images of each class, chosen by herding."""
 
 import numpy as np
 
-from kcl.classifiers.class_means import herd, unit_length
+from kcl.classifiers.class_means import unit_length
 from kcl.methods.shared.method import Method
 from kcl.pipelines.errors import InputError
-from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
+
+
+def herd(features: np.ndarray, count: int) -> np.ndarray:
+    """Rows in an order in which each brings the mean of those so far nearest to that of all."""
+    features = features.astype(np.float64)
+    mean, lengths = features.mean(axis=0), (features**2).sum(axis=1)
+    chosen: list[int] = []
+    for size in range(1, min(count, len(features)) + 1):
+        missing = size * mean - features[chosen].sum(axis=0)
+        distances = lengths - 2 * features @ missing  # squared, less a constant
+        distances[chosen] = np.inf
+        chosen.append(int(distances.argmin()))
+    return np.array(chosen, int)
 
 
 class WithExemplars(Method):
@@ -25,9 +37,10 @@ class WithExemplars(Method):
         memory = stream.stored
         share = memory.capacity // int(self.learned.numpy().sum())
         share = min(share, self.options.exemplars_per_class or share)
-        candidates = Source.join([memory.source(), stream.source])
+        candidates = memory.source() + stream.source
         memory.keep(~np.isin(memory.labels, stream.classes))
         memory.keep_first(share, memory.labels)
         for label in stream.classes:
-            own = candidates.take(np.flatnonzero(candidates.labels == label))
-            memory.add(own.take(herd(unit_length(self.embed_all(own)), share)), stream.task)
+            images = candidates.take(np.flatnonzero(candidates.labels == label))
+            features = unit_length(self.image_encoder.embed_all(images))
+            memory.add(images.take(herd(features, share)), stream.task)

@@ -1,105 +1,161 @@
-"""A method's hooks, its sets of classes, and what happens between tasks."""
+"""The base class of every method: its hooks, its helpers, and what the engine calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
+from kcl.classifiers.base import Classifier
 from kcl.classifiers.class_means import ClassMeans
-from kcl.encoders.execution import Teacher, prepare_batch_norm
-from kcl.methods.descent import Descent
-from kcl.methods.embedding import Embedding
+from kcl.classifiers.covariance import Covariances
+from kcl.classifiers.linear import LinearHead
+from kcl.encoders.encoder import Encoder, Inputs, Teacher
+from kcl.encoders.execution import cpu_convolutions
+from kcl.methods.shared import building
+from kcl.methods.shared.phase import Phase
+from kcl.methods.shared.state import tracked_variables
 from kcl.nn.averaging import WeightAverage
-from kcl.nn.losses import Tensor, cross_entropy, masked
-from kcl.nn.optimization import Group, LossScale, OptimizerConfig
-from kcl.nn.per_class import LinearHead, PerClass
+from kcl.nn.graph import Spec
+from kcl.nn.losses import Observed, Tensor, Terms, cross_entropy, masked, total
+from kcl.nn.optimization import Gradients, Group, Groups, OptimizerConfig
+from kcl.nn.per_class import PerClass
 from kcl.options.methods import MethodOptions
+from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import Noise
 from kcl.pipelines.stream import TaskStream
 
 
-class Method(Descent, Embedding):
+class Method(keras.Model):
     """A continual learner. A subclass supplies `loss_terms` and, if it needs to, other hooks.
 
     A step may branch on `first_task` in Python. Whatever else changes must be a variable, so that
-    later tasks trace nothing new.
+    later tasks trace nothing new. kcl constructs a method; you name its class.
+
+    Attributes:
+        options_class: The dataclass of its options, which become flags.
+        has_teacher: Provides `teacher`, the backbone as the previous task left it.
+        takes_stored_features: Under a frozen backbone and no augmentation, batches hold `features`
+            that were computed once, and no `images`.
+
+    Example:
+
+    ```python
+    class Plain(kcl.Method):
+        def loss_terms(self, batch):
+            logits = self.training_logits(self.features(batch.images))
+            losses = ops.sparse_categorical_crossentropy(batch.labels, logits, from_logits=True)
+            return {"cross_entropy": ops.mean(losses)}
+    ```
     """
 
     options_class: ClassVar[type[MethodOptions]] = MethodOptions
     has_teacher: ClassVar[bool] = False
+    takes_stored_features: bool = False
     needs_originals: ClassVar[bool] = False  # fills `batch.originals`
     reads_replay_apart: ClassVar[bool] = True  # false saves a trace, but breaks `batch.has_replay`
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not cls.__module__.startswith("kcl."):  # no one loses the pixels by inheritance
+            cls.takes_stored_features = vars(cls).get("takes_stored_features", False)
+
     def __init__(
         self,
-        backbone: keras.Model,
+        encoder: Encoder,
         options: Any,
         capacity: int,
         seed: int = 0,
         precision: str = "float32",
     ) -> None:
         super().__init__(dtype="float32")
-        self.backbone, self.options, self.capacity = backbone, options, capacity
-        self.seed, self.precision = seed, precision
-        self.feature_width = backbone.output_shape[-1]
-        self.tasks_begun = 0
+        self.image_encoder, self.backbone = encoder, encoder.backbone
+        self.options, self.seed, self.precision = options, seed, precision
+        self.capacity, self.feature_width = capacity, encoder.width
+        self.tasks_begun, self.current_phase = 0, Phase("learning")
         # Masks over the classes: those that the loss covers, those seen so far, and those seen
         # before the current task.
         self.active, self.learned, self.old = (
             self.add_weight((capacity,), "zeros", trainable=False, name=name)
             for name in ("active", "learned", "old")
         )
-        prepare_batch_norm(backbone, self.distribute_strategy.num_replicas_in_sync)
-        self.teacher: Any = Teacher(backbone, self.embed) if self.has_teacher else None
-        self.loss_scale = LossScale() if precision == "mixed_float16" else None
+        self.teacher: Any = self.add_teacher() if self.has_teacher else None
         self.task_weights: dict[str, keras.Variable] = {}
-        self.build_parts()
-        self.class_means = None
-        if getattr(options, "classifier", None) == "class_means":
-            self.class_means = ClassMeans(capacity, 1, self.feature_width, seed)
-        self.average = self.weight_average() if getattr(options, "weight_averaging", 0) else None
-        self.groups = self.variable_groups()
+        self.head: Any = None
+        with building.seeded(seed):
+            self.build_parts()
+            building.build_lazy_layers(self)
+        self.predictor = self.make_classifier()
+        self.average: Any = self.weight_average() if options.averaging_rate else None
+        self.groups = Groups(self.variable_groups(), precision)
+        self.state_names = frozenset(tracked_variables(self))
         self.built = True
         self.compile(optimizer=None, jit_compile=False)
 
-    # What a method defines, besides `loss_terms` and `update`
+    # Hooks
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        """Named, weighted scalars over the global batch. The loss is their sum."""
+        raise TypeError(f"{type(self).__name__} must define loss_terms(batch).")
 
     def build_parts(self) -> None:
         """Make the head and any other layers and variables, as attributes."""
-        self.head: Any = LinearHead(self.capacity, 1, self.feature_width, self.seed)
-
-    def variable_groups(self) -> dict[str, Group]:
-        return {"network": self.group_from_options(self.trainable_variables)}
-
-    def weight_average(self) -> WeightAverage:
-        statistics = self.backbone.non_trainable_weights if self.backbone.trainable else []
-        averaged = [*self.trainable_variables, *(w for w in statistics if w.dtype == "float32")]
-        return WeightAverage(averaged, self.options.weight_averaging, share=1.0)
+        self.head = LinearHead(self.capacity, 1, self.feature_width, self.seed)
 
     def noise(self) -> dict[str, Noise]:
         """The random numbers that a step finds in `batch.noise`. It must draw none itself."""
         return {}
 
+    def phases(self, stream: TaskStream) -> list[Phase]:
+        """A task's phases. Asked again before each, and on resuming: it must not change state."""
+        return [Phase("learning")]
+
+    def begin_task(self, stream: TaskStream) -> None:
+        """Runs before a task's first phase. Call the inherited one first."""
+        if self.average is not None and self.tasks_begun:
+            self.average.swap_out()
+        self.declare(stream.classes)
+        self.old.assign(self.learned.value)
+        self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(stream.classes)))
+        self.tasks_begun += 1
+        if self.teacher is not None:
+            self.teacher.take_snapshot()
+
+    def end_task(self, stream: TaskStream) -> None:
+        """The last look at a task's images. What the stream wrote to the memory is in it."""
+
+    def variable_groups(self) -> dict[str, Group]:
+        """The optimizer groups, by name. Together they hold every trainable variable."""
+        return {"network": self.group_from_options(self.trainable_variables)}
+
+    def update(self, batch: Batch) -> Terms:
+        """One step of learning. Returns the terms to record."""
+        loss_terms = self.current_phase.loss or self.loss_terms
+        terms, gradients = self.gradients(lambda: loss_terms(batch))
+        self.descend(gradients)
+        return terms
+
+    def make_classifier(self) -> Classifier:
+        if self.options.classifier == "class_means":
+            return ClassMeans(self.capacity, 1, self.feature_width, self.seed)
+        if self.options.classifier == "covariance":
+            return Covariances(self.capacity, self.feature_width)
+        return self.head
+
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class of the capacity, for prediction."""
-        return self.head.class_logits(features)
+        return self.predictor.class_logits(features)
 
-    def portable_logits(self, features: Tensor, classes: np.ndarray) -> Tensor:
-        """`class_logits` for these classes, in stock Keras layers, for the .keras export."""
-        return self.head.portable_logits(features, classes)
+    def weight_average(self) -> WeightAverage:
+        statistics = [] if self.image_encoder.frozen else self.backbone.non_trainable_weights
+        averaged = [*self.trainable_variables, *(w for w in statistics if w.dtype == "float32")]
+        return WeightAverage(averaged, self.options.averaging_rate, share=1.0)
 
     def class_graphs(self) -> dict[str, np.ndarray]:
         """Class-by-class strengths for TensorBoard to draw."""
         return {}
-
-    @property
-    def needs_images(self) -> bool:
-        """If not, the backbone sees each image once a task, and steps get features as images."""
-        return self.backbone.trainable or self.options.augmentation != "none"
 
     def stages(self, tasks: int) -> list[range]:
         """Which of a benchmark's tasks are trained together."""
@@ -109,38 +165,63 @@ class Method(Descent, Embedding):
         return self.options.for_task("epochs", first_task)
 
     def learning_rate(self, group: str, epoch: int) -> float:
-        return self.groups[group].scheduled_rate(self.first_task, epoch)
+        scheduled = self.groups[group].scheduled_rate(self.first_task, epoch)
+        return self.current_phase.rate_factor * scheduled
 
-    def begin_task(self, stream: TaskStream) -> None:
-        if self.average is not None and self.tasks_begun:
-            self.average.swap_out()
-        self.declare(stream.classes)
-        self.old.assign(self.learned.value)
-        self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(stream.classes)))
-        self.tasks_begun += 1
-        if self.tasks_begun == 2:
-            self.train_function = None  # fit() holds the first task's step
-        if self.teacher is not None:
-            self.teacher.take_snapshot()
-        for group in self.groups.values():
-            group.restart()
-        self.begin_epoch(0)
+    # Helpers
 
-    def end_task(self, stream: TaskStream) -> None:
-        """The last look at a task's images. What the stream wrote to the memory is in it."""
+    @property
+    def first_task(self) -> bool:
+        return self.tasks_begun <= 1
 
-    # What a method can use
+    def features(self, images: Inputs) -> Tensor:
+        """The backbone in training mode, on images or on a batch or one of its parts."""
+        return self.image_encoder.features(images)
 
-    def logits(self, images: Tensor) -> Tensor:
+    def embed_now(self, images: Tensor) -> np.ndarray:
+        """Features in inference mode as an array, between steps."""
+        return self.image_encoder.embed_now(images)
+
+    def training_logits(self, features: Tensor) -> Tensor:
+        """The head, masked to the classes that the loss covers."""
+        return masked(self.head(features), self.active > 0)
+
+    def logits(self, images: Inputs) -> Tensor:
         """Backbone and head in training mode."""
         return self.training_logits(self.features(images))
 
     def inference_logits(self, images: Tensor) -> Tensor:
         """The same in inference mode, which leaves BatchNorm's statistics alone."""
-        return self.training_logits(ops.cast(self.embed(images), "float32"))
+        return self.training_logits(ops.cast(self.image_encoder.embed(images), "float32"))
 
-    def classification_loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        return cross_entropy(self.logits(images), labels)
+    def classification_loss(self, rows: Inputs, labels: Tensor = None) -> Tensor:
+        return cross_entropy(self.logits(rows), rows.labels if labels is None else labels)
+
+    def gradients(self, loss_terms: Callable[[], Terms]) -> tuple[Terms, Gradients]:
+        """The terms, with the layers' own penalties, and their gradient for the phase's groups."""
+
+        def with_penalties() -> Terms:
+            self._clear_losses()
+            self.image_encoder.activity_losses = []
+            terms = loss_terms()
+            self.backbone._clear_losses()  # the encoder has kept those that count
+            penalties = [*self.image_encoder.activity_losses, *self.losses]
+            penalty = sum(ops.sum(ops.cast(each, "float32")) for each in penalties)
+            return terms | {"layer_penalties": penalty} if penalties else terms
+
+        return self.groups.gradients(with_penalties, self.current_phase.groups or self.groups)
+
+    def descend(self, gradients: Gradients) -> None:
+        for name, of_group in gradients.items():
+            self.groups[name].apply(of_group, self.first_task)
+
+    def group_from_options(self, variables: Sequence[keras.Variable]) -> Group:
+        """A group with the optimizer and the schedule that the options give."""
+        return Group(variables, *(OptimizerConfig.of(self.options, f) for f in (True, False)))
+
+    def add_teacher(self) -> Teacher:
+        """A frozen copy of the backbone, which its `take_snapshot` brings up to date."""
+        return Teacher(self.image_encoder)
 
     def add_task_weight(self, name: str, shape: tuple[int, ...], dtype: str = "float32") -> None:
         """A variable in `task_weights`. Only checkpoints hold it, so `begin_task` must fill it."""
@@ -153,46 +234,54 @@ class Method(Descent, Embedding):
         filled[tuple(map(slice, values.shape))] = values
         variable.assign(filled)
 
-    def training_logits(self, features: Tensor) -> Tensor:
-        return masked(self.head(features), self.active > 0)
-
-    def group_from_options(self, variables: Sequence[keras.Variable]) -> Group:
-        return Group(
-            variables,
-            OptimizerConfig.of(self.options, True),
-            OptimizerConfig.of(self.options, False),
-        )
-
     def class_mask(self, classes: Sequence[int] | np.ndarray) -> np.ndarray:
         return np.isin(np.arange(self.capacity), classes)
 
-    # What the task loop and the Learner call
+    # What the engine, the Learner and Keras call
+
+    def train_step(self, batch: Batch) -> Terms:
+        """`update`, undone if it overflows. Returns the terms and their sum."""
+        with self.groups.undone_on_overflow(self):
+            terms = self.update(batch)
+            if self.average is not None:
+                self.average.follow()
+        observed = {name: term.value for name, term in terms.items() if isinstance(term, Observed)}
+        losses = {f"loss/{name}": term for name, term in terms.items() if name not in observed}
+        return {"loss": total(terms)} | losses | observed
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        """Keras's, on the backbone's fast paths, which also steer round a fault in oneDNN."""
+        with cpu_convolutions(self.backbone):
+            return super().fit(*args, **kwargs)
 
     def call(self, images: Tensor) -> Tensor:
-        return self.learned_logits(self.embed(images))
+        return self.learned_logits(self.image_encoder.embed(images))
 
     def learned_logits(self, features: Tensor) -> Tensor:
         """What evaluation, prediction and the export all go by."""
-        return masked(self.predictor.class_logits(features), self.learned > 0)
-
-    @property
-    def predictor(self) -> Any:
-        return self if self.class_means is None else self.class_means
-
-    def prepare_prediction(self, stream: TaskStream) -> None:
-        if self.average is not None:
-            self.average.swap_in()
-        if self.class_means is not None and stream.memory is not None:
-            stored = stream.memory.source()
-            self.class_means.fit(self.embed_all(stored), stored.labels)
+        return masked(self.class_logits(features), self.learned > 0)
 
     def logits_now(self, features: np.ndarray) -> np.ndarray:
-        return self._traced_logits(tf.constant(features)).numpy()
+        return self._traced_logits(ops.convert_to_tensor(features)).numpy()
 
     @cached_property
     def _traced_logits(self) -> Any:
-        features = tf.TensorSpec([None, self.feature_width], tf.float32)
-        return tf.function(self.learned_logits, autograph=False).get_concrete_function(features)
+        return self.image_encoder.traced(self.learned_logits, Spec([None, self.feature_width]))
+
+    def save(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        """What it predicts by, as a model of stock layers with a score for each learned class."""
+        building.portable_model(self).save(filepath, *args, **kwargs)
+
+    def prepare_prediction(self, stream: TaskStream) -> None:
+        """A classifier of statistics takes them afresh from the memory, or else adds the task's."""
+        if self.average is not None:
+            self.average.swap_in()
+        if self.predictor is self.head:
+            return
+        if stream.memory is not None:
+            self.predictor.reset(np.ones(self.capacity, bool))
+        source = stream.source if stream.memory is None else stream.memory.source()
+        self.predictor.include(self.image_encoder.embed_batches(source))
 
     def declare(self, classes: Sequence[int] | np.ndarray) -> None:
         """Let the loss cover these classes, even before any image of them has come."""
@@ -210,7 +299,3 @@ class Method(Descent, Embedding):
         for layer in self.layers:
             if isinstance(layer, PerClass) and classes.any():
                 layer.reset(classes)
-
-    def begin_epoch(self, epoch: int) -> None:
-        for name, group in self.groups.items():
-            group.optimizer(self.first_task).learning_rate = self.learning_rate(name, epoch)

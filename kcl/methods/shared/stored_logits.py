@@ -8,7 +8,9 @@ from kcl.pipelines.stream import TaskStream
 
 
 class WithStoredLogits(Method):
-    """Between tasks the logits are the memory's notes. Classes that came later are masked."""
+    """Between tasks the memory holds the logits. Classes that came later are masked."""
+
+    takes_stored_features = True
 
     def build_parts(self) -> None:
         super().build_parts()
@@ -17,7 +19,7 @@ class WithStoredLogits(Method):
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
-        self.fill_task_weight("logits", stream.stored.notes, MASKED)
+        self.fill_task_weight("logits", stream.stored.logits, MASKED)
 
     def stored_logits(self, slots: Tensor) -> Tensor:
         return ops.take(self.task_weights["logits"], slots, axis=0)

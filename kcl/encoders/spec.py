@@ -1,4 +1,4 @@
-"""From a backbone's name, file or model to a network that takes pixels and returns features."""
+"""From a backbone's name, file or model to an encoder."""
 
 import hashlib
 import tempfile
@@ -12,11 +12,13 @@ import numpy as np
 from keras import layers
 
 from kcl.encoders.backbones import build_backbone, standardize
+from kcl.encoders.encoder import Encoder
 from kcl.encoders.presets import load_preset
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.errors import InputError, first_line
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.randomness import generator
+from kcl.startup import check_keras
 
 CustomObjects = dict[str, Any] | None
 _UNLOADABLE = (ValueError, TypeError, KeyError, OSError, ImportError, zipfile.BadZipFile)
@@ -24,11 +26,14 @@ _UNLOADABLE = (ValueError, TypeError, KeyError, OSError, ImportError, zipfile.Ba
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """A backbone that may still be waiting to learn the size of its images from the data."""
+    """An encoder that may still be waiting to learn the size of its images from the data."""
 
     options: NetworkOptions
     network: keras.Model | None = None  # None for one of ours
     custom_objects: CustomObjects = None
+
+    def __post_init__(self) -> None:
+        check_keras()
 
     @classmethod
     def from_options(
@@ -69,7 +74,13 @@ class EncoderSpec:
             return None
         return hashlib.sha256(b"".join(w.tobytes() for w in self.network.get_weights())).hexdigest()
 
-    def build(self, format: ImageFormat, seed: int) -> keras.Model:
+    @property
+    def looks_untrained(self) -> bool:
+        """Training leaves no bias, gain or running statistic with all its entries equal."""
+        weights = [] if self.network is None else self.network.get_weights()
+        return not any(np.ptp(weight) for weight in weights if weight.ndim == 1)
+
+    def build(self, format: ImageFormat, seed: int) -> Encoder:
         if self.network is None:
             backbone = build_backbone(self.options, format, seed)
         else:
@@ -83,7 +94,7 @@ class EncoderSpec:
                 state.assign([random.integers(2**31), 0])
         if self.options.freeze_backbone:
             backbone.trainable = False
-        return backbone
+        return Encoder(backbone, format)
 
 
 def random_states(model: keras.Model) -> list[keras.Variable]:
@@ -93,6 +104,7 @@ def random_states(model: keras.Model) -> list[keras.Variable]:
 
 
 def load_model(path: Path, custom_objects: CustomObjects, what: str | None = None) -> keras.Model:
+    check_keras()
     path = path.expanduser()
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give the path of a .keras file.")

@@ -1,0 +1,31 @@
+"""The linear head."""
+
+import numpy as np
+
+from kcl.classifiers.base import Classifier
+from kcl.nn.losses import Tensor
+from kcl.nn.portable import einsum_dense
+from kcl.pipelines.randomness import generator
+
+
+class LinearHead(Classifier):
+    """It predicts by the rows of unrotated images, times `scale`."""
+
+    trained = ("kernel", "bias")
+
+    def __init__(
+        self, capacity: int, rotations: int, width: int, seed: int, scale: float = 1.0
+    ) -> None:
+        super().__init__(capacity, rotations, width, seed)
+        self.scale = scale
+
+    def initial_values(self) -> dict[str, np.ndarray]:
+        bound = self.width**-0.5
+        rows = generator(self.seed, "head").uniform(-bound, bound, (self.rows, self.width + 1))
+        return {"kernel": rows[:, :-1], "bias": rows[:, -1]}
+
+    def call(self, features: Tensor) -> Tensor:
+        return einsum_dense("nd,cd->nc", features, self.kernel, self.bias)
+
+    def class_logits(self, features: Tensor) -> Tensor:
+        return self.scale * self(features)[:, :: self.rotations]

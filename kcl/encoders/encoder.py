@@ -1,0 +1,104 @@
+"""The encoder, through which every image becomes a feature, and frozen copies of it."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kcl.encoders.execution import all_layers, cpu_convolutions, over_replicas, prepare_batch_norm
+from kcl.nn.losses import Tensor
+from kcl.pipelines.batch import Batch, Part
+from kcl.pipelines.errors import InputError
+from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.sources import Source
+
+Inputs = Batch | Part | Any  # rows of a batch, or a tensor of images
+
+
+class Encoder:
+    """A backbone from pixels to features, and the format to which images are brought for it.
+
+    The weights that train are the backbone's trainable ones: all, some or none.
+    """
+
+    def __init__(self, backbone: keras.Model, format: ImageFormat | None = None) -> None:
+        self.backbone, self.format = backbone, format or ImageFormat(*backbone.input_shape[1:])
+        self.width: int = backbone.output_shape[-1]
+        self.images_spec = tf.TensorSpec(backbone.input_shape, tf.float32)
+        self.activity_losses: list[Tensor] = []  # of the latest pass in training mode
+        self._replicas = backbone.distribute_strategy.num_replicas_in_sync
+        prepare_batch_norm(backbone, self._replicas)
+
+    @property
+    def frozen(self) -> bool:
+        return not self.backbone.trainable
+
+    def features(self, inputs: Inputs, network: Callable | None = None) -> Tensor:
+        """Within a step: float32 features of the global batch, by default in training mode."""
+        if isinstance(inputs, Batch | Part):
+            if inputs.features is not None:
+                return inputs.features
+            inputs = inputs.images
+        return over_replicas(network or (self.embed if self.frozen else self._in_training), inputs)
+
+    def _in_training(self, images: Tensor) -> Tensor:
+        features = self.backbone(tf.cast(images, tf.float32), training=True)
+        # Keras drops these at the next pass, which may be the teacher's.
+        self.activity_losses = [loss for each in all_layers(self.backbone) for loss in each._losses]
+        if self.activity_losses and self._replicas > 1:
+            raise InputError("A backbone with activity losses needs --strategy=single.")
+        return features
+
+    def embed(self, images: Tensor) -> Tensor:
+        """Features in inference mode."""
+        return self.backbone(tf.cast(images, tf.float32), training=False)
+
+    def embed_now(self, images: Tensor) -> np.ndarray:
+        """`embed` for use between steps."""
+        return self._traced_embed(tf.cast(images, tf.float32)).numpy()
+
+    @cached_property
+    def _traced_embed(self) -> Any:
+        return self.traced(self.embed, self.images_spec)
+
+    def embed_batches(self, source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """(features, labels) of a source's images, in order and without augmentation."""
+        for images, labels in read_in_order(source):
+            yield self.embed_now(images), labels.numpy()
+
+    def embed_all(self, source: Source) -> np.ndarray:
+        parts = [features for features, _ in self.embed_batches(source)]
+        return np.concatenate([np.zeros((0, self.width), np.float32), *parts])
+
+    def traced(self, function: Callable, *specs: Any) -> Any:
+        """The function as a graph, with the backbone on its fast paths."""
+        with cpu_convolutions(self.backbone):
+            return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+class Teacher:
+    """The encoder with the weights and statistics of an earlier moment, in inference mode."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._originals = [] if encoder.frozen else encoder.backbone.weights
+        self.variables = [
+            keras.Variable("zeros", weight.shape, weight.dtype, trainable=False)
+            for weight in self._originals
+        ]
+
+    def take_snapshot(self) -> None:
+        for copy, original in zip(self.variables, self._originals, strict=True):
+            copy.assign(original.value)
+
+    def __call__(self, inputs: Inputs) -> Tensor:
+        return tf.stop_gradient(self._encoder.features(inputs, self._embed))
+
+    def _embed(self, images: Tensor) -> Tensor:
+        values = [tf.convert_to_tensor(copy.value) for copy in self.variables]
+        with keras.StatelessScope(list(zip(self._originals, values, strict=True))):
+            return self._encoder.embed(images)

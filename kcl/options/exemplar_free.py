@@ -1,0 +1,116 @@
+"""The options of NAPA-VQ, PASS and FeCAM, which store statistics and no images."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from kcl.options.fields import option, redeclared
+from kcl.options.methods import (
+    NEW_CLASSES_ONLY,
+    WITHOUT_HEAD,
+    Defaults,
+    MethodOptions,
+    changed_defaults,
+)
+from kcl.pipelines.errors import InputError
+
+
+@dataclass(frozen=True)
+class ExemplarFreeOptions(MethodOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("pass",)
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MethodOptions,
+        offline={"drop_short_batch": True},
+        online={"optimizer": "adam", "learning_rate": 1e-3},
+        update={"rotation_labels": False},  # a pretrained backbone was not taught to see them
+    )
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+    rotation_labels: bool = option(
+        True, "Train on four quarter-turns of each image, as four classes.", fixed=True
+    )
+    logit_scale: float = option(10.0, "tau: multiplies logits or negative distances.", above=0)
+    prototype_weight: float = option(
+        10.0, "lambda 1: weight of the cross-entropy on augmented prototypes.", at_least=0
+    )
+    feature_distillation_weight: float = option(
+        10.0, "lambda 2: weight of the distance to the previous task's features.", at_least=0
+    )
+
+
+@dataclass(frozen=True)
+class NapaVqOptions(ExemplarFreeOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("napa_vq",)
+    defaults: ClassVar[Defaults] = changed_defaults(
+        ExemplarFreeOptions,
+        offline={"base_learning_rate": 1e-3, "learning_rate": 1e-4},
+        online={"base_coding_learning_rate": 0.5},
+        update={
+            "coding_init": "mean",
+            "base_coding_learning_rate": 0.1,
+            "coding_learning_rate": 0.1,
+        },
+    )
+    # On features that were learned from a few classes, one vector a class separates no later ones.
+    from_scratch: ClassVar[dict[str, Any]] = {"classifier": "covariance"}
+
+    prototype_augmentation: str = option(
+        "neighbours",
+        "Mix prototypes along the graph (NA-PA), add noise to them, or rehearse none.",
+        choices=("neighbours", "gaussian", "none"),
+    )
+    neighbourhood_adaptation: bool = option(True, "Keep the graph, and use the NA loss.")
+    prototype_adaptation_weight: float = option(
+        1.0, "lambda 3: weight of the NA loss on augmented prototypes.", at_least=0
+    )
+    neighbours: int = option(15, "K: nearest coding vectors that a row connects.", at_least=1)
+    edge_decay: float = option(0.9, "epsilon: fading of an unused edge.", above=0, at_most=1)
+    edge_threshold: float = option(
+        round(0.9**10, 10), "e_min: weaker edges are removed.", at_least=0, at_most=0.999
+    )
+    neighbour_sharpness: float = option(
+        0.001, "alpha: multiplies squared distances in the NA weights.", at_least=0
+    )
+    min_prototype_share: float = option(
+        0.5, "A class's own least share in an NA-PA mixture.", at_least=0, at_most=1
+    )
+    coding_init: str = option(
+        "random",
+        "New coding vectors are standard normal, or their class's mean feature.",
+        choices=("random", "mean"),
+    )
+    coding_learning_rate: float = option(
+        0.5, "SGD rate of the coding vectors; capped where it would overshoot.", above=0
+    )
+    base_coding_learning_rate: float = option(5.0, "The same, for the first task.", above=0)
+    coding_decay_every: int = option(
+        20, "Epochs after which that rate is multiplied by decay_factor.", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prototype_augmentation == "neighbours" and not self.neighbourhood_adaptation:
+            raise InputError(
+                "NA-PA needs the graph, which --neighbourhood_adaptation=false turns off. "
+                "Set --prototype_augmentation to gaussian or none."
+            )
+
+
+@dataclass(frozen=True)
+class FecamOptions(MethodOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("fecam",)
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MethodOptions, offline={}, update={"covariance": "shared"}
+    )
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+    classifier: str = redeclared(MethodOptions, "classifier", "covariance", choices=WITHOUT_HEAD)
+    covariance: str = option(
+        "per_class",
+        "A matrix for each class, or one for all.",
+        choices=("per_class", "shared"),
+        fixed=True,
+    )
+    feature_power: float = option(
+        0.5, "Tukey's transform of the features; 1 turns it off.", above=0, at_most=1, fixed=True
+    )
+    shrinkage: float = option(1.0, "gamma: pulls a covariance to its mean entries.", above=0)
