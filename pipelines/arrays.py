@@ -30,7 +30,7 @@ def from_spools(
         raise InputError("The data holds no images.")
     names, labels = number_labels([spool.labels for spool in spools], class_names)
     format = request.settle(set().union(*(spool.shapes() for spool in spools)))
-    train, *test = (spool.source(own, format) for spool, own in zip(spools, labels, strict=True))
+    train, *test = (spool.source(ids, format) for spool, ids in zip(spools, labels, strict=True))
     digest = hashlib.sha256(json.dumps([names, [spool.digest for spool in spools]]).encode())
     digest.update(np.concatenate(labels).tobytes())
     return Data(names, train, test[0] if test else None, digest.hexdigest())

@@ -39,7 +39,9 @@ def load_folder(root: Path, request: FormatRequest) -> Data:
     splits = [_inspect_classes(listing) for listing in listings]
     if empty := [repr(name) for name, photos in splits[0].items() if not photos]:
         raise InputError(f"No images in {first_few(empty)} under {root}. Add some, or remove it.")
-    format = request.settle({p.shape for split in splits for own in split.values() for p in own})
+    format = request.settle(
+        {p.shape for split in splits for photos in split.values() for p in photos}
+    )
     digest = hashlib.sha256()
 
     def source(split: dict[str, list[Photo]]) -> Source:
@@ -91,8 +93,10 @@ def _inspect_file(path: str) -> Photo | str | None:
 
 
 def _inspect_classes(listing: Listing) -> dict[str, list[Photo]]:
-    photos = {photo.path: photo for photo in inspect([p for own in listing.values() for p in own])}
-    return {name: [photos[p] for p in own if p in photos] for name, own in listing.items()}
+    photos = {
+        photo.path: photo for photo in inspect([p for paths in listing.values() for p in paths])
+    }
+    return {name: [photos[p] for p in paths if p in photos] for name, paths in listing.items()}
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -54,9 +54,9 @@ class Source:
             images = np.empty((len(rows), *format.shape), np.uint8)
             owners = np.searchsorted(starts, rows, side="right") - 1
             for owner in np.unique(owners):
-                own = owners == owner
-                own_crops = None if crops is None else crops[own]
-                images[own] = parts[owner].read(rows[own] - starts[owner], own_crops)
+                held = owners == owner
+                held_crops = None if crops is None else crops[held]
+                images[held] = parts[owner].read(rows[held] - starts[owner], held_crops)
             return images
 
         return cls(np.concatenate([part.labels for part in parts]), format, read)

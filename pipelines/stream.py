@@ -185,8 +185,8 @@ class TaskStream:
             by_image = self._order(epoch), self._lasting_slots(epoch)
             for _, first, steps, stream_rows, replay_rows, _ in calls:
                 offset = first % self.steps_per_epoch * self.batch_size
-                own = offset + np.arange(steps * stream_rows).reshape(steps, stream_rows)
-                rows, slots = (values[own] for values in by_image)
+                places = offset + np.arange(steps * stream_rows).reshape(steps, stream_rows)
+                rows, slots = (values[places] for values in by_image)
                 yield first, rows, slots, self._moments(first + np.arange(steps)), replay_rows
 
     def _draw_slots(self, random: StepDraws, moments: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
@@ -194,7 +194,7 @@ class TaskStream:
         plan, filled = self.plan, tf.gather(self._history.filled, moments)
         choices = random.draw("replay", Noise((plan.draws, plan.rows_per_step // plan.draws)))
         each = tf.unstack(choices[:, :, : rows // plan.draws], plan.draws, axis=1)
-        return tf.concat([distinct_integers(own, filled) for own in each], axis=1)
+        return tf.concat([distinct_integers(uniforms, filled) for uniforms in each], axis=1)
 
     def _assemble(
         self,
@@ -215,9 +215,9 @@ class TaskStream:
         draws = None
         if policy.draws:
             # Stream and replay draw apart, so that methods with and without replay see one stream.
-            own = random.draw("augment", Noise((self.batch_size, policy.draws)))
+            new = random.draw("augment", Noise((self.batch_size, policy.draws)))
             more = random.draw("augment replay", Noise((self.plan.rows_per_step, policy.draws)))
-            both = tf.concat([own[:, :stream_rows], more[:, :replay_rows]], axis=1)
+            both = tf.concat([new[:, :stream_rows], more[:, :replay_rows]], axis=1)
             draws = tf.reshape(both, [-1, policy.draws])
 
         def view(policy: Policy) -> tf.Tensor:

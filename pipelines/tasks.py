@@ -72,11 +72,11 @@ def split(data: Data, tasks: int, base_classes: int | None = None) -> Benchmark:
     ends = list(range(base or rest // tasks, total + 1, rest // tasks))
 
     def task(classes: range) -> Task:
-        own = [s.take(np.flatnonzero(np.isin(s.labels, classes))) for s in (train, test)]
-        if not len(own[1]):
+        splits = [s.take(np.flatnonzero(np.isin(s.labels, classes))) for s in (train, test)]
+        if not len(splits[1]):
             names = first_few([repr(data.class_names[label]) for label in classes])
             raise InputError(f"There are no test images of {names}. Add some.")
-        return Task(classes, *own)
+        return Task(classes, *splits)
 
     sequence = tuple(task(range(start, end)) for start, end in zip([0, *ends], ends, strict=False))
     return Benchmark(data.class_names, sequence, ("class_il", "task_il"))
@@ -109,8 +109,8 @@ def _domains(data: Data, tasks: int, origins: Callable[[int], np.ndarray]) -> Be
     train, test = _both_splits(data)
     classes = range(len(data.class_names))
     sequence = tuple(
-        Task(classes, train.move_pixels(own), test.move_pixels(own))
-        for own in map(origins, range(tasks))
+        Task(classes, train.move_pixels(moves), test.move_pixels(moves))
+        for moves in map(origins, range(tasks))
     )
     return Benchmark(data.class_names, sequence, ("domain_il",))
 

@@ -20,7 +20,7 @@ def method_sections() -> Sections:
     sections = {"Training (online defaults; they differ by method and protocol)": common}
     for fields in by_method.values():
         for name in (name for name in fields if name not in common):
-            owners = [method for method, own in by_method.items() if name in own]
+            owners = [method for method, its_fields in by_method.items() if name in its_fields]
             sections.setdefault(f"For {', '.join(owners)}", {})[name] = METHOD_FIELDS[name]
     return {title: fields.values() for title, fields in sections.items()}
 

@@ -25,18 +25,20 @@ def load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model]:
         load = keras_hub.models.Backbone.from_preset
         if converter := keras_hub.layers.ImageConverter.from_preset(options.backbone):
             network = load(options.backbone)
-            own = _from_converter(converter, network)
+            trained_with = _from_converter(converter, network)
         else:
-            own = _from_image_processor(options.backbone)
-            side = options.image_size or own["image_size"]
+            trained_with = _from_image_processor(options.backbone)
+            side = options.image_size or trained_with["image_size"]
             network = load(options.backbone, image_shape=(side, side, 3))
-    except Exception as error:  # each hub's client raises errors of its own
+    except Exception as error:  # each hub's client raises errors of its trained_with
         raise InputError(
             f"Cannot load {options.backbone} with its preprocessing ({first_line(error)}).\n"
             "Check the name and the network, or give a .keras file and its input_range."
         ) from error
-    chosen = {name: getattr(options, name) or own[name] for name in ("image_size", "resize")}
-    return replace(options, **own | chosen), network
+    chosen = {
+        name: getattr(options, name) or trained_with[name] for name in ("image_size", "resize")
+    }
+    return replace(options, **trained_with | chosen), network
 
 
 def _from_converter(converter: Any, network: keras.Model) -> dict[str, Any]:

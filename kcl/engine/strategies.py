@@ -62,8 +62,8 @@ class Cluster:
     def _gather(self) -> Any:
         def on_replica(number: tf.Tensor) -> tf.Tensor:
             context = tf.distribute.get_replica_context()
-            own = tf.one_hot(context.replica_id_in_sync_group, self.replicas, dtype=tf.float64)
-            return context.all_reduce("sum", own * number)
+            place = tf.one_hot(context.replica_id_in_sync_group, self.replicas, dtype=tf.float64)
+            return context.all_reduce("sum", place * number)
 
         def gather(number: tf.Tensor) -> tf.Tensor:
             numbers = self.strategy.run(on_replica, (number,))

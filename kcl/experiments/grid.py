@@ -79,8 +79,8 @@ def _job(
 ) -> Job:
     varied = {name: value for name, value in point.items() if name not in (*_FILES, "method")}
     last = flags.Passage(None, [*(f"--{n}={v}" for n, v in varied.items()), f"--seed={seed}"])
-    own = _fields(base)
-    of_others = {name: field for name, field in known.items() if name not in own}
+    of_method = _fields(base)
+    of_others = {name: field for name, field in known.items() if name not in of_method}
     passages = [
         flags.take([passage], of_others)[1][0] if passage.flagfile is None else passage
         for passage in [*base, last]
@@ -90,6 +90,10 @@ def _job(
     parts = [
         *(reading.folder_name(Path(point[name]).stem) for name in _FILES if name in point),
         reading.folder_name(experiment.run.method),
-        *(f"{n}={quote(as_text(settings[n]), ',')}" for n in varied if n in own | COMMON_FIELDS),
+        *(
+            f"{n}={quote(as_text(settings[n]), ',')}"
+            for n in varied
+            if n in of_method | COMMON_FIELDS
+        ),
     ]
     return Job(Path(*parts, f"seed{seed}"), experiment)

@@ -1,5 +1,6 @@
 """Dark experience replay ++ (Buzzega et al., NeurIPS 2020)."""
 
+import numpy as np
 from keras import ops
 
 from kcl.methods.shared.stored_logits import WithStoredLogits
@@ -37,4 +38,9 @@ class Derpp(WithStoredLogits):
         return terms
 
     def end_task(self, stream: TaskStream) -> None:
-        stream.stored.logits = self.task_weights["logits"].numpy()[: len(stream.stored)]
+        memory = stream.stored
+        memory.logits = np.array(self.task_weights["logits"].numpy()[: len(memory)])
+        if self.stop_training:  # no step has reached some of the images that were stored
+            new = np.flatnonzero(memory.tasks == stream.task)
+            features = self.image_encoder.embed_all(memory.source().take(new))
+            memory.logits[new] = self.training_logits(features)

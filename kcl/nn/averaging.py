@@ -42,13 +42,13 @@ class WeightAverage(Shadow):
             average.assign(average + rate * (trained - average))
 
     def swap_in(self) -> None:
-        for weight, own in self.pairs():
+        for weight, shadow in self.pairs():
             trained = ops.convert_to_tensor(weight.numpy())
-            weight.assign(self._share * own + (1 - self._share) * trained)
-            own.assign(trained)
+            weight.assign(self._share * shadow + (1 - self._share) * trained)
+            shadow.assign(trained)
 
     def swap_out(self) -> None:
-        for weight, own in self.pairs():
-            average = (weight - (1 - self._share) * own) / self._share
-            weight.assign(own.value)
-            own.assign(average)
+        for weight, shadow in self.pairs():
+            average = (weight - (1 - self._share) * shadow) / self._share
+            weight.assign(shadow.value)
+            shadow.assign(average)

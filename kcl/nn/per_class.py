@@ -51,9 +51,9 @@ class PerClass(keras.layers.Layer):
         """Take a like layer's values for the classes that this mask marks."""
         rows = ops.repeat(classes, self.rotations)
         for name in self.trained:
-            own = getattr(self, name)
-            mask = ops.reshape(rows, (-1,) + (1,) * (own.ndim - 1))
-            own.assign(ops.where(mask, getattr(other, name), own))
+            weight = getattr(self, name)
+            mask = ops.reshape(rows, (-1,) + (1,) * (weight.ndim - 1))
+            weight.assign(ops.where(mask, getattr(other, name), weight))
 
 
 class SeenClasses(PerClass):

@@ -204,7 +204,7 @@ class Experiment:
                 f"{method.name} needs new classes in each task, which --stream={data.stream} "
                 "does not have. Use --stream=split, or another method."
             )
-        own = {name: value for name, value in values.items() if name not in COMMON_FIELDS}
+        of_method = {name: value for name, value in values.items() if name not in COMMON_FIELDS}
         augmentation = "none" if digits else method.options.usual_augmentation
         return cls(
             run,
@@ -212,7 +212,7 @@ class Experiment:
             NetworkOptions.pick({"backbone": "mlp" if digits else "resnet18"} | values),
             ExecutionOptions.pick(values),
             method,
-            method.make_options(own, {"augmentation": augmentation}),
+            method.make_options(of_method, {"augmentation": augmentation}),
         )
 
     def __post_init__(self) -> None:

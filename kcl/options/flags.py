@@ -85,7 +85,7 @@ def parse_all(
 ) -> tuple[dict[str, Any], list[str]]:
     """`parse`, for a whole command line."""
     parsed = [parse(passage, fields) for passage in expand(arguments)]
-    values = {name: value for own, _ in parsed for name, value in own.items()}
+    values = {name: value for given, _ in parsed for name, value in given.items()}
     return values, [argument for _, rest in parsed for argument in rest]
 
 
@@ -115,15 +115,19 @@ def parse_with_method(
     named = {p.flagfile: m for p in passages if (m := peek([p], method_field).get("method"))}
     method = peek(passages, method_field).get("method")
     options = {name: fields_of(find_method(name).options) for name in named.values()}
-    own = options.get(method, {})
+    of_method = options.get(method, {})
     known = METHOD_FIELDS | {n: f for group in options.values() for n, f in group.items()}
     values: dict[str, Any] = {}
     dropped: dict[str, None] = {}
     for passage in passages:
         superseded = passage.flagfile is not None and named.get(passage.flagfile, method) != method
-        written_for = options[named[passage.flagfile]] if superseded else own
+        written_for = options[named[passage.flagfile]] if superseded else of_method
         for name, value in only_flags(*parse(passage, known | written_for | dict(fields))).items():
-            if superseded and name not in fields and (name not in own or own[name].rules.tuned):
+            if (
+                superseded
+                and name not in fields
+                and (name not in of_method or of_method[name].rules.tuned)
+            ):
                 dropped[f"--{name}"] = None
             else:
                 values[name] = value

@@ -70,9 +70,9 @@ class LearnerSettings:
         elif not network.freeze_backbone:
             fallbacks["learning_rate"] = 1e-4  # the usual rate would wreck what it has learned
         common = {"method", "seed", *fields_of(NetworkOptions)}
-        own = {name: value for name, value in values.items() if name not in common}
+        of_method = {name: value for name, value in values.items() if name not in common}
         seed = RunOptions(seed=values.get("seed", 0)).seed
-        return cls(network, method, method.make_options(own, fallbacks), seed)
+        return cls(network, method, method.make_options(of_method, fallbacks), seed)
 
 
 def options_for_update(

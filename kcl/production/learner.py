@@ -3,7 +3,6 @@
 import copy
 import logging
 import os
-import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -33,7 +32,20 @@ Range = tuple[float, float] | None
 
 
 class Learner:
-    """Get one from `create`, `adopt` or `load`. docs/production.md is its manual."""
+    """An image classifier that can be taught more classes later, without the old images.
+
+    Get one from `create`, `adopt` or `load`. Bad input to any of its methods raises
+    `kcl.InputError` and leaves the learner as it was.
+
+    Example:
+
+    ```python
+    learner = kcl.Learner.create("hf://timm/resnet18.a1_in1k")
+    learner.learn("photos/march")
+    learner.learn("photos/april")
+    print(learner.predict("photo.jpg")[0].label)
+    ```
+    """
 
     def __init__(self, start: LearnerState | EmptyState) -> None:
         self._state = start
@@ -48,7 +60,17 @@ class Learner:
         custom_objects: CustomObjects = None,
         **options: Any,
     ) -> Self:
-        """A learner that knows no class yet. `options` are kcl.update's flags."""
+        """Makes a learner that knows no class yet.
+
+        Args:
+            backbone: `"resnet18"`, `"mlp"`, a keras-hub preset, a `.keras` file or a model.
+            method: A method's name. By default `fecam` on a frozen backbone, else `ccl_fp_plus`.
+            custom_objects: Your own layers by name, as Keras takes them.
+            **options: The flags of `kcl update` for the network and the method, and `seed`.
+
+        Returns:
+            The learner.
+        """
         own_model = isinstance(backbone, keras.Model)
         name = "model.keras" if own_model else os.fspath(backbone)
         settings = LearnerSettings.from_values({"backbone": name, "method": method, **options})
@@ -78,7 +100,22 @@ class Learner:
         custom_objects: CustomObjects = None,
         **options: Any,
     ) -> Self:
-        """Keep a classifier's features, and learn its classes again from a few examples of each."""
+        """Keeps a classifier's features, and learns its classes again from a few examples.
+
+        Args:
+            model: A Functional or Sequential classifier, or its `.keras` file.
+            class_names: One for each of its outputs, in their order.
+            examples: Some images of every class, in any form that `learn` takes.
+            feature_layer: The layer that gives features. By default, the one before the last Dense.
+            eval_data: Images on which to measure `agreement`.
+            pixel_range: As in `learn`.
+            validation_fraction: As in `learn`.
+            custom_objects: As in `create`.
+            **options: As in `create`. `input_range` is required.
+
+        Returns:
+            A learner that knows the model's classes.
+        """
         if not isinstance(model, keras.Model):
             model = load_model(local_path(model, "The model"), custom_objects)
         names = adoption.checked_names(class_names)
@@ -104,7 +141,17 @@ class Learner:
         method: str | None = None,
         custom_objects: CustomObjects = None,
     ) -> Self:
-        """A file never causes an import: a method of your own is named here, by `method`."""
+        """Opens a saved learner, or the `model` folder of a run.
+
+        Args:
+            path: The folder.
+            previous: Open the version before the current one.
+            method: Your own method, if the learner uses one. A file never causes an import.
+            custom_objects: As in `create`.
+
+        Returns:
+            The learner.
+        """
         store = Store(local_path(path, "A learner's folder"))
         version = store.version(previous)
         named = version.description()["method"]
@@ -122,15 +169,17 @@ class Learner:
 
     @property
     def class_names(self) -> list[str]:
-        """In the order in which they were learned."""
+        """The known classes, in the order in which they were learned."""
         return list(self._state.ids)
 
     @property
     def history(self) -> list[dict[str, Any]]:
+        """One entry for each update, renaming and forgetting, oldest first."""
         return copy.deepcopy(self._state.history)
 
     @property
     def stored_images(self) -> int:
+        """How many training images its replay memory holds."""
         return len(self._state.memory or ())
 
     @property
@@ -154,10 +203,28 @@ class Learner:
         callbacks: Sequence[keras.callbacks.Callback] = (),
         **options: Any,
     ) -> Report:
-        """Learn new classes, more of known ones, or both. If it raises, nothing has changed.
+        """Learns new classes, more images of known ones, or both.
 
-        `data` is a folder, an .npz file, a pair (images, labels) or a tf.data.Dataset.
-        `options` change the method's options, for this update and later ones.
+        Args:
+            data: A folder of class folders, an `.npz` file, a pair `(images, labels)` or a
+                `tf.data.Dataset` of such pairs.
+            eval_data: More images to score the update on, in any of those forms.
+            class_names: The names that integer labels stand for.
+            pixel_range: Black and white, for arrays that are not uint8.
+            validation_fraction: Hold out this share of each class to score the update.
+            max_forgetting: The most points that the old classes' mean accuracy may fall.
+            dry_run: Report the new and the known classes, and change nothing.
+            precision: `"float32"`, `"mixed_bfloat16"` or `"mixed_float16"`.
+            strategy: `"single"`, or `"mirrored"` for several devices.
+            devices: How many devices to mirror on.
+            callbacks: Keras callbacks.
+            **options: The method's options, for this update and later ones.
+
+        Returns:
+            A `Report` of the classes and their scores.
+
+        Raises:
+            UpdateRejected: The update broke `max_forgetting`, and was undone.
         """
         how = UpdateOptions(
             pixel_range, validation_fraction, max_forgetting, dry_run, precision, strategy, devices
@@ -174,7 +241,17 @@ class Learner:
         class_names: Sequence[str] | None = None,
         pixel_range: Range = None,
     ) -> Scores:
-        """Score the known classes on `data` (its test split, if any), or on held-out features."""
+        """Scores the known classes.
+
+        Args:
+            data: As in `learn`; its test split serves if it has one. By default, the features that
+                earlier updates held out.
+            class_names: As in `learn`.
+            pixel_range: As in `learn`.
+
+        Returns:
+            `Scores`, by class.
+        """
         state = self._taught
         if data is None:
             return updates.score(state, state.held_out)
@@ -187,7 +264,16 @@ class Learner:
     def predict(
         self, images: Any, *, top_k: int = 1, pixel_range: Range = None
     ) -> list[Prediction]:
-        """`images` is a file, a folder, a list of those, or a batch or list of arrays."""
+        """Labels images.
+
+        Args:
+            images: A file, a folder, a list of those, or a batch or list of arrays.
+            top_k: How many of the best classes to list in `top`.
+            pixel_range: As in `learn`.
+
+        Returns:
+            A `Prediction` for each image, in order.
+        """
         if top_k < 1:
             raise InputError(f"top_k must be at least 1. Received {top_k}.")
         state = self._taught
@@ -195,8 +281,9 @@ class Learner:
         return list(predictions(state, source, paths, top_k))
 
     def rename(self, name: str, new_name: str) -> None:
+        """Gives the class `name` the name `new_name`, which no other class may have."""
         state, label, new_name = self._taught, self._id(name), normalize(new_name)
-        others = [other for other, own in state.ids.items() if own != label]
+        others = [other for other, its_id in state.ids.items() if its_id != label]
         if new_name in others:
             raise InputError(f"There is a class {new_name!r} already. Choose another name.")
         refuse_look_alikes([*others, new_name])
@@ -204,7 +291,7 @@ class Learner:
         state.names[label] = new_name
 
     def forget(self, name: str) -> None:
-        """Remove a class and its stored images. The next save drops the previous version too."""
+        """Removes a class and its stored images. The next save drops the previous version too."""
         state, label = self._taught, self._id(name)
         if len(state.ids) == 1:
             raise InputError(f"{name!r} is the only class. Delete the learner instead.")
@@ -212,31 +299,22 @@ class Learner:
         state.forget(label)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Add a version to the folder. One that this learner has not seen needs `overwrite`."""
-        state, store = self._taught, Store(local_path(path, "A learner's folder"))
-        with store.locked():
-            current = store.version().description() if store.versions() and not overwrite else {}
-            if current and current["revision"] not in self._revisions:
-                raise InputError(
-                    f"{path} holds a version that this learner did not start from. Load that one "
-                    "and learn again, save elsewhere, or pass overwrite=True."
-                )
-            forgotten = {label for label, name in enumerate(state.names) if name is None}
-            before = current.get("classes", [])
-            holds_forgotten = any(
-                before[label] is not None for label in forgotten if label < len(before)
-            )
-            revision = uuid.uuid4().hex
-            store.add(
-                state.description() | {"revision": revision},
-                state.method.backbone,
-                state.arrays(),
-                keep_previous=not (holds_forgotten or (overwrite and forgotten)),
-            )
-        self._revisions.add(revision)
+        """Adds a version to a folder, atomically, and keeps the one before it.
+
+        Args:
+            path: A new folder, or that of a saved learner.
+            overwrite: Replace a version that this learner did not start from.
+        """
+        store = Store(local_path(path, "A learner's folder"))
+        self._revisions.add(self._taught.save(store, None if overwrite else self._revisions))
 
     def export(self, path: PathLike, *, format: str = "saved_model") -> None:
-        """Write a new folder for serving: a SavedModel, or model.keras and class_names.json."""
+        """Writes what prediction needs, for serving without kcl.
+
+        Args:
+            path: A new or empty folder.
+            format: `"saved_model"`, or `"keras"` for `model.keras` and `class_names.json`.
+        """
         state, folder = self._taught, local_path(path, "An export")
         if format not in WRITERS:
             raise InputError(f"format must be one of {', '.join(WRITERS)}. Received {format!r}.")

@@ -9,7 +9,14 @@ from kcl.errors import Failure
 
 @dataclass(frozen=True)
 class Prediction:
-    """`top` holds the best (label, score) pairs. Scores lie in [0, 1] and are not calibrated."""
+    """What a learner makes of one image.
+
+    Attributes:
+        label: The best class.
+        score: Its score, which lies in [0, 1] and is not calibrated.
+        top: The best `top_k` pairs of label and score.
+        path: The image's file, if it came from one.
+    """
 
     label: str
     score: float
@@ -19,14 +26,19 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Scores:
-    """Accuracy in percent, and the number of images that it was measured on, by class."""
+    """How well a learner labels some images.
+
+    Attributes:
+        per_class: Accuracy in percent, for each class that had images.
+        counts: The number of those images.
+    """
 
     per_class: dict[str, float] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
 
     @property
     def accuracy(self) -> float | None:
-        """Over all images."""
+        """In percent, over all images."""
         return fmean(self.per_class.values(), list(self.counts.values())) if self.counts else None
 
     def mean_over(self, classes: Iterable[str]) -> float | None:
@@ -37,7 +49,18 @@ class Scores:
 
 @dataclass(frozen=True)
 class Report:
-    """An update. `known_classes` are those of `old_classes` that it had more images of."""
+    """What an update did.
+
+    Attributes:
+        new_classes: Those that it added.
+        known_classes: The old classes that it had more images of.
+        old_classes: All that the learner knew before it.
+        images: The number of training images.
+        steps: The number of gradient steps.
+        before: The scores on the validation data before it.
+        after: Those after it.
+        already_learned: The data had been learned before, so nothing changed.
+    """
 
     new_classes: tuple[str, ...]
     known_classes: tuple[str, ...]
@@ -50,10 +73,12 @@ class Report:
 
     @property
     def new_accuracy(self) -> float | None:
+        """The mean of the new classes' accuracies, if they were scored."""
         return self.after.mean_over(self.new_classes)
 
     @property
     def old_accuracy(self) -> float | None:
+        """The mean of the old classes' accuracies after the update, if they were scored."""
         return self.after.mean_over(self.old_classes)
 
     @property
@@ -64,7 +89,11 @@ class Report:
 
 
 class UpdateRejected(Failure):
-    """An update cost the old classes more than `max_forgetting`, and was undone."""
+    """An update cost the old classes more than `max_forgetting`, and was undone.
+
+    Attributes:
+        report: What the update would have done.
+    """
 
     heading = "rejected"
     exit_code = 3

@@ -1,5 +1,6 @@
 """All that a learner knows at one moment, and its stored form."""
 
+import uuid
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ from kcl.options.registry import Entry
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.memory import ReplayMemory
-from kcl.production.store import Version
+from kcl.production.store import Store, Version
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,24 @@ class LearnerState:
         copy = replace(self, method=larger, memory=new_memory(larger), names=names)
         copy.restore(grown(copy._variables(), arrays))
         return replace(copy, history=list(self.history))
+
+    def save(self, store: Store, replaceable: set[str] | None) -> str:
+        """Add a version on top of one of these revisions, or of any. Returns its revision."""
+        with store.locked():
+            checked = replaceable is not None and store.versions()
+            current = store.version().description() if checked else {}
+            if current and current["revision"] not in (replaceable or ()):
+                raise InputError(
+                    f"{store.path} holds a version that this learner did not start from. Load "
+                    "that one and learn again, save elsewhere, or pass overwrite=True."
+                )
+            # What lies there unread may hold any class.
+            before = current.get("classes", [""] * len(self.names))
+            pairs = zip(before, self.names, strict=False)
+            holds_forgotten = any(then is not None and now is None for then, now in pairs)
+            description = self.description() | {"revision": (revision := uuid.uuid4().hex)}
+            store.add(description, self.method.backbone, self.arrays(), not holds_forgotten)
+        return revision
 
     def description(self) -> dict[str, Any]:
         return {

@@ -103,9 +103,9 @@ def _prototypes(run: StoredRun) -> Iterator[Picture]:
     real = len(sample.labels)
     points = _embed(np.vstack([sample.features, *kinds.values()]))
     figure, both = panels(len(kinds), 4.5)
-    for axes, name, own in zip(both, kinds, np.split(points[real:], len(kinds)), strict=True):
+    for axes, name, of_kind in zip(both, kinds, np.split(points[real:], len(kinds)), strict=True):
         _scatter(axes, points[:real], sample.labels, s=12, alpha=0.35)
-        _scatter(axes, own, classes, s=28, marker="X")
+        _scatter(axes, of_kind, classes, s=28, marker="X")
         caption(axes, name)
     _class_legend(figure, sample.names)
     yield Picture("prototypes", "t-SNE of test features (dots) and prototypes (crosses)", figure)

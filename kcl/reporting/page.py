@@ -51,9 +51,9 @@ def report_files(comparisons: Sequence[Comparison], score: str | None) -> Files:
         name += f"_{index}" if name in names else ""
         names.add(name)
         parts.append(f'<h2 id="part{index}">{title}</h2>')
-        own: Files = {}
-        parts += _section(comparison, score or comparison.accuracy, own)
-        files |= {f"{name}/{file}": content for file, content in own.items()}
+        of_section: Files = {}
+        parts += _section(comparison, score or comparison.accuracy, of_section)
+        files |= {f"{name}/{file}": content for file, content in of_section.items()}
     return files | {"index.html": "\n".join(parts).encode()}
 
 

@@ -81,7 +81,7 @@ class Comparison:
         for group in self.groups:
             for name, value in group.settings.items():
                 values[group.settings["method"], name].add(value)
-        return [pair for pair, own in values.items() if len(own) > 1]
+        return [pair for pair, taken in values.items() if len(taken) > 1]
 
     @property
     def swept(self) -> list[str]:
@@ -89,7 +89,9 @@ class Comparison:
         return list(dict.fromkeys(name for _, name in self._swept_by_method))
 
     def swept_for(self, group: Group) -> list[str]:
-        return [name for own, name in self._swept_by_method if own == group.settings["method"]]
+        return [
+            name for method, name in self._swept_by_method if method == group.settings["method"]
+        ]
 
     def label(self, group: Group, without: Sequence[str] = ()) -> str:
         shown = [name for name in self.swept_for(group) if name not in without]
@@ -141,8 +143,8 @@ def compare(runs: Iterable[StoredRun]) -> list[Comparison]:
     groups: dict[tuple, dict[frozenset, Group]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: (not run.finished, int(run.settings["seed"]))):
         settings = {name: value for name, value in run.settings.items() if name != "seed"}
-        own = groups[settings["dataset"], settings["stream"], run.record["evaluated_on"]]
-        group = own.setdefault(frozenset(settings.items()), Group(settings))
+        rivals = groups[settings["dataset"], settings["stream"], run.record["evaluated_on"]]
+        group = rivals.setdefault(frozenset(settings.items()), Group(settings))
         if twins := [other for other in group.runs if other.settings == run.settings]:
             logging.getLogger("kcl").warning(
                 f"{run.path} has the settings and the seed of {twins[0].path}, and is left out."
@@ -156,6 +158,6 @@ def compare(runs: Iterable[StoredRun]) -> list[Comparison]:
         return order.get(group.settings["method"], len(order)), group.settings["method"], values
 
     return [
-        Comparison(dataset, stream, split, sorted(own.values(), key=position))
-        for (dataset, stream, split), own in sorted(groups.items())
+        Comparison(dataset, stream, split, sorted(rivals.values(), key=position))
+        for (dataset, stream, split), rivals in sorted(groups.items())
     ]

@@ -41,17 +41,17 @@ def tables_of(comparison: Comparison, score: str) -> Iterator[Table]:
     for curve in ("stage_accuracy", "new_task_accuracy"):
         yield _by_stage(comparison, curve)
     for down, across in itertools.combinations(comparison.swept, 2):
-        for own in dict.fromkeys((score, "forgetting")):
-            yield _by_two_flags(comparison, down, across, own)
+        for key in dict.fromkeys((score, "forgetting")):
+            yield _by_two_flags(comparison, down, across, key)
 
 
 def _summary(comparison: Comparison, score: str) -> Table:
     groups = comparison.groups
     columns: dict[str, Sequence[Cell]] = {"Method": [comparison.label(g) for g in groups]}
-    for scenario, own in itertools.product(comparison.scenarios, (score, "forgetting")):
-        name = f"{SCENARIO_TITLES[scenario]} {words(own)}"
-        columns[name] = [Mean.of(group.values(scenario, own)) for group in groups]
-        columns[f"{name}, published"] = [" or ".join(published(g, scenario, own)) for g in groups]
+    for scenario, key in itertools.product(comparison.scenarios, (score, "forgetting")):
+        name = f"{SCENARIO_TITLES[scenario]} {words(key)}"
+        columns[name] = [Mean.of(group.values(scenario, key)) for group in groups]
+        columns[f"{name}, published"] = [" or ".join(published(g, scenario, key)) for g in groups]
     columns |= {
         "Seeds": [str(len(group.finished)) for group in groups],
         "Unfinished": [str(len(group.runs) - len(group.finished) or "") for group in groups],
@@ -76,7 +76,10 @@ def _by_stage(comparison: Comparison, name: str) -> Table:
         name,
         f"{SCENARIO_TITLES[scenario]} {words(name)} after each task",
         ["Method", *(str(stage + 1) for stage in range(stages))],
-        [[label, *own, *[Mean.of([])] * (stages - len(own))] for label, own in curves.items()],
+        [
+            [label, *curve, *[Mean.of([])] * (stages - len(curve))]
+            for label, curve in curves.items()
+        ],
     )
 
 
@@ -95,5 +98,5 @@ def _by_two_flags(comparison: Comparison, down: str, across: str, score: str) ->
         f"{score}_by_{down}_and_{across}",
         f"{SCENARIO_TITLES[scenario]} {words(score)} by {down} and {across}",
         ["Method", down, *(f"{across}={value}" for value in values)],
-        [[*row, *(own.get(v, Mean.of([])) for v in values)] for row, own in cells.items()],
+        [[*row, *(means.get(v, Mean.of([])) for v in values)] for row, means in cells.items()],
     )

@@ -8,7 +8,7 @@ import pytest
 from keras import callbacks
 
 import kcl
-from tests.helpers import assert_same_arrays, digits, stored_state
+from tests.helpers import assert_same_arrays, digits, stored_method, stored_state
 
 
 def new_learner(method="finetune", **options):
@@ -84,3 +84,10 @@ def test_an_update_in_mixed_precision_tracks_float32():
     for state in states[1:]:
         assert_same_arrays(state, states[0], 0.02)
         assert (state["head/kernel"] != states[0]["head/kernel"]).any()
+
+
+def test_after_an_early_stop_stored_logits_belong_to_their_images():
+    learner = new_learner("derpp", buffer_size=6)
+    learner.learn(DATA, callbacks=[callbacks.EarlyStopping("loss", 9, patience=1, mode="min")])
+    method, memory = stored_method(learner)
+    np.testing.assert_allclose(memory.logits, method(memory.images), atol=1e-5)

@@ -62,8 +62,8 @@ class Prototypes(PerClass):
         return ops.take(self.means, classes * self.rotations, axis=0) + self.radius * normals
 
     def mixed(self, labels: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
-        own, other = (ops.take(self.means, rows, axis=0) for rows in (labels, partners))
-        return shares[:, None] * own + (1 - shares[:, None]) * other
+        base, other = (ops.take(self.means, rows, axis=0) for rows in (labels, partners))
+        return shares[:, None] * base + (1 - shares[:, None]) * other
 
 
 def choose_among(candidates: Tensor, uniforms: Tensor) -> Tensor:
