@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint docs test-full test-pretrained test-packaging benchmark
+.PHONY: install quickstart test lint docs site test-full test-pretrained test-packaging benchmark
 
 install: .venv/installed
 
@@ -24,6 +24,10 @@ lint: install
 
 docs: install
 	$(BIN)/python tests/cli/test_reference.py
+
+site: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[site]'
+	$(BIN)/mkdocs build
 
 test-full: install
 	$(BIN)/python -m pytest -m slow -s

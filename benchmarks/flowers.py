@@ -39,7 +39,7 @@ def lookup_backbone(features: np.ndarray) -> keras.Model:
 
 
 def photo_features(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    spec = EncoderSpec.from_options(NetworkOptions(BACKBONE, freeze_backbone=True))
+    spec = EncoderSpec.of(NetworkOptions(BACKBONE, freeze_backbone=True), None, None)
     source = load(folder, spec.request).train
     return spec.build(source.format, seed=0).embed_all(source), source.labels
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from kcl.pipelines.errors import InputError as InputError
     from kcl.production.learner import Learner as Learner
     from kcl.production.reports import UpdateRejected as UpdateRejected
+    from kcl.research.experiment import Experiment as Experiment
+    from kcl.research.running import run as run
 
 __version__ = "0.1.0"
 
@@ -22,6 +24,8 @@ _HOMES = {
     "InputError": "kcl.pipelines.errors",
     "Learner": "kcl.production.learner",
     "UpdateRejected": "kcl.production.reports",
+    "run": "kcl.research.running",
+    "Experiment": "kcl.research.experiment",
     # For a method of one's own
     "Method": "kcl.methods.shared.method",
     "Phase": "kcl.methods.shared.phase",
@@ -35,6 +39,10 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'kcl' has no attribute {name!r}")
-    if _HOMES[name].startswith(("kcl.methods", "kcl.production.learner")):
+    if _HOMES[name].startswith(("kcl.methods", "kcl.production.learner", "kcl.research")):
         importlib.import_module("kcl.startup").check_keras()
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -16,6 +16,7 @@ from kcl.options import flags
 from kcl.options.fields import Options, fields_of, option
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
+from kcl.reporting.pairs import check_baseline
 from kcl.reporting.runs import compare, find_runs
 from kcl.storage import atomic_file
 
@@ -32,7 +33,11 @@ class ReportOptions(Options):
         choices=(
             *("average_accuracy", "final_accuracy"),
             *("average_incremental_accuracy", "backward_transfer"),
+            *("anytime_accuracy", "worst_case_accuracy"),
         ),
+    )
+    baseline: str | None = option(
+        None, "A method or a row's name. Adds each row's difference to it, over shared seeds."
     )
 
 
@@ -59,15 +64,19 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("Name at least one folder of runs, such as runs.")
     output = local_path(options.output, "--output")
     _check_replaceable(output)
-    comparisons = compare(find_runs(folders))
+    comparisons = compare(find_runs(folders), options.baseline)
+    if options.baseline:
+        check_baseline(comparisons, options.baseline)
     from kcl.reporting import formats
     from kcl.reporting.page import report_files
-    from kcl.reporting.tables import tables_of
+    from kcl.reporting.tables import headline_tables
 
     for comparison in comparisons:
-        summary = next(tables_of(comparison, options.score or comparison.accuracy))
-        console().print(f"\n{comparison.title}")
-        print_table(summary.headings, [[*map(formats.text, row)] for row in summary.rows])
+        summary, *others = headline_tables(comparison, options.score or comparison.accuracy)
+        for table in (summary._replace(title=comparison.title), *others):
+            if table.rows:
+                console().print(f"\n{table.title}")
+                print_table(table.headings, [[*map(formats.text, row)] for row in table.rows])
     files = report_files(comparisons, options.score)
     _remove_earlier_report(output)
     for name, content in ({_MARK: "\n".join(files).encode()} | files).items():

@@ -19,13 +19,15 @@ from kcl.cli.help import help_text
 from kcl.cli.tables import percent
 from kcl.engine.environment import usable_cores
 from kcl.errors import Failure, Stopped
-from kcl.experiments import grid, reading, workers
+from kcl.experiments import grid, reading, selection, workers
 from kcl.experiments.run_directory import RunDirectory
 from kcl.options import flags
-from kcl.options.experiment import COMMON_FIELDS, Experiment
+from kcl.options.experiment import COMMON_FIELDS, ExperimentOptions
 from kcl.options.fields import Options, fields_of, option
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.paths import local_path
+from kcl.reporting import formats
+from kcl.reporting.tables import Mean, words
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ class SweepOptions(Options):
         "",
         "NAME=VALUE,VALUE for a flag of kcl.train, method and preset included. Repeat it for a "
         "grid. Within one value, separate a list's items by spaces.",
+    )
+    test_seeds: tuple[int, ...] = option(
+        (),
+        "Sweep on a validation split, a tenth unless --validation_fraction is set. Then score each "
+        "method's best setting on the test set with these other seeds.",
+        at_least=0,
     )
     run_dir: str | None = option(None, "Holds METHOD/NAME=VALUE/seedSEED. Unset, runs/FLAGFILE.")
     workers: int | None = option(
@@ -64,7 +72,10 @@ def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.
     options, typed = SweepOptions.pick(values), [p for p in shared if p.flagfile is None]
     if not options.seeds or flags.peek(typed, {"seed": COMMON_FIELDS["seed"]}):
         raise InputError("A sweep takes its seeds as --seeds=0,1,2.")
+    if reused := sorted({*options.seeds} & {*options.test_seeds}):
+        raise InputError(f"--test_seeds must be fresh, but --seeds has {reused[0]} too. Change it.")
     jobs = grid.plan(shared, axes, options.seeds)
+    jobs = [*map(selection.on_validation, jobs)] if options.test_seeds else jobs
     if {job.experiment.execution.strategy for job in jobs} - {"auto", "single"}:
         raise InputError("A sweep gives each run one device. Remove --strategy.")
     if options.run_dir:
@@ -75,7 +86,7 @@ def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.
     return options, Path("runs", reading.folder_name(name)), jobs
 
 
-def _on_one_device(experiment: Experiment, count: int) -> Experiment:
+def _on_one_device(experiment: ExperimentOptions, count: int) -> ExperimentOptions:
     """Several workers share out the cores, where one alone leaves that to the usual rule."""
     execution = replace(experiment.execution, strategy="single")
     if count > 1:
@@ -85,7 +96,7 @@ def _on_one_device(experiment: Experiment, count: int) -> Experiment:
 
 
 def _scores(results: dict[str, Any]) -> str:
-    scores = results.get("class_il") or results["domain_il"]
+    scores = selection.main_scores(results)
     accuracy, forgetting = (percent(scores[key]) for key in ("average_accuracy", "forgetting"))
     return f"accuracy {accuracy}, forgetting {forgetting}"
 
@@ -97,13 +108,43 @@ def _stop(number: int, frame: Any) -> None:
 @command(lambda: help_text(__doc__, {"Flags": fields_of(SweepOptions).values()}))
 def main(arguments: Sequence[str]) -> None:
     options, root, jobs = read_sweep(arguments)
+    failed = _run(jobs, root, options)
+    if options.test_seeds and not (failed or options.dry_run):
+        jobs, failed = _test_the_winners(jobs, root, options)
+    if not options.dry_run:
+        print(f"Tables and figures: python -m kcl.report {shlex.quote(str(root))}")
+    if failed:
+        raise Failure(f"{len(failed)} of {len(jobs)} runs failed: {first_few(failed)}.")
+
+
+def _test_the_winners(
+    jobs: Sequence[grid.Job], root: Path, options: SweepOptions
+) -> tuple[list[grid.Job], list[str]]:
+    def results(job: grid.Job) -> dict[str, Any]:
+        return RunDirectory(root / job.folder).results() or {}
+
+    winners = selection.winners(jobs, {job.folder: results(job) for job in jobs})
+    finals = [winner.on_test(sorted({*options.test_seeds})) for winner in winners]
+    failed = _run(jobs := [job for seeds in finals for job in seeds], root, options)
+    for winner, seeds in () if failed else zip(winners, finals, strict=True):
+        records = [*map(results, seeds)]
+        tested = Mean.of([selection.main_scores(record)[winner.score] for record in records])
+        print(
+            f"Chosen: {winner.job.folder.parent}, with {words(winner.score)} {winner.mean:.2f}. "
+            f"With fresh seeds, on the {records[0]['evaluated_on']} split: {formats.text(tested)}"
+        )
+    return jobs, failed
+
+
+def _run(jobs: Sequence[grid.Job], root: Path, options: SweepOptions) -> list[str]:
+    """Returns the names of the runs that failed."""
     for job in jobs:
         RunDirectory(root / job.folder).check_settings(job.experiment)
     left = [job for job in jobs if RunDirectory(root / job.folder).results() is None]
     print(f"{len(jobs)} runs in {root}, {len(jobs) - len(left)} of them finished", flush=True)
     if options.dry_run:
         print(*(root / job.folder for job in left), sep="\n")
-        return
+        return []
     gpus = workers.visible_gpus()
     count = min(options.workers or len(gpus) or usable_cores(), len(left))
     runs = {root / job.folder: _on_one_device(job.experiment, count) for job in left}
@@ -117,9 +158,7 @@ def main(arguments: Sequence[str]) -> None:
             failed += [] if results else [name]
     finally:
         signal.signal(signal.SIGTERM, before)
-    print(f"Tables and figures: python -m kcl.report {shlex.quote(str(root))}")
-    if failed:
-        raise Failure(f"{len(failed)} of {len(jobs)} runs failed: {first_few(failed)}.")
+    return failed
 
 
 if __name__ == "__main__":

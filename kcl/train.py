@@ -13,7 +13,7 @@ from kcl.cli.command import command
 from kcl.cli.help import help_text, method_sections
 from kcl.experiments import reading
 from kcl.options import flags
-from kcl.options.experiment import GROUPS, Experiment
+from kcl.options.experiment import GROUPS, ExperimentOptions
 from kcl.options.fields import fields_of
 from kcl.options.flagfiles import presets
 from kcl.options.registry import METHODS, import_user_code
@@ -28,7 +28,7 @@ def _help() -> str:
     return help_text(__doc__, sections | {"Execution (chosen by rule if unset)": execution}, ending)
 
 
-def read_experiment(arguments: Sequence[str]) -> tuple[Experiment, Path]:
+def read_experiment(arguments: Sequence[str]) -> tuple[ExperimentOptions, Path]:
     """The experiment that a command line describes, and its run directory."""
     passages = list(flags.expand(arguments))
     experiment, notes = reading.read(passages)
@@ -47,11 +47,13 @@ def main(arguments: Sequence[str]) -> None:
     for module in experiment.execution.import_module:
         import_user_code(module)
     from kcl.cli.terminal import Terminal, print_results
+    from kcl.engine.strategies import set_threads
     from kcl.experiments.run import run_experiment
 
-    results = run_experiment(experiment, run_dir, [Terminal()])
-    if results is not None:
-        print_results(results, run_dir)
+    set_threads(experiment)
+    run = run_experiment(experiment, run_dir, [Terminal()])
+    if run.cluster.is_chief:
+        print_results(run.results(), run_dir)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ class Batch(NamedTuple):
     write_slots: tf.Tensor = None  # where the memory puts each stream row, or NOT_STORED
     read_slots: tf.Tensor = None  # where each replayed row came from
     features: tf.Tensor = None  # stored ones, if the method asked for them and they can serve
+    new_rates: dict[str, tf.Tensor] | None = None  # by optimizer group; NaN for no change
+    may_lack_replay: tf.Tensor = None  # set for fit(), whose one trace serves both kinds of step
 
     @property
     def stream_rows(self) -> tf.Tensor:
@@ -58,3 +60,7 @@ class Batch(NamedTuple):
     def has_replay(self) -> bool:
         """For a Python `if`: steps without replayed rows are traced on their own."""
         return self.read_slots.shape[0] != 0
+
+    def without_replay(self) -> "Batch":
+        """This batch, which has no replayed rows, with a shape that says so."""
+        return self._replace(read_slots=tf.zeros([0], tf.int32), may_lack_replay=None)

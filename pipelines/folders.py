@@ -61,7 +61,7 @@ def load_folder(root: Path, request: FormatRequest) -> Data:
 def find_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
     """Every visible file at any depth, in order. Links are followed, but not in circles."""
     above |= {folder.resolve()}
-    for path in _visible(folder):
+    for path in visible(folder):
         if not path.is_dir():
             yield str(path)
         elif path.resolve() not in above:
@@ -99,7 +99,7 @@ def _inspect_classes(listing: Listing) -> dict[str, list[Photo]]:
     return {name: [photos[p] for p in paths if p in photos] for name, paths in listing.items()}
 
 
-def _visible(folder: Path) -> list[Path]:
+def visible(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.iterdir()
@@ -110,9 +110,9 @@ def _visible(folder: Path) -> list[Path]:
 def _list_splits(root: Path) -> list[Listing]:
     if (root / "val" / "val_annotations.txt").is_file():
         return _list_tiny_imagenet(root)
-    folders = {path.name.lower(): path for path in _visible(root) if path.is_dir()}
+    folders = {path.name.lower(): path for path in visible(root) if path.is_dir()}
     train = folders.get("train")
-    if train is None or not any(path.is_dir() for path in _visible(train)):
+    if train is None or not any(path.is_dir() for path in visible(train)):
         return [_list_classes(root)]  # a folder of pictures of trains is a class
     if others := sorted(folders.keys() - {"train", *_TEST_FOLDERS}):
         raise InputError(
@@ -121,13 +121,13 @@ def _list_splits(root: Path) -> list[Listing]:
         )
     # An unlabelled test folder often lies beside a labelled validation folder.
     tests = [folders[name] for name in _TEST_FOLDERS if name in folders]
-    labelled = [test for test in tests if any(path.is_dir() for path in _visible(test))]
+    labelled = [test for test in tests if any(path.is_dir() for path in visible(test))]
     return [_list_classes(folder) for folder in (train, *labelled[:1])]
 
 
 def _list_classes(folder: Path) -> Listing:
     listing: Listing = {}
-    entries = _visible(folder)
+    entries = visible(folder)
     for path in entries:
         if path.is_dir():
             listing.setdefault(normalize(path.name), []).extend(find_files(path))

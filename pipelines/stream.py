@@ -1,5 +1,6 @@
 """A task's training batches as a tf.data pipeline: rows, replay, reading, augmentation, noise."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -48,6 +49,8 @@ class TaskStream:
     encode: Callable[[Source], np.ndarray] | None = None
     with_originals: bool = False
     offers: bool = True  # its images to the memory
+    new_rates: Mapping[str, np.ndarray] = field(default_factory=dict)  # by step; see `Batch`
+    pauses: range = range(0)  # a call ends before each of these steps
 
     def __post_init__(self) -> None:
         if self.epochs and not self.steps:
@@ -97,9 +100,11 @@ class TaskStream:
             )
             for shape, run in itertools.groupby(shapes):
                 end, usual = start + len(list(run)), shape in usual_shapes
-                for first in range(start, end, most_steps):
-                    yield Call(epoch, first, min(most_steps, end - first), *shape, usual)
-                start = end
+                within = slice(*(bisect.bisect(self.pauses, step) for step in (start, end - 1)))
+                for stop in (*self.pauses[within], end):
+                    for first in range(start, stop, most_steps):
+                        yield Call(epoch, first, min(most_steps, stop - first), *shape, usual)
+                    start = stop
 
     def stacked_batches(self, start: int = 0, most_steps: int = 1) -> tf.data.Dataset:
         """For each of `calls(start, most_steps)`, its batches stacked along a first axis."""
@@ -115,6 +120,8 @@ class TaskStream:
     def batches(self) -> tf.data.Dataset:
         """One batch a step, as `model.fit` takes them."""
         single = self.stacked_batches().unbatch()
+        if self.plan.rows and not self._replay_rows(np.arange(1)).all():
+            single = single.map(as_written(lambda batch: batch._replace(may_lack_replay=True)))
         return single.apply(tf.data.experimental.assert_cardinality(self.steps))
 
     def one_pass(self, purpose: str, augmented: bool) -> tf.data.Dataset:
@@ -126,6 +133,22 @@ class TaskStream:
         """After the last step, the memory copies the images that its slots now stand for."""
         if self.memory is not None:
             self.memory.take_in(self._history, self._pool, self.task)
+
+    def at_hand(self, steps: int | None = None) -> Source:
+        """The images that a method has after so many steps, or after all but before `end_task`."""
+        passed = self.source
+        if steps is not None and steps < self.steps_per_epoch:
+            rows = self._order(0)[: steps * self.batch_size] - len(self._pool) + len(self.source)
+            passed = self.source.take(rows[rows >= 0])
+        if self.memory is None:
+            return passed
+        if self.memory.policy == "chosen":
+            return self.memory.source() + passed
+        if steps is None:
+            return self.memory.source()
+        moment = np.clip(self._offered_before(steps), 0, self._history.offers)
+        slots = np.arange(self._history.filled[moment])
+        return self._pool.take(self._history.rows_at(slots, moment).numpy())
 
     @cached_property
     def _pool(self) -> Source:
@@ -172,9 +195,11 @@ class TaskStream:
 
     def _moments(self, steps: np.ndarray) -> np.ndarray:
         """How many of the task's images the memory shows as offered before each step."""
-        into_epoch = steps - self.offering_epoch * self.steps_per_epoch
         shown = 0 if self.plan.finished_tasks_only else self._history.offers
-        return np.clip(into_epoch * self.batch_size, 0, shown)
+        return np.clip(self._offered_before(steps), 0, shown)
+
+    def _offered_before(self, steps: np.ndarray | int) -> np.ndarray | int:
+        return (steps - self.offering_epoch * self.steps_per_epoch) * self.batch_size
 
     def _replay_rows(self, steps: np.ndarray) -> np.ndarray:
         filled = self._history.filled[self._moments(steps)]
@@ -230,6 +255,7 @@ class TaskStream:
             noise={name: random.draw(name, noise) for name, noise in self.noise.items()},
             write_slots=tf.cast(write_slots, tf.int32),
             read_slots=read_slots,
+            new_rates={n: tf.slice(r, [first_step], [steps]) for n, r in self.new_rates.items()},
         )
         if features is not None:
             taken = tf.numpy_function(features.__getitem__, [rows], tf.float32)

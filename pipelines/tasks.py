@@ -1,19 +1,21 @@
 """Benchmarks: a data set cut into a sequence of tasks."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .errors import InputError, first_few
+from .errors import InputError, did_you_mean, first_few
 from .images import ImageFormat
+from .names import normalize, refuse_look_alikes
 from .randomness import generator
 from .sources import Data, Source
 
 
 @dataclass(frozen=True)
 class Task:
-    classes: range
+    classes: Sequence[int]
     train: Source
     test: Source
 
@@ -25,6 +27,17 @@ class Benchmark:
     class_names: tuple[str, ...]
     tasks: tuple[Task, ...]
     scenarios: tuple[str, ...]
+
+    @property
+    def kind(self) -> str:
+        """class_il, domain_il, or blurry if a class is taught in several tasks but not in all."""
+        taught = np.concatenate([np.unique(task.train.labels) for task in self.tasks])
+        recurring = self.scenarios[0] == "class_il" and np.bincount(taught).max() > 1
+        return "blurry" if recurring else self.scenarios[0]
+
+    def with_training(self, sources: Sequence[Source]) -> "Benchmark":
+        pairs = zip(self.tasks, sources, strict=True)
+        return replace(self, tasks=tuple(replace(task, train=train) for task, train in pairs))
 
     def limited(self, train_images: int | None, test_images: int | None, seed: int) -> "Benchmark":
         """At most this many images in each task, drawn afresh for each."""
@@ -39,14 +52,18 @@ class Benchmark:
         return replace(self, tasks=tuple(tasks))
 
 
-def select_classes(data: Data, order_seed: int | None, count: int | None) -> Data:
+def select_classes(
+    data: Data, order_seed: int | None, count: int | None, named: Sequence[str] | None = None
+) -> Data:
     """Put the classes in order of arrival, and keep the first `count`."""
     total = len(data.class_names)
     if count is not None and count > total:
         raise InputError(f"The data set has {total} classes, so --classes cannot be {count}.")
-    # The legacy generator, because published class orders come from it.
-    seeded = order_seed is not None
-    order = np.random.RandomState(order_seed).permutation(total) if seeded else np.arange(total)
+    order = np.arange(total)
+    if named:
+        order = _named_order(data.class_names, [*map(normalize, named)], count or total)
+    elif order_seed is not None:  # the legacy generator, because published orders come from it
+        order = np.random.RandomState(order_seed).permutation(total)
     order = order[:count]
     new_label = np.full(total, -1)
     new_label[order] = np.arange(len(order))
@@ -58,10 +75,27 @@ def select_classes(data: Data, order_seed: int | None, count: int | None) -> Dat
     )
 
 
-def split(data: Data, tasks: int, base_classes: int | None = None) -> Benchmark:
-    """Tasks with classes of their own: equal ones, or a base task and then `tasks` equal ones."""
-    train, test = _both_splits(data)
-    total, base = len(data.class_names), base_classes or 0
+def _named_order(known: Sequence[str], named: Sequence[str], count: int) -> np.ndarray:
+    labels = {name: label for label, name in enumerate(known)}
+    for name, times in Counter(named).items():
+        if name not in labels:
+            raise InputError(
+                f"--class_order names {name!r}, which is no class.{did_you_mean(name, known)} "
+                f"The classes are {first_few(known)}."
+            )
+        if times > 1:
+            raise InputError(f"--class_order names {name!r} more than once. Remove one.")
+    if len(named) < count:
+        missing = first_few([repr(name) for name in known if name not in named])
+        raise InputError(
+            f"--class_order leaves out {missing}. Name them too, or add --classes={len(named)}."
+        )
+    return np.array([labels[name] for name in named])
+
+
+def equal_sizes(total: int, tasks: int, base_classes: int | None = None) -> list[int]:
+    """Equal tasks, or a base task and then `tasks` equal ones."""
+    base = base_classes or 0
     rest = total - base
     if rest <= 0:
         raise InputError(f"--base_classes={base} leaves none of the {total} classes. Lower it.")
@@ -69,7 +103,17 @@ def split(data: Data, tasks: int, base_classes: int | None = None) -> Benchmark:
         fitting = ", ".join(str(count) for count in range(1, rest + 1) if rest % count == 0)
         which = f"The {rest} classes after the base task" if base else f"{total} classes"
         raise InputError(f"{which} do not divide into {tasks} tasks. --tasks can be {fitting}.")
-    ends = list(range(base or rest // tasks, total + 1, rest // tasks))
+    return [base] * bool(base) + [rest // tasks] * tasks
+
+
+def split(data: Data, sizes: Sequence[int]) -> Benchmark:
+    """Tasks with so many classes of their own."""
+    (train, test), ends = _both_splits(data), np.cumsum(sizes).tolist()
+    if ends[-1] != len(data.class_names):
+        raise InputError(
+            f"--task_sizes add up to {ends[-1]}, but there are {len(data.class_names)} classes. "
+            "Change the sizes, or --classes."
+        )
 
     def task(classes: range) -> Task:
         splits = [s.take(np.flatnonzero(np.isin(s.labels, classes))) for s in (train, test)]
@@ -80,6 +124,28 @@ def split(data: Data, tasks: int, base_classes: int | None = None) -> Benchmark:
 
     sequence = tuple(task(range(start, end)) for start, end in zip([0, *ends], ends, strict=False))
     return Benchmark(data.class_names, sequence, ("class_il", "task_il"))
+
+
+def joined(parts: Mapping[str, Data]) -> Benchmark:
+    """A task of each data set. Their classes match by name."""
+    labels: dict[str, int] = {}
+    tasks = []
+    for title, data in parts.items():
+        for label in np.unique(data.train.labels):
+            labels.setdefault(data.class_names[label], len(labels))
+        refuse_look_alikes([*labels, *data.class_names])
+        if strays := [repr(name) for name in data.class_names if name not in labels]:
+            raise InputError(
+                f"{title} has test images but no training images of {first_few(strays)}."
+            )
+        if not data.test:
+            raise InputError(f"{title} has no images to evaluate on. Add more, or a test split.")
+        new_label = np.array([labels[name] for name in data.class_names])
+        splits = (source.relabel(new_label) for source in (data.train, data.test))
+        tasks.append(Task(sorted(new_label.tolist()), *splits))
+    domains = len(tasks) > 1 and all(len({*task.train.labels}) == len(labels) for task in tasks)
+    scenarios = ("domain_il",) if domains else ("class_il", "task_il")
+    return Benchmark(tuple(labels), tuple(tasks), scenarios)
 
 
 def permuted(data: Data, tasks: int, seed: int) -> Benchmark:

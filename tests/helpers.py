@@ -11,7 +11,8 @@ from PIL import Image
 
 from kcl.callbacks.base import RunCallback
 from kcl.engine.checkpoints import Checkpoints, Progress
-from kcl.engine.tasks import Engine, phase_streams
+from kcl.engine.phases import phase_streams
+from kcl.engine.tasks import Engine
 from kcl.experiments.run import Run, run_experiment
 from kcl.options.registry import find_method
 from kcl.pipelines.images import ImageFormat
@@ -67,7 +68,7 @@ def tiny_flags(dataset, run_dir, method="ccl_fp_plus", *more):
 
 def train(flags, *callbacks):
     """Run in this process. Returns the results."""
-    return run_experiment(*read_experiment(flags), callbacks)
+    return run_experiment(*read_experiment(flags), callbacks).results()
 
 
 def build_run(flags):

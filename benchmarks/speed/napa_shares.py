@@ -11,8 +11,8 @@ import keras
 
 from kcl.encoders.encoder import Encoder
 from kcl.engine.checkpoints import Progress
+from kcl.engine.phases import phase_streams
 from kcl.engine.steps import StepRunner
-from kcl.engine.tasks import phase_streams
 from kcl.methods.shared.method import Method
 from kcl.pipelines.stream import TaskStream
 

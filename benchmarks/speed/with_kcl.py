@@ -18,13 +18,15 @@ from kcl.train import read_experiment
 
 import_tensorflow_quietly()
 
-from kcl.engine.tasks import Engine  # noqa: E402
+from kcl.engine.phases import Engine  # noqa: E402
+from kcl.engine.strategies import set_threads  # noqa: E402
 from kcl.experiments.run import Run  # noqa: E402
 
 
 def run_before(task: int, flags: list[str]) -> Run:
     """A run whose memory and classes are those at the start of this task."""
-    run = Run(read_experiment(flags)[0])
+    set_threads(experiment := read_experiment(flags)[0])
+    run = Run(experiment)
     for stage in run.stages[: task - 1]:
         stream = run.stream(stage)
         run.method.begin_task(stream)

@@ -9,14 +9,14 @@ import keras
 from kcl.engine.checkpoints import Checkpoint, Progress
 from kcl.engine.evaluation import Evaluation
 from kcl.engine.strategies import Cluster
-from kcl.options.experiment import Experiment
+from kcl.options.experiment import ExperimentOptions
 from kcl.pipelines.tasks import Benchmark
 
 Logs = dict[str, float]
 
 
 class WatchedRun(Protocol):
-    experiment: Experiment
+    experiment: ExperimentOptions
     benchmark: Benchmark
     cluster: Cluster
     progress: Progress

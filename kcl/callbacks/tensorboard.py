@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import tensorflow as tf
@@ -76,12 +77,6 @@ class TensorBoard(RunCallback):
         if self.run.progress.tasks_done:  # a base task from another run
             self._record_scores()
 
-    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self._rates = {
-            f"learning_rate/{name}": float(group.optimizer(self.model.first_task).learning_rate)
-            for name, group in self.model.groups.items()
-        }
-
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         progress = self.run.progress
         steps_then, seconds_then = self._last
@@ -91,8 +86,17 @@ class TensorBoard(RunCallback):
             "throughput/steps_per_second": speed,
             "throughput/new_images_per_second": speed * self.model.options.batch_size,
         }
+        rates = {
+            f"learning_rate/{name}": group.optimizer(self.model.first_task).learning_rate.numpy()
+            for name, group in self.model.groups.items()
+        }
+        anytime = {
+            f"anytime/{scenario}": fmean(points[-1][2])
+            for scenario, points in progress.anytime.items()
+            if points[-1][0] == progress.lifetime_steps
+        }
         with self._recording(progress.total_steps):
-            for name, value in (logs | self._rates | throughput).items():
+            for name, value in (logs | rates | throughput | anytime).items():
                 tf.summary.scalar("loss/total" if name == "loss" else name, value)
 
     def on_task_end(self, stage: range, evaluation: Evaluation) -> None:
@@ -112,7 +116,7 @@ class TensorBoard(RunCallback):
 
     def _record_pictures(self, evaluation: Evaluation) -> None:
         benchmark = self.run.benchmark
-        seen = benchmark.tasks[self.run.progress.tasks_done - 1].classes.stop
+        seen = 1 + max(np.flatnonzero(self.model.learned).max(), evaluation.confusion.max())
         names = benchmark.class_names[:seen]
         pictures = {
             f"accuracy_matrix/{scenario}": figures.accuracy_matrix(scores["accuracy_matrix"])

@@ -18,16 +18,11 @@ from rich.console import Console
 from kcl.callbacks.base import Logs, RunCallback, WatchedRun
 from kcl.cli.tables import console, percent, print_table
 from kcl.engine.evaluation import Evaluation
-from kcl.options.methods import SCENARIO_TITLES, SCENARIOS
+from kcl.options.methods import SCENARIO_TITLES
+from kcl.reporting import formats
+from kcl.reporting.tables import scores_of_run
 
 _SECONDS_BETWEEN_LINES = 30
-_SCORES = {
-    "average_accuracy": "Average accuracy over tasks",
-    "final_accuracy": "Final accuracy over images",
-    "average_incremental_accuracy": "Average incremental accuracy",
-    "forgetting": "Forgetting",
-    "backward_transfer": "Backward transfer",
-}
 
 
 class _Bar:
@@ -106,17 +101,16 @@ class Terminal(RunCallback):
 
 
 def print_results(results: dict[str, Any], run_dir: Path) -> None:
-    scenarios = [scenario for scenario in SCENARIOS if scenario in results]
+    table = scores_of_run(results)
     print()
-    print_table(
-        [
-            f"On the {results['evaluated_on']} split, in percent",
-            *map(SCENARIO_TITLES.__getitem__, scenarios),
-        ],
-        [[title, *(percent(results[s][key]) for s in scenarios)] for key, title in _SCORES.items()],
-    )
+    print_table(table.headings, [[*map(formats.text, row)] for row in table.rows])
     timing = results["timing"]
     print(f"\n{timing['steps']} steps in {timedelta(seconds=round(timing['train_seconds']))}")
+    if (cost := results.get("cost")) and cost["forward_passes"] is not None:
+        print(
+            f"{cost['forward_passes']:,} images forwards and {cost['backward_passes']:,} "
+            f"backwards; {cost['stored_bytes'] / 1e6:.2f} MB stored"
+        )
     print(f"Results:     {run_dir / 'results.json'}")
     print(f"TensorBoard: {_tensorboard()} --logdir {shlex.quote(str(run_dir))}")
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.encoders.execution import all_layers, cpu_convolutions, over_replicas, prepare_batch_norm
+from kcl.nn.graph import Tape
 from kcl.nn.losses import Tensor
 from kcl.pipelines.batch import Batch, Part
 from kcl.pipelines.errors import InputError
@@ -32,6 +33,23 @@ class Encoder:
         self.activity_losses: list[Tensor] = []  # of the latest pass in training mode
         self._replicas = backbone.distribute_strategy.num_replicas_in_sync
         prepare_batch_norm(backbone, self._replicas)
+        self._embedded_now = 0
+        self._passes_in_steps = tf.Variable(  # every replica counts the global batch
+            np.zeros(2, np.int64),
+            trainable=False,
+            synchronization=tf.VariableSynchronization.ON_READ,
+            aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+        )
+
+    def passes(self) -> np.ndarray:
+        """How many images have gone through the backbone so far: forwards, and backwards."""
+        return self._passes_in_steps.numpy() + np.array([self._embedded_now, 0])
+
+    def _counted(self, features: Tensor) -> Tensor:
+        rows, counts = tf.shape(features, tf.int64)[0], self._passes_in_steps
+        counts.assign_add(rows * [1, 0])
+        Tape.if_differentiated(features, lambda: counts.assign_add(rows * [0, 1]))
+        return features
 
     @property
     def frozen(self) -> bool:
@@ -43,7 +61,12 @@ class Encoder:
             if inputs.features is not None:
                 return inputs.features
             inputs = inputs.images
-        return over_replicas(network or (self.embed if self.frozen else self._in_training), inputs)
+        network = network or (self.embed if self.frozen else self._in_training)
+        return self._counted(over_replicas(network, inputs))
+
+    def inference_features(self, images: Tensor) -> Tensor:
+        """Within a step: float32 features in inference mode, on one replica."""
+        return self._counted(tf.cast(self.embed(images), tf.float32))
 
     def _in_training(self, images: Tensor) -> Tensor:
         features = self.backbone(tf.cast(images, tf.float32), training=True)
@@ -59,6 +82,7 @@ class Encoder:
 
     def embed_now(self, images: Tensor) -> np.ndarray:
         """`embed` for use between steps."""
+        self._embedded_now += len(images)
         return self._traced_embed(tf.cast(images, tf.float32)).numpy()
 
     @cached_property

@@ -1,6 +1,7 @@
 """From a backbone's name, file or model to an encoder."""
 
 import hashlib
+import os
 import tempfile
 import zipfile
 from dataclasses import dataclass, replace
@@ -36,9 +37,12 @@ class EncoderSpec:
         check_keras()
 
     @classmethod
-    def from_options(
-        cls, options: NetworkOptions, custom_objects: CustomObjects = None
+    def of(
+        cls, options: NetworkOptions, model: keras.Model | None, custom_objects: CustomObjects
     ) -> "EncoderSpec":
+        """The backbone that the options name, unless the caller has a model in hand."""
+        if model is not None:
+            return cls.around(model, options, custom_objects)
         if options.backbone_kind == "built in":
             return cls(options)
         if options.backbone_kind == "preset":
@@ -95,6 +99,13 @@ class EncoderSpec:
         if self.options.freeze_backbone:
             backbone.trainable = False
         return Encoder(backbone, format)
+
+
+def name_and_model(backbone: Any) -> tuple[Any, keras.Model | None]:
+    """A model in memory goes by the name of a file, and takes a file's options."""
+    if isinstance(backbone, keras.Model):
+        return "model.keras", backbone
+    return (os.fspath(backbone) if isinstance(backbone, os.PathLike) else backbone), None
 
 
 def random_states(model: keras.Model) -> list[keras.Variable]:

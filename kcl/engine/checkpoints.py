@@ -24,9 +24,19 @@ class Progress:
     phase: int = 0  # of the next task
     step: int = 0  # within that phase
     total_steps: int = 0
+    borrowed_steps: int = 0  # those of a base task that another run trained
     train_seconds: float = 0.0
+    passes: list[int] | None = field(default_factory=lambda: [0, 0])  # forwards, backwards
     accuracies: dict[str, list[Any]] = field(default_factory=dict)  # by scenario, a row a task
+    per_class: dict[str, dict[str, float]] = field(default_factory=dict)  # after the last task
+    anytime: dict[str, list[Any]] = field(default_factory=dict)  # (step, tasks done, row) each
+    untrained: list[float] = field(default_factory=list)  # accuracy on each task but the first
+    ahead: list[float] = field(default_factory=list)  # the same, just before that task
     event_file_sizes: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def lifetime_steps(self) -> int:
+        return self.borrowed_steps + self.total_steps
 
 
 class Checkpoint(NamedTuple):
@@ -73,7 +83,8 @@ class Checkpoints:
         arrays = read_arrays(path)
         header = json.loads(arrays.pop("header").item())
         check_format(path, header["format_version"], FORMAT_VERSION)
-        return Checkpoint(Progress(**header["progress"]), arrays, header["format_version"])
+        progress = Progress(**{"passes": None} | header["progress"])  # format 1 did not count
+        return Checkpoint(progress, arrays, header["format_version"])
 
     def newest(self) -> Checkpoint | None:
         for path in reversed(self._all()):

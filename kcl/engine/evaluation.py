@@ -1,11 +1,14 @@
 """Scoring a method. One pass over the images serves every scenario."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from keras import ops
 
 from kcl.methods.shared.method import Method
+from kcl.methods.shared.state import get_state, lasting_variables, set_state
 from kcl.pipelines.reading import read_in_order
 from kcl.pipelines.sources import Source
 from kcl.pipelines.tasks import Benchmark
@@ -16,6 +19,7 @@ _SAMPLED_FEATURES = 2000
 @dataclass(frozen=True)
 class Evaluation:
     accuracies: dict[str, list[float]]  # by scenario, one for each task so far
+    per_class: dict[str, dict[str, float]]  # by scenario and class name
     confusion: np.ndarray  # a (true class, predicted class) row an image, with no task given
     features: np.ndarray  # of an evenly spaced sample of the images
     labels: np.ndarray
@@ -33,24 +37,54 @@ def evaluate(method: Method, benchmark: Benchmark, tasks_so_far: int) -> Evaluat
     tasks = benchmark.tasks[:tasks_so_far]
     source = Source.join([task.test for task in tasks])
     owners = np.repeat(np.arange(len(tasks)), [len(task.test) for task in tasks])
-    own_classes = np.array([np.isin(np.arange(method.capacity), t.classes) for t in tasks])
+    task_classes = np.array([np.isin(np.arange(method.capacity), t.classes) for t in tasks])
     sampled = np.arange(len(source)) % -(-len(source) // _SAMPLED_FEATURES) == 0
     among_all, within_task = np.empty((2, len(source)), int)
     sample, start = [], 0
     for features, logits in outputs(method, source):
         rows = slice(start, start := start + len(logits))
         among_all[rows] = logits.argmax(axis=1)
-        within_task[rows] = np.where(own_classes[owners[rows]], logits, -np.inf).argmax(axis=1)
+        within_task[rows] = np.where(task_classes[owners[rows]], logits, -np.inf).argmax(axis=1)
         sample.append(features[sampled[rows]])
 
-    def by_task(predicted: np.ndarray) -> list[float]:
-        correct = np.bincount(owners, predicted == source.labels)
-        return (100 * correct / np.bincount(owners)).tolist()
+    def by_group(groups: np.ndarray, predicted: np.ndarray) -> dict[int, float]:
+        correct, counts = np.bincount(groups, predicted == source.labels), np.bincount(groups)
+        return {group: float(100 * correct[group] / counts[group]) for group in np.unique(groups)}
 
+    names = benchmark.class_names
+    predictions = {s: within_task if s == "task_il" else among_all for s in benchmark.scenarios}
     return Evaluation(
-        {s: by_task(within_task if s == "task_il" else among_all) for s in benchmark.scenarios},
+        {s: [*by_group(owners, predicted).values()] for s, predicted in predictions.items()},
+        {
+            s: {names[label]: value for label, value in by_group(source.labels, predicted).items()}
+            for s, predicted in predictions.items()
+        },
         np.stack([source.labels, among_all], axis=1),
         np.concatenate(sample),
         source.labels[sampled],
         owners[sampled],
     )
+
+
+def accuracy_ahead(method: Method, source: Source) -> float:
+    """On a task that is still to come, among all classes, learned or not."""
+    batches = method.image_encoder.embed_batches(source)
+    hits = (
+        np.argmax(method.class_logits(ops.array(rows)), 1) == labels for rows, labels in batches
+    )
+    return 100 * sum(int(each.sum()) for each in hits) / len(source)
+
+
+@contextlib.contextmanager
+def in_mid_task(method: Method, at_hand: Source) -> Iterator[None]:
+    """The method predicts as if its task ended here, and is afterwards exactly as it was."""
+    if method.average is None and method.predictor is method.head:
+        yield
+        return
+    variables = lasting_variables(method)
+    before = get_state(method, variables)
+    try:
+        method.prepare_prediction(at_hand)
+        yield
+    finally:
+        set_state(method, variables, before)

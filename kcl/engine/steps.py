@@ -68,7 +68,8 @@ class StepRunner:
     def __call__(self, batches: Batch, usual: bool) -> dict[str, np.ndarray]:
         """Train on batches stacked along the first axis. Returns each step's logs."""
         spec = self._spec(batches)
-        kind = self.method.current_phase.name, self.method.first_task, spec.read_slots.shape[1]
+        shapes = spec.read_slots.shape[1], *(spec.new_rates or ())
+        kind = self.method.current_phase.name, self.method.first_task, *shapes
         if kind not in self._loops:
             self._loops[kind] = _Loop(self.method, spec, self.steps_per_call)
             check_variables(self.method)  # tracing builds whatever layer was not built yet
@@ -87,7 +88,8 @@ class StepRunner:
             return tf.TensorSpec([None] * unknown_axes + tensor.shape[unknown_axes:], tensor.dtype)
 
         specs = _map(lambda t: spec(t, 1 if self.static_shapes else 2), example)
-        specs = specs._replace(noise={name: spec(t, 1) for name, t in example.noise.items()})
+        fixed = {"noise": example.noise, "new_rates": example.new_rates}
+        specs = specs._replace(**tf.nest.map_structure(lambda t: spec(t, 1), fixed))
         if self.method.reads_replay_apart and example.read_slots.shape[1] == 0:
             return specs._replace(read_slots=spec(example.read_slots, 1))
         return specs

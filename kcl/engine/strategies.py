@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from kcl.engine.environment import threads_by_rule, usable_cores
 from kcl.errors import Failure
-from kcl.options.experiment import ExecutionOptions, Experiment
+from kcl.options.experiment import ExecutionOptions, ExperimentOptions
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.errors import InputError, first_line
 
@@ -72,19 +72,23 @@ class Cluster:
         return tf.function(gather, autograph=False)
 
 
-def set_threads(experiment: Experiment) -> dict[str, int]:
-    """Returns the numbers that are in use, where 0 is TensorFlow's own choice."""
+def set_threads(experiment: ExperimentOptions) -> None:
+    """For the whole process, and only until TensorFlow first computes."""
     options, pools = experiment.execution, tf.config.threading
     threads, parallel = threads_by_rule(experiment.network)
     if strategy_name(options) != "single" or tf.config.list_physical_devices("GPU"):
         parallel = 0  # replicas wait for each other, and must all be running
-    with contextlib.suppress(RuntimeError):  # once TensorFlow has computed, its pools are fixed
+    with contextlib.suppress(RuntimeError):
         pools.set_intra_op_parallelism_threads(options.threads or threads)
     with contextlib.suppress(RuntimeError):
         pools.set_inter_op_parallelism_threads(parallel and (options.parallel_ops or parallel))
+
+
+def threads_in_use() -> dict[str, int]:
+    """0 is TensorFlow's own choice."""
     return {
-        "threads": pools.get_intra_op_parallelism_threads() or usable_cores(),
-        "parallel_ops": pools.get_inter_op_parallelism_threads(),
+        "threads": tf.config.threading.get_intra_op_parallelism_threads() or usable_cores(),
+        "parallel_ops": tf.config.threading.get_inter_op_parallelism_threads(),
     }
 
 

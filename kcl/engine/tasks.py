@@ -2,113 +2,26 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from kcl.engine.checkpoints import Progress
+from kcl.engine.phases import end_task, phase_streams
 from kcl.engine.steps import StepRunner
 from kcl.errors import Diverged
-from kcl.methods.shared.building import check_variables
-from kcl.methods.shared.method import Method
-from kcl.methods.shared.phase import Phase
-from kcl.pipelines.errors import InputError
-from kcl.pipelines.memory import ReplayMemory
-from kcl.pipelines.memory_plan import NO_MEMORY
-from kcl.pipelines.randomness import Noise, generator
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 
 
-def new_memory(method: Method) -> ReplayMemory | None:
-    plan, format = method.options.memory_plan, method.image_encoder.format
-    return ReplayMemory(plan.capacity, plan.policy, format) if plan.capacity else None
+class Pauses(NamedTuple):
+    """Something to do every so many steps, with the images that the method has at hand."""
 
-
-def task_stream(
-    method: Method, source: Source, task: int, memory: ReplayMemory | None
-) -> TaskStream:
-    options, encoder = method.options, method.image_encoder
-    constant_features = encoder.frozen and options.augmentation == "none"
-    stream = TaskStream(
-        source,
-        task,
-        method.seed,
-        options.batch_size,
-        method.epochs(first_task=task == 0),
-        options.augmentation,
-        options.drop_short_batch,
-        memory,
-        options.memory_plan,
-        {name: Noise(*noise) for name, noise in method.noise().items()},
-        encoder.embed_all if constant_features and method.takes_stored_features else None,
-        method.needs_originals,
-    )
-    if 0 < stream.steps < options.min_steps:
-        return replace(stream, epochs=-(-options.min_steps // stream.steps_per_epoch))
-    return stream
-
-
-def phase_streams(method: Method, task: TaskStream, progress: Progress) -> Iterator[TaskStream]:
-    """Begins the task and each phase that is left, and yields the phase's batches to train on."""
-    if progress.phase == progress.step == 0:
-        method.begin_task(task)
-    while progress.phase < len(phases := method.phases(task)):
-        phase = phases[progress.phase]
-        main = phase is next((each for each in phases if each.data is None), None)
-        stream = _stream_of(phase, task, main)
-        begin_phase(method, phase, resuming=progress.step > 0)
-        yield stream
-        if main:
-            stream.update_memory()
-        progress.phase, progress.step = progress.phase + 1, 0
-    progress.phase = 0
-
-
-def _stream_of(phase: Phase, task: TaskStream, main: bool) -> TaskStream:
-    """The main phase draws as the task does, so that all methods see one stream."""
-    stream = task if phase.epochs is None else replace(task, epochs=phase.epochs)
-    if not main:
-        seed = int(generator(task.seed, f"phase {phase.name}").integers(2**31))
-        stream = replace(stream, seed=seed, offers=False)
-    if phase.data is None:
-        return stream
-    return replace(
-        stream,
-        source=phase.data,
-        epochs=stream.epochs if len(phase.data) else 0,
-        drop_short_batch=False,
-        memory=None,
-        plan=NO_MEMORY,
-    )
-
-
-def begin_phase(method: Method, phase: Phase, resuming: bool = False) -> None:
-    if unknown := sorted({*(phase.groups or ())} - {*method.groups}):
-        raise InputError(
-            f"The phase {phase.name} names the group {unknown[0]}, which variable_groups lacks."
-        )
-    method.current_phase = phase
-    method.train_function = None  # fit() holds an earlier phase's step
-    # The one that Keras's callbacks for the learning rate act on.
-    first_group = method.groups[next(iter(phase.groups or method.groups))]
-    method.optimizer = first_group.optimizer(method.first_task)
-    if not resuming:
-        for group in method.groups.values():
-            group.restart()
-        begin_epoch(method, 0)
-        if phase.begin:
-            phase.begin()
-
-
-def begin_epoch(method: Method, epoch: int) -> None:
-    """A rate that a callback has set lasts until the schedule next changes."""
-    for name, group in method.groups.items():
-        rate = method.learning_rate(name, epoch)
-        if epoch == 0 or rate != method.learning_rate(name, epoch - 1):
-            group.optimizer(method.first_task).learning_rate = rate
+    every: int
+    action: Callable[[Source], None]
 
 
 class Engine:
@@ -123,8 +36,9 @@ class Engine:
         runner: StepRunner,
         callbacks: Sequence[keras.callbacks.Callback] = (),
         progress: Progress | None = None,
+        pauses: Pauses | None = None,
     ) -> None:
-        self._runner, self._method = runner, runner.method
+        self._runner, self._method, self._pauses = runner, runner.method, pauses
         self.progress = progress or Progress()
         self._callbacks = keras.callbacks.CallbackList(list(callbacks), model=self._method)
         self._begun = self._method.stop_training = False
@@ -132,7 +46,8 @@ class Engine:
 
     def teach(self, task: TaskStream, last: bool = True) -> None:
         """One task, or the rest of it from `progress`. `stop_training` skips its other steps."""
-        method, self._clock = self._method, time.perf_counter()
+        method = self._method
+        self._start_meters()
         self._describe(task)
         if not self._begun:
             self._begun = True
@@ -140,31 +55,37 @@ class Engine:
         for stream in phase_streams(method, task, self.progress):
             self._describe(stream)
             if not method.stop_training:
-                self._train(stream)
+                self._train(stream, task)
         if last or method.stop_training:  # before the end, since a callback may restore weights
             self._callbacks.on_train_end(self._logs)
-        method.end_task(task)
-        method.prepare_prediction(task)
-        check_variables(method)
+        end_task(method, task)
+        self._advance(0)
 
     def _describe(self, stream: TaskStream) -> None:
         sizes = {"epochs": stream.epochs, "steps": stream.steps_per_epoch}
         self._callbacks.set_params(sizes | {"phase": self._method.current_phase.name, "verbose": 1})
 
-    def _train(self, stream: TaskStream) -> None:
+    def _train(self, stream: TaskStream, task: TaskStream) -> None:
         method, runner, callbacks = self._method, self._runner, self._callbacks
         start, sums, counts = self.progress.step, Counter[str](), Counter[str]()
-        plan = start, runner.steps_per_call
-        for call, batches in zip(stream.calls(*plan), stream.stacked_batches(*plan), strict=True):
+        paused, plan = (
+            replace(stream, pauses=self._pausing_steps(stream)),
+            (start, runner.steps_per_call),
+        )
+        dataset = paused.stacked_batches(*plan)
+        if start:  # stored features were counted when they were first computed
+            self._start_meters()
+        for call, batches in zip(paused.calls(*plan), dataset, strict=True):
             first = call.first_step % stream.steps_per_epoch
-            if first == 0:
-                begin_epoch(method, call.epoch)
             if first == 0 or call.first_step == start:
                 callbacks.on_epoch_begin(call.epoch)
             callbacks.on_train_batch_begin(first)
             logs = runner(batches, call.usual) if call.usual or not runner.static_shapes else {}
             _check_finite(logs, stream.task, call.first_step)
             self._advance(call.steps)
+            if self._pauses and (step := self.progress.step) in paused.pauses:
+                self._pauses.action(paused.at_hand(step) if stream.offers else task.at_hand())
+                self._start_meters()
             sums.update({name: float(values.sum()) for name, values in logs.items()})
             counts.update(dict.fromkeys(logs, call.steps))
             means = {name: float(values.mean()) for name, values in logs.items()}
@@ -175,11 +96,23 @@ class Engine:
             if method.stop_training:
                 break
 
+    def _pausing_steps(self, stream: TaskStream) -> range:
+        if self._pauses is None:
+            return range(0)
+        before, every = self.progress.lifetime_steps - self.progress.step, self._pauses.every
+        return range(every - before % every, stream.steps + 1, every)
+
+    def _start_meters(self) -> None:
+        self._clock, self._passes = time.perf_counter(), self._method.image_encoder.passes()
+
     def _advance(self, steps: int) -> None:
-        before, self._clock = self._clock, time.perf_counter()
-        self.progress.step += steps
-        self.progress.total_steps += steps
-        self.progress.train_seconds += self._clock - before
+        progress, clock, passes = self.progress, self._clock, self._passes
+        self._start_meters()
+        progress.step += steps
+        progress.total_steps += steps
+        progress.train_seconds += self._clock - clock
+        if progress.passes is not None:
+            progress.passes = (progress.passes + self._passes - passes).tolist()
 
 
 def _check_finite(logs: dict[str, np.ndarray], task: int, first_step: int) -> None:

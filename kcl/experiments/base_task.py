@@ -10,19 +10,21 @@ from kcl.methods.shared.state import Arrays, Variables, mismatches, spare_names
 from kcl.options.experiment import with_later_options
 from kcl.options.fields import differences, fields_of
 from kcl.options.methods import ErOptions, MemoryOptions
-from kcl.options.registry import find_method
+from kcl.options.registry import Entry
 from kcl.pipelines.errors import InputError, first_few
 
 # Data can move, so it is known by its fingerprint and not by its path.
 _SHARED_SETTINGS = (
     *("stream", "class_order_seed", "classes", "train_images_per_task", "test_images_per_task"),
     *("validation_fraction", "backbone", "width", "stem", "final_relu", "image_size", "resize"),
-    *("input_range", "pixel_mean", "pixel_std"),
+    *("input_range", "pixel_mean", "pixel_std", "class_order", "blur", "imbalance"),
+    "evaluate_every",
 )
 
 
 def borrow_base_task(
     lender: RunDirectory,
+    method: Entry,
     description: dict[str, Any],
     variables: Variables,
     tasks_in_first_stage: int,
@@ -42,7 +44,9 @@ def borrow_base_task(
         raise InputError(f"Cannot read {path}: {error}") from error
     theirs, ours = with_later_options(stored["settings"]), description["settings"]
     arrays = up_to_date(arrays, version, theirs["method"], variables)
-    problems = differences(theirs, ours, _shaping_options(ours)) + mismatches(variables, arrays)
+    problems = differences(theirs, ours, _shaping_options(method.options, ours)) + mismatches(
+        variables, arrays
+    )
     if theirs.get("weight_averaging") and not ours.get("weight_averaging"):
         problems.append("weight_averaging has replaced its trained weights")
     problems += ["it trains all tasks at once"] if tasks_in_first_stage > 1 else []
@@ -54,12 +58,12 @@ def borrow_base_task(
         )
     for name in spare_names(variables, arrays):
         del arrays[name]
-    return replace(progress, total_steps=0, train_seconds=0.0, event_file_sizes={}), arrays
+    unspent: dict[str, Any] = {"total_steps": 0, "train_seconds": 0.0, "event_file_sizes": {}}
+    return replace(progress, borrowed_steps=progress.lifetime_steps, **unspent), arrays
 
 
-def _shaping_options(settings: dict[str, Any]) -> list[str]:
+def _shaping_options(options: type, settings: dict[str, Any]) -> list[str]:
     """Those that decide what the stored state means. One that is off here needs no state."""
-    options = find_method(settings["method"]).options
     fixed = [name for name, field in fields_of(options).items() if field.rules.fixed]
     names = [name for name in fixed if settings[name] not in (False, "head")]
     if issubclass(options, MemoryOptions):
@@ -72,7 +76,7 @@ def _shaping_options(settings: dict[str, Any]) -> list[str]:
 def _changes(stored: dict[str, Any], description: dict[str, Any]) -> list[str]:
     settings = description["settings"]
     # The seed decides which images a sample or a validation split holds.
-    samples = ("train_images_per_task", "test_images_per_task")
+    samples = ("train_images_per_task", "test_images_per_task", "imbalance")
     seeded = any(map(settings.get, samples)) or settings["stream"] != "split"
     seeded |= description["evaluated_on"] == "validation"
     changed = differences(

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from kcl.options.experiment import Experiment
-from kcl.pipelines import tasks
+from kcl.options.experiment import DataOptions, ExperimentOptions, check_scenario
+from kcl.pipelines import sampling, sequences, tasks
 from kcl.pipelines.images import FormatRequest
+from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data
 
 Loader = Callable[..., Data]  # `load_named`, or a stand-in that remembers
@@ -21,23 +22,56 @@ class Prepared(NamedTuple):
     evaluated_on: str
 
 
-def prepare_benchmark(experiment: Experiment, request: FormatRequest, load: Loader) -> Prepared:
+def prepare_benchmark(
+    experiment: ExperimentOptions, request: FormatRequest, load: Loader
+) -> Prepared:
     options, seed = experiment.data, experiment.run.seed
-    data = load(options.dataset, request, options.pixel_range, experiment.execution.data_dir)
-    data = tasks.select_classes(data, options.class_order_seed, options.classes)
+    parts = _load(experiment, request, load)
     fraction = options.validation_fraction
-    if data.test is None and not fraction:
+    if not fraction and (lacking := [title for title, data in parts.items() if data.test is None]):
         fraction = _HELD_OUT_WITHOUT_TEST_SPLIT
         logging.getLogger("kcl").info(
-            f"{options.dataset} has no test split, so {fraction:.0%} of each class is held out."
+            f"{lacking[0]} has no test split, so {fraction:.0%} of each class is held out."
         )
-    if fraction:
+    for title, data in parts.items() if fraction else ():
         train, held_out = data.train.hold_out(fraction, seed)
-        data = replace(data, train=train, test=held_out)
-    if options.stream == "split":
-        benchmark = tasks.split(data, options.tasks, options.base_classes)
+        parts[title] = replace(data, train=train, test=held_out)
+    if options.cut_by_user:
+        benchmark, fingerprint = tasks.joined(parts), sequences.joint_fingerprint([*parts.values()])
     else:
+        [data] = parts.values()
+        benchmark, fingerprint = _cut(data, options, seed), data.fingerprint
+    benchmark = _sampled(benchmark, options, seed)
+    check_scenario(experiment.method, benchmark.kind, "this sequence of tasks")
+    return Prepared(benchmark, fingerprint, "validation" if fraction else "test")
+
+
+def _load(experiment: ExperimentOptions, request: FormatRequest, load: Loader) -> dict[str, Data]:
+    """The data set, or each task of the user's own, under a title for messages."""
+    options = experiment.data
+    if experiment.given.tasks is not None:
+        return sequences.load_task_pairs(experiment.given.tasks, request, options.pixel_range)
+    if options.stream == "folders":
+        return sequences.load_task_folders(local_path(options.dataset, "--dataset"), request)
+    data = load(options.dataset, request, options.pixel_range, experiment.execution.data_dir)
+    selection = options.class_order_seed, options.classes, options.class_order
+    return {options.dataset: tasks.select_classes(data, *selection)}
+
+
+def _cut(data: Data, options: DataOptions, seed: int) -> tasks.Benchmark:
+    if options.scenario == "domain_il":
         domains = tasks.permuted if options.stream == "permuted" else tasks.rotated
-        benchmark = domains(data, options.tasks, seed)
+        return domains(data, options.tasks, seed)
+    equal = len(data.class_names), options.tasks, options.base_classes
+    return tasks.split(data, options.task_sizes or tasks.equal_sizes(*equal))
+
+
+def _sampled(benchmark: tasks.Benchmark, options: DataOptions, seed: int) -> tasks.Benchmark:
     benchmark = benchmark.limited(options.train_images_per_task, options.test_images_per_task, seed)
-    return Prepared(benchmark, data.fingerprint, "validation" if fraction else "test")
+    if options.imbalance:
+        benchmark = sampling.long_tailed(benchmark, options.imbalance, seed)
+    if options.shots:
+        benchmark = sampling.few_shot(benchmark, options.shots, seed)
+    if options.stream == "blurry":
+        benchmark = sampling.blurred(benchmark, options.blur, seed)
+    return benchmark

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from kcl.experiments import reading
 from kcl.options import flags
-from kcl.options.experiment import COMMON_FIELDS, ExecutionOptions, Experiment
+from kcl.options.experiment import COMMON_FIELDS, ExecutionOptions, ExperimentOptions
 from kcl.options.fields import as_text, fields_of
 from kcl.options.registry import find_method
 from kcl.pipelines.errors import InputError
@@ -24,7 +24,7 @@ Axes = dict[str, list[str]]
 @dataclass(frozen=True)
 class Job:
     folder: Path  # within the sweep's own
-    experiment: Experiment
+    experiment: ExperimentOptions
 
 
 def read_axes(varied: Sequence[str]) -> Axes:

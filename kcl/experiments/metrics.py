@@ -1,10 +1,13 @@
-"""The scores of both papers, each under its own name, in percent."""
+"""The scores of both papers and of later work, each under its own name, in percent."""
 
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 Row = Sequence[float] | None  # accuracy on tasks 0..i after task i; None if nothing was scored
+Point = tuple[
+    int, int, Sequence[float]
+]  # a step, the tasks ended before it, accuracy on each begun
 
 _AVERAGES = ("average_accuracy", "final_accuracy", "average_incremental_accuracy", "forgetting")
 
@@ -44,6 +47,25 @@ def summarize(rows: Sequence[Row], test_counts: Sequence[int]) -> dict[str, Any]
         "new_task_accuracy": just_learned,
         "forgetting_curve": curve,
     }
+
+
+def anytime_scores(points: Sequence[Point]) -> dict[str, Any]:
+    """Anytime accuracy (Caccia et al., 2022) and worst-case accuracy (De Lange et al., 2023)."""
+    curve = [[step, fmean(row)] for step, _, row in points]
+    lowest = [
+        min([latest, *(row[task] for _, tasks_done, row in points if tasks_done > task)])
+        for task, latest in enumerate(points[-1][2])
+    ]
+    return {
+        "anytime_accuracy": fmean(accuracy for _, accuracy in curve),
+        "worst_case_accuracy": fmean(lowest),
+        "anytime_curve": curve,
+    }
+
+
+def forward_transfer(ahead: Sequence[float], untrained: Sequence[float]) -> float | None:
+    """Of Lopez-Paz and Ranzato (2017). Both hold one accuracy for each task after the first."""
+    return _mean([now - at_first for now, at_first in zip(ahead, untrained, strict=False)])
 
 
 def latest_curves(

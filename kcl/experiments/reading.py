@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kcl.options import flags
-from kcl.options.experiment import COMMON_FIELDS, Experiment
+from kcl.options.experiment import COMMON_FIELDS, ExperimentOptions, Given
 from kcl.startup import import_tensorflow_quietly
 
 
@@ -21,17 +21,21 @@ def prepare_for_own_method(passages: Sequence[flags.Passage]) -> None:
         import_tensorflow_quietly(onednn, user_code=True)
 
 
-def read(passages: Sequence[flags.Passage]) -> tuple[Experiment, list[str]]:
+def read(
+    passages: Sequence[flags.Passage], given: Given | None = None
+) -> tuple[ExperimentOptions, list[str]]:
     """The experiment, and notes on flags that went unused."""
     prepare_for_own_method(passages)
-    values, notes = flags.parse_with_method(passages, COMMON_FIELDS)
-    experiment = Experiment.from_values(values)
-    typed = [passage for passage in passages if passage.flagfile is None]
-    experiment.network.check_applies(flags.peek(typed, COMMON_FIELDS))
+    given = given or Given()
+    values, notes = flags.parse_with_method(passages, COMMON_FIELDS, given.find_method)
+    experiment = ExperimentOptions.from_values(values, given)
+    typed = flags.peek([p for p in passages if p.flagfile is None], COMMON_FIELDS)
+    experiment.network.check_applies(typed)
+    experiment.data.check_applies(typed)
     return experiment, notes
 
 
-def benchmark_name(passages: Sequence[flags.Passage], experiment: Experiment) -> str:
+def benchmark_name(passages: Sequence[flags.Passage], experiment: ExperimentOptions) -> str:
     flagfiles = [passage.flagfile for passage in passages if passage.flagfile]
     return Path(flagfiles[-1] if flagfiles else experiment.data.dataset).stem
 

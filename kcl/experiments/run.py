@@ -7,21 +7,24 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import keras
+import numpy as np
+
 from kcl.callbacks.base import RunCallback
 from kcl.callbacks.checkpointing import Checkpointing
 from kcl.callbacks.tensorboard import TensorBoard
 from kcl.encoders.spec import EncoderSpec
 from kcl.engine import environment
 from kcl.engine.checkpoints import Checkpoint, Progress
-from kcl.engine.evaluation import evaluate
 from kcl.engine.migrations import up_to_date
+from kcl.engine.phases import new_memory, task_stream
 from kcl.engine.steps import runner_for
-from kcl.engine.strategies import connect, set_threads
-from kcl.engine.tasks import Engine, new_memory, task_stream
+from kcl.engine.strategies import connect, threads_in_use
+from kcl.engine.tasks import Engine, Pauses
 from kcl.experiments.base_task import borrow_base_task
 from kcl.experiments.benchmarks import Loader, prepare_benchmark
-from kcl.experiments.metrics import latest_curves, summarize
 from kcl.experiments.run_directory import RunDirectory
+from kcl.experiments.scoring import Scores, Scoring
 from kcl.methods.shared.state import (
     Arrays,
     Variables,
@@ -30,7 +33,7 @@ from kcl.methods.shared.state import (
     lasting_variables,
     set_state,
 )
-from kcl.options.experiment import Experiment
+from kcl.options.experiment import ExperimentOptions
 from kcl.pipelines.datasets import load_named
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
@@ -43,12 +46,17 @@ from kcl.storage import exclusive
 
 
 def run_experiment(
-    experiment: Experiment,
-    path: Path,
-    callbacks: Sequence[RunCallback] = (),
+    experiment: ExperimentOptions,
+    path: Path | None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
     load: Loader = load_named,
-) -> dict[str, Any] | None:
-    """Start, continue or just read a run. Returns its results; None on a worker but the chief."""
+) -> "Run":
+    """Start, continue or just read a run. Without a path, nothing is written."""
+    if path is None:
+        run = Run(experiment, load)
+        run.restore(None)
+        run.train(callbacks)
+        return run
     directory = RunDirectory(path)
     directory.check_settings(experiment)
     run = Run(experiment, load)
@@ -58,28 +66,30 @@ def run_experiment(
     with lock, cluster.explaining_lost_workers():
         directory.check_settings(experiment)  # again, now that no one else can begin here
         directory.check_inputs(run.description["fingerprints"])
-        finished = directory.results()
-        if cluster.largest(finished is not None):
-            return finished if cluster.is_chief else None
-        run.restore(directory)
+        run.stored_results = directory.results()
+        if cluster.largest(run.stored_results is not None):
+            return run
+        run.restore(directory.checkpoints.newest())
         checkpointing = Checkpointing(directory.checkpoints)
         if not cluster.is_chief:
             run.train([checkpointing])
-            return None
+            return run
         directory.begin(run.description)
         run.train([TensorBoard(directory.tensorboard), *callbacks, checkpointing])
-        run.learner().save(directory.model, overwrite=True)
-        return directory.finish(run.results())
+        if not run.method.stop_training:
+            run.learner().save(directory.model, overwrite=True)
+            run.stored_results = directory.finish(run.results())
+        return run
 
 
 class Run:
-    def __init__(self, experiment: Experiment, load: Loader = load_named) -> None:
-        threads, cluster = set_threads(experiment), connect(experiment.execution)
+    def __init__(self, experiment: ExperimentOptions, load: Loader = load_named) -> None:
+        cluster, given = connect(experiment.execution), experiment.given
         self.experiment, self.cluster = experiment, cluster
         options, seed = experiment.options, experiment.run.seed
         cluster.check_fits(experiment.run.method, options)
         with cluster.strategy.scope():
-            spec = EncoderSpec.from_options(experiment.network)
+            spec = EncoderSpec.of(experiment.network, given.backbone, given.custom_objects)
         self.benchmark, fingerprint, evaluated_on = prepare_benchmark(
             experiment, spec.request, load
         )
@@ -91,11 +101,12 @@ class Run:
             )
         self.memory = new_memory(self.method)
         if self.memory is not None:
-            self.memory.share_among(sum(len(task.classes) for task in tasks))
+            self.memory.share_among(sum(len(np.union1d(t.classes, t.train.labels)) for t in tasks))
         self.stages = self.method.stages(len(tasks))
         self.planned_steps = {stage: self.stream(stage).steps for stage in self.stages}
         self.runner = runner_for(self.method, experiment.execution, cluster)
         self.progress = Progress()
+        self.stored_results: dict[str, Any] | None = None
         self.description: dict[str, Any] = {
             "settings": experiment.settings(),
             "fingerprints": {"data": fingerprint, "backbone": spec.fingerprint}
@@ -113,8 +124,8 @@ class Run:
                 "strategy": cluster.name,
                 "replicas": cluster.replicas,
                 "xla": self.runner.xla,
-                "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1",
-                **threads,
+                "onednn": {"0": False, "1": True}.get(os.environ.get("TF_ENABLE_ONEDNN_OPTS", "")),
+                **threads_in_use(),
                 "steps_per_call": self.runner.steps_per_call,
                 "short_batches_skipped": self.runner.static_shapes,
             },
@@ -126,40 +137,47 @@ class Run:
         source = Source.join([self.benchmark.tasks[task].train for task in stage])
         return task_stream(self.method, source, stage.start, self.memory)
 
-    def train(self, callbacks: Sequence[RunCallback]) -> None:
-        progress = self.progress
-        engine = Engine(self.runner, callbacks, progress)
-        if self.method.options.protocol == "online":
-            self.method.declare(range(self.method.capacity))
-        with contextlib.ExitStack() as open_callbacks:
-            for callback in callbacks:
-                open_callbacks.enter_context(callback.watching(self))
-            for stage in self.stages:
-                if stage.stop <= progress.tasks_done:
-                    continue
-                for callback in callbacks:
-                    callback.on_task_begin(stage)
-                engine.teach(self.stream(stage), last=stage == self.stages[-1])
-                evaluation = evaluate(self.method, self.benchmark, stage.stop)
-                for scenario, row in evaluation.accuracies.items():
-                    unscored = [None] * (len(stage) - 1)
-                    progress.accuracies.setdefault(scenario, []).extend([*unscored, row])
-                progress.tasks_done = stage.stop
-                for callback in callbacks:
-                    callback.on_task_end(stage, evaluation)
+    @property
+    def scoring(self) -> Scoring:
+        anytime = bool(self.experiment.run.evaluate_every)
+        return Scoring(self.method, self.benchmark, self.progress, anytime)
 
-    def scores(self) -> dict[str, dict[str, Any]]:
-        counts = [len(task.test) for task in self.benchmark.tasks]
-        return {name: summarize(rows, counts) for name, rows in self.progress.accuracies.items()}
+    @property
+    def stages_left(self) -> list[range]:
+        return [stage for stage in self.stages if stage.stop > self.progress.tasks_done]
+
+    def train(self, callbacks: Sequence[keras.callbacks.Callback]) -> None:
+        """After `stop_training`, the task in hand is scored but the callbacks do not hear of it."""
+        every, scoring = self.experiment.run.evaluate_every, self.scoring
+        watchers = [callback for callback in callbacks if isinstance(callback, RunCallback)]
+        pauses = every and Pauses(every, lambda at_hand: scoring.within_task(stage, at_hand))
+        engine = Engine(self.runner, callbacks, self.progress, pauses or None)
+        with contextlib.ExitStack() as watching:
+            for watcher in watchers:
+                watching.enter_context(watcher.watching(self))
+            for stage in self.stages_left:
+                for watcher in watchers:
+                    watcher.on_task_begin(stage)
+                engine.teach(self.stream(stage), last=stage == self.stages[-1])
+                evaluation = scoring.after_task(stage)
+                if self.method.stop_training:
+                    return
+                for watcher in watchers:
+                    watcher.on_task_end(stage, evaluation)
+
+    def scores(self) -> Scores:
+        return self.scoring.scores()
 
     def curves(self) -> dict[str, float]:
-        counts = [len(task.test) for task in self.benchmark.tasks]
-        parts = (latest_curves(*scenario, counts) for scenario in self.progress.accuracies.items())
-        return {tag: value for part in parts for tag, value in part.items()}
+        return self.scoring.curves()
 
     def results(self) -> dict[str, Any]:
+        """What results.json holds."""
+        if self.stored_results is not None:
+            return self.stored_results
         timing = {"train_seconds": self.progress.train_seconds, "steps": self.progress.total_steps}
-        return self.description | {"timing": timing} | self.scores()
+        cost = self.scoring.cost(self.memory)
+        return self.description | {"timing": timing, "cost": cost} | self.scores()
 
     def checkpoint(self) -> Checkpoint:
         arrays = get_state(self.method, all_variables(self.method))
@@ -167,8 +185,9 @@ class Run:
             self.progress, arrays | ({} if self.memory is None else self.memory.state())
         )
 
-    def restore(self, directory: RunDirectory) -> None:
-        checkpoint, settings = directory.checkpoints.newest(), self.experiment.run
+    def restore(self, checkpoint: Checkpoint | None) -> None:
+        """Get ready to train: from the checkpoint, another run's base task, or the start."""
+        settings = self.experiment.run
         if checkpoint is not None:
             variables = all_variables(self.method)
             progress, arrays, version = checkpoint
@@ -179,9 +198,13 @@ class Run:
             variables = lasting_variables(self.method)
             lender = RunDirectory(local_path(settings.init_from, "--init_from"))
             progress, arrays = borrow_base_task(
-                lender, self.description, variables, len(self.stages[0])
+                lender, self.experiment.method, self.description, variables, len(self.stages[0])
             )
             self._resume(progress, variables, arrays)
+        if self.method.options.protocol == "online":
+            self.method.declare(range(self.method.capacity))
+        if not self.method.tasks_begun:
+            self.scoring.before_training()
         for position in (self.progress.tasks_done, self.progress.phase, self.progress.step):
             if self.cluster.largest(position) != -self.cluster.largest(-position):
                 raise InputError(
@@ -197,14 +220,21 @@ class Run:
     def learner(self) -> Learner:
         """It keeps the run's options, except that small updates must not lose short batches."""
         self.method.options = replace(self.method.options, drop_short_batch=False)
-        names, images = self.benchmark.class_names, sum(len(t.train) for t in self.benchmark.tasks)
-        state = LearnerState.around(self.experiment.method, self.method)
+        learned, tasks = self.method.learned.numpy() > 0, self.benchmark.tasks
+        names = [n if learned[i] else None for i, n in enumerate(self.benchmark.class_names)]
+        for label in np.flatnonzero(~learned):
+            self.method.forget(label)
+        images = sum(len(task.train) for task in tasks[: self.progress.tasks_done])
+        trained = event(
+            "train", new_classes=[*filter(None, names)], known_classes=[], images=images
+        )
         return Learner(
             replace(
-                state,
+                LearnerState.around(self.experiment.method, self.method),
                 memory=self.memory,
-                names=[*names],
-                history=[event("train", new_classes=[*names], known_classes=[], images=images)],
+                names=names,
+                history=[trained],
                 network=asdict(self.experiment.network),
+                custom_objects=self.experiment.given.custom_objects,
             )
         )

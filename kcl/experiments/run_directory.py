@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kcl.engine.checkpoints import Checkpoints
-from kcl.options.experiment import Experiment, with_later_options
+from kcl.options.experiment import ExperimentOptions, with_later_options
 from kcl.options.fields import differences
 from kcl.options.flagfiles import flagfile_text
 from kcl.pipelines.errors import InputError
@@ -30,7 +30,7 @@ class RunDirectory:
     def results(self) -> dict[str, Any] | None:
         return read_json(self._results, FORMAT_VERSION) if self._results.exists() else None
 
-    def check_settings(self, experiment: Experiment) -> None:
+    def check_settings(self, experiment: ExperimentOptions) -> None:
         """Refuse a folder that holds another experiment, or someone else's files."""
         stored = self.description()
         if stored is None:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from kcl.engine.environment import threads_by_rule
 from kcl.errors import Failure, Stopped
-from kcl.options.experiment import Experiment
+from kcl.options.experiment import ExperimentOptions
 from kcl.options.registry import import_user_code
 from kcl.pipelines.errors import InputError
 from kcl.startup import import_tensorflow_quietly
@@ -50,7 +50,7 @@ class _Worker:
     run_dir: Path = Path()
     fixed: tuple = ()  # what TensorFlow settles once in a process
 
-    def start(self, run_dir: Path, experiment: Experiment) -> None:
+    def start(self, run_dir: Path, experiment: ExperimentOptions) -> None:
         execution, (threads, parallel) = experiment.execution, threads_by_rule(experiment.network)
         start_up = execution.onednn, experiment.has_user_code
         fixed = *start_up, execution.threads or threads, execution.parallel_ops or parallel
@@ -76,7 +76,9 @@ class _Worker:
             return Outcome(self.run_dir, None, f"Its process ended with {self.process.exitcode}.")
 
 
-def run_all(runs: dict[Path, Experiment], count: int, gpus: Sequence[str]) -> Iterator[Outcome]:
+def run_all(
+    runs: dict[Path, ExperimentOptions], count: int, gpus: Sequence[str]
+) -> Iterator[Outcome]:
     """Outcomes as they come. However this ends, the runs in hand are saved first."""
     workers = [_Worker(gpus[index % len(gpus)] if gpus else None) for index in range(count)]
     waiting, idle = deque(runs.items()), list(workers)
@@ -105,6 +107,7 @@ def _serve(pipe: Connection, gpu: str | None, onednn: bool | None, user_code: bo
     import_tensorflow_quietly(onednn, user_code)
     import keras
 
+    from kcl.engine.strategies import set_threads
     from kcl.experiments.run import run_experiment
     from kcl.pipelines.datasets import load_named
 
@@ -115,7 +118,8 @@ def _serve(pipe: Connection, gpu: str | None, onednn: bool | None, user_code: bo
             try:
                 for module in experiment.execution.import_module:
                     import_user_code(module)
-                outcome = Outcome(run_dir, run_experiment(experiment, run_dir, load=load))
+                set_threads(experiment)
+                outcome = Outcome(run_dir, run_experiment(experiment, run_dir, load=load).results())
             except Stopped:
                 raise
             except (InputError, Failure, OSError) as error:

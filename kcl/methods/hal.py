@@ -98,7 +98,7 @@ class Hal(Method):
 
         def loss(anchors: Tensor) -> Tensor:
             pixels = to_pixels(self.backbone, anchors)
-            features = self.image_encoder.embed(pixels)
+            features = self.image_encoder.inference_features(pixels)
             now = cross_entropy(self.training_logits(features), classes)
             later = cross_entropy(self.logits_under(forgetful, pixels), classes)
             off_mean = ops.sum(ops.square(features - self.task_weights["feature_mean"]))

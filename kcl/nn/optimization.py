@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import keras
+import numpy as np
 import tensorflow as tf
+from keras.optimizers import schedules
 
+from kcl.nn.graph import Tape
 from kcl.nn.losses import Tensor, Terms, total
 from kcl.options.methods import MethodOptions
 
@@ -23,61 +26,113 @@ class OptimizerConfig:
     decay_factor: float = 0.1
     momentum: float = 0.0
     weight_decay: float = 0.0
+    schedule: str = "steps"
+    warmup_steps: int = 0
+    clip_norm: float | None = None
 
     @classmethod
     def of(cls, options: MethodOptions, first_task: bool) -> "OptimizerConfig":
-        names = ("optimizer", "learning_rate", "decay_epochs", "weight_decay")
-        varying = {name: options.for_task(name, first_task) for name in names}
-        return cls(**varying, decay_factor=options.decay_factor, momentum=options.momentum)
+        varying = ("optimizer", "learning_rate", "decay_epochs", "weight_decay")
+        constant = ("decay_factor", "momentum", "schedule", "warmup_steps", "clip_norm")
+        return cls(
+            **{name: options.for_task(name, first_task) for name in varying},
+            **{name: getattr(options, name) for name in constant},
+        )
 
     def rate(self, epoch: int) -> float:
         decays = sum(epoch >= milestone for milestone in self.decay_epochs)
         decays += epoch // self.decay_every if self.decay_every else 0
-        return self.learning_rate * self.decay_factor**decays
+        return self.learning_rate * self.decay_factor ** (decays if self.schedule == "steps" else 0)
 
-    def new_optimizer(self) -> keras.Optimizer:
+    def factors(self, steps: int) -> np.ndarray:
+        """What warm-up and the cosine make of the epoch's rate, at each of a phase's steps."""
+        rising, factors = min(self.warmup_steps, steps), np.ones(steps)
+        if rising:
+            warmup = schedules.PolynomialDecay(0.0, self.warmup_steps, 1.0)
+            factors[:rising] = warmup(np.arange(rising) + 1)
+        if self.schedule == "cosine" and steps > rising:
+            factors[rising:] = schedules.CosineDecay(1.0, steps - rising)(np.arange(steps - rising))
+        return factors
+
+    @property
+    def decoupled_decay(self) -> float:
+        return self.weight_decay if self.optimizer == "adamw" else 0.0
+
+    @property
+    def kind(self) -> tuple[str, float]:
+        """Configurations of one kind can share an optimizer."""
+        return self.optimizer, self.decoupled_decay
+
+    def new_optimizer(self, rate: float | Callable[[], Tensor]) -> keras.Optimizer:
+        if self.optimizer == "adamw":
+            return keras.optimizers.AdamW(rate, self.weight_decay, epsilon=1e-8)
         if self.optimizer == "adam":
-            return keras.optimizers.Adam(self.learning_rate, epsilon=1e-8)
-        return keras.optimizers.SGD(self.learning_rate, self.momentum)
+            return keras.optimizers.Adam(rate, epsilon=1e-8)
+        return keras.optimizers.SGD(rate, self.momentum)
 
 
 class Group:
-    """Variables that are trained alike. Optimizers are made once and reset in place."""
+    """Variables that are trained alike. Optimizers are made once and reset in place.
+
+    Those among `backbone` have an optimizer of their own, at `backbone_factor` times the rate.
+    """
 
     def __init__(
-        self, variables: Sequence[keras.Variable], first: OptimizerConfig, later: OptimizerConfig
+        self,
+        variables: Sequence[keras.Variable],
+        first: OptimizerConfig,
+        later: OptimizerConfig,
+        backbone: Sequence[keras.Variable] = (),
+        backbone_factor: float = 1.0,
     ) -> None:
-        self.variables = list(variables)
-        self._configs = {True: first, False: later}
-        kinds = {config.optimizer: config for config in (first, later)}
-        self._optimizers = {kind: config.new_optimizer() for kind, config in kinds.items()}
-        for optimizer in self._optimizers.values():
-            optimizer.build(self.variables)
+        self.variables, self.configs = list(variables), {True: first, False: later}
+        self._apart = set() if backbone_factor == 1 else set(map(id, backbone))
+        self._optimizers = {
+            kind: self._new_optimizers(config, backbone_factor)
+            for kind, config in {first.kind: first, later.kind: later}.items()
+        }
+
+    def _new_optimizers(self, config: OptimizerConfig, factor: float) -> list[keras.Optimizer]:
+        optimizers = [main := config.new_optimizer(config.learning_rate)]
+        if self._apart:
+            optimizers.append(config.new_optimizer(lambda: factor * main.learning_rate))
+        for apart, optimizer in enumerate(optimizers):
+            optimizer.build([v for v in self.variables if (id(v) in self._apart) == apart])
+        return optimizers
 
     def optimizer(self, first_task: bool) -> keras.Optimizer:
-        return self._optimizers[self._configs[first_task].optimizer]
+        """The one that holds the group's learning rate."""
+        return self._optimizers[self.configs[first_task].kind][0]
 
     def state(self) -> list[keras.Variable]:
-        return [v for optimizer in self._optimizers.values() for v in optimizer.variables]
+        return [v for both in self._optimizers.values() for each in both for v in each.variables]
 
     def restart(self) -> None:
         for variable in self.state():
             variable.assign(tf.zeros(variable.shape, variable.dtype))
 
-    def scheduled_rate(self, first_task: bool, epoch: int) -> float:
-        return self._configs[first_task].rate(epoch)
+    def change_rate(self, rate: Tensor, first_task: bool) -> None:
+        """Within a step. NaN leaves the rate as it is, and so as a callback may have set it."""
+        current = self.optimizer(first_task).learning_rate
+        current.assign(tf.where(tf.math.is_nan(rate), current.value, rate))
 
     def apply(self, gradients: Sequence[Tensor | None], first_task: bool) -> None:
+        config = self.configs[first_task]
         # The optimizer sums gradients over replicas, so each adds its share of the decay.
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
-        decay = self._configs[first_task].weight_decay / replicas
+        decay = (config.weight_decay - config.decoupled_decay) / replicas
         pairs = [
-            (gradient + decay * variable if decay else gradient, variable)
-            for gradient, variable in zip(gradients, self.variables, strict=True)
-            if gradient is not None
+            pair for pair in zip(gradients, self.variables, strict=True) if pair[0] is not None
         ]
-        if pairs:
-            self.optimizer(first_task).apply(*zip(*pairs, strict=True))
+        if pairs and config.clip_norm:
+            # Keras's global_clipnorm would clip each replica's share, and each optimizer's.
+            whole = tf.distribute.get_replica_context().all_reduce("sum", [g for g, _ in pairs])
+            clipped, _ = tf.clip_by_global_norm(whole, config.clip_norm)
+            pairs = [(g / replicas, v) for g, (_, v) in zip(clipped, pairs, strict=True)]
+        pairs = [(g + decay * v if decay else g, v) for g, v in pairs]
+        for apart, optimizer in enumerate(self._optimizers[config.kind]):
+            if held := [pair for pair in pairs if (id(pair[1]) in self._apart) == apart]:
+                optimizer.apply(*zip(*held, strict=True))
 
 
 class LossScale:
@@ -113,7 +168,7 @@ class Groups(UserDict[str, Group]):
     ) -> tuple[Terms, Gradients]:
         """The terms, and the gradient of their sum. On a replica, that replica's share of it."""
         scale = self.loss_scale.scale if self.loss_scale else 1.0
-        with tf.GradientTape() as tape:
+        with Tape() as tape:
             terms = loss_terms()
             # Every replica computes the whole loss, and their gradients are summed.
             share = total(terms) * scale / tf.distribute.get_strategy().num_replicas_in_sync

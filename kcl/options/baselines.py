@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from kcl.options.fields import option, redeclared
 from kcl.options.methods import (
+    NEW_AND_KNOWN_CLASSES,
     NEW_CLASSES_ONLY,
     WITHOUT_HEAD,
     CclFpPlusOptions,
@@ -127,7 +128,7 @@ class DerppOptions(ReplayOptions):
 @dataclass(frozen=True)
 class ErAceOptions(ReplayOptions):
     method_names: ClassVar[tuple[str, ...]] = ("er_ace",)
-    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+    scenarios: ClassVar[tuple[str, ...]] = NEW_AND_KNOWN_CLASSES
 
     @property
     def memory_plan(self) -> MemoryPlan:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from kcl.options.fields import option, redeclared
 from kcl.options.methods import (
+    NEW_AND_KNOWN_CLASSES,
     NEW_CLASSES_ONLY,
     WITHOUT_HEAD,
     Defaults,
@@ -101,7 +102,7 @@ class FecamOptions(MethodOptions):
     defaults: ClassVar[Defaults] = changed_defaults(
         MethodOptions, offline={}, update={"covariance": "shared"}
     )
-    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+    scenarios: ClassVar[tuple[str, ...]] = NEW_AND_KNOWN_CLASSES
 
     classifier: str = redeclared(MethodOptions, "classifier", "covariance", choices=WITHOUT_HEAD)
     covariance: str = option(

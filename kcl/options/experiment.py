@@ -1,6 +1,6 @@
 """Everything that defines a run: data, network, method and how it is executed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, Entry, find_method
 from kcl.pipelines.errors import InputError, did_you_mean
 
+OWN_TASKS = "a list of tasks"  # the name of such a data set
 _BUILT_IN = ("mlp", "resnet18")
 
 
@@ -27,6 +28,9 @@ class RunOptions(Options):
         choices=("float32", "mixed_bfloat16", "mixed_float16"),
     )
     init_from: str | None = option(None, "A run directory whose finished base task to start from.")
+    evaluate_every: int | None = option(
+        None, "Also score every so many steps, for anytime and worst-case accuracy.", at_least=1
+    )
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,28 @@ class DataOptions(Options):
     )
     stream: str = option(
         "split",
-        "split gives each task classes of its own; the others give each task all classes under "
-        "a transformation of its own.",
-        choices=("split", "permuted", "rotated"),
+        "split gives each task classes of its own, and blurry mixes in some of the others'. "
+        "permuted and rotated give each task all classes under a transformation of its own. "
+        "folders makes a task of each subfolder of dataset.",
+        choices=("split", "blurry", "permuted", "rotated", "folders"),
     )
     tasks: int = option(5, "Equal tasks, not counting a base task.", at_least=1, at_most=10_000)
+    task_sizes: tuple[int, ...] | None = option(
+        None, "The number of classes in each task, in place of equal tasks.", at_least=1
+    )
     base_classes: int | None = option(None, "Start with a base task of this many.", at_least=1)
     class_order_seed: int | None = option(None, "Shuffle the order of the classes.", at_least=0)
+    class_order: tuple[str, ...] | None = option(
+        None, "The names of the classes, in their order of arrival.", names=True
+    )
     classes: int | None = option(None, "Use only the first classes in that order.", at_least=1)
+    blur: float = option(
+        0.1, "For blurry: the share of a task's images from other tasks.", at_least=0, below=1
+    )
+    imbalance: float | None = option(
+        None, "A long tail: the last class's images over the first's.", above=0, at_most=1
+    )
+    shots: int | None = option(None, "Images a class, after the first task.", at_least=1)
     train_images_per_task: int | None = option(None, "Train on a random sample.", at_least=1)
     test_images_per_task: int | None = option(None, "Evaluate on a random sample.", at_least=1)
     validation_fraction: float = option(
@@ -58,12 +76,41 @@ class DataOptions(Options):
         check_range("pixel_range", self.pixel_range)
         if not self.dataset:
             raise InputError("No data set is named. Give --dataset, or try --preset=quickstart.")
-        if self.base_classes and self.stream != "split":
-            raise InputError(f"--base_classes does not apply to --stream={self.stream}. Remove it.")
+        ignored = ["base_classes", "task_sizes"] if self.scenario == "domain_il" else []
+        if self.cut_by_user:
+            ignored = ["base_classes", "task_sizes", "class_order", "class_order_seed", "classes"]
+        where = "tasks of your own" if self.dataset == OWN_TASKS else f"--stream={self.stream}"
+        for name in ignored:
+            if getattr(self, name) is not None:
+                raise InputError(f"--{name} does not apply to {where}. Remove it.")
+        if self.dataset == OWN_TASKS and self.scenario == "domain_il":
+            raise InputError(f"--stream={self.stream} does not apply to {where}. Remove it.")
+
+    @classmethod
+    def resolved(cls, values: dict[str, Any]) -> "DataOptions":
+        """Named sizes and a named order take the place of a flagfile's rules for them."""
+        if sizes := values.get("task_sizes"):
+            values = values | {"tasks": len(sizes), "base_classes": None}
+        return cls.pick(values | ({"class_order_seed": None} if values.get("class_order") else {}))
+
+    def check_applies(self, given: dict[str, Any]) -> None:
+        """Refuse an option that this stream would ignore."""
+        rivals = {"tasks": "task_sizes", "base_classes": "task_sizes"}
+        for name, rival in (rivals | {"class_order_seed": "class_order"}).items():
+            if name in given and given[name] != getattr(self, name):
+                raise InputError(f"--{name} contradicts --{rival}. Remove one of them.")
+        if "blur" in given and self.stream != "blurry":
+            raise InputError("--blur applies to --stream=blurry alone. Give both.")
+
+    @property
+    def cut_by_user(self) -> bool:
+        return self.stream == "folders" or self.dataset == OWN_TASKS
 
     @property
     def scenario(self) -> str:
-        return "class_il" if self.stream == "split" else "domain_il"
+        """As far as the options say. Tasks of the user's own may turn out to share classes."""
+        kinds = {"blurry": "blurry", "permuted": "domain_il", "rotated": "domain_il"}
+        return kinds.get(self.stream, "class_il")
 
 
 @dataclass(frozen=True)
@@ -178,6 +225,15 @@ GROUPS: tuple[type[Options], ...] = (RunOptions, DataOptions, NetworkOptions, Ex
 COMMON_FIELDS = {name: field for group in GROUPS for name, field in fields_of(group).items()}
 
 
+def check_scenario(method: Entry, scenario: str, stream: str) -> None:
+    if scenario not in method.options.scenarios:
+        able = [name for name, entry in METHODS.items() if scenario in entry.options.scenarios]
+        raise InputError(
+            f"{method.name} needs new classes in each task, but {stream} brings classes back.\n"
+            f"Use --stream=split, or one of {', '.join(able)}."
+        )
+
+
 def with_later_options(settings: dict[str, Any], entry: Entry | None = None) -> dict[str, Any]:
     """A stored run's settings. An option that is newer than the run had its default there."""
     entry = entry or METHODS.get(settings["method"])  # a file never causes an import
@@ -186,24 +242,33 @@ def with_later_options(settings: dict[str, Any], entry: Entry | None = None) -> 
 
 
 @dataclass(frozen=True)
-class Experiment:
+class Given:
+    """Objects from a caller in Python, for which the options hold just a name."""
+
+    method: Entry | None = None
+    backbone: Any = None
+    tasks: Sequence[Any] | None = None
+    custom_objects: dict[str, Any] | None = None
+
+    def find_method(self, name: str) -> Entry:
+        return self.method if self.method and self.method.name == name else find_method(name)
+
+
+@dataclass(frozen=True)
+class ExperimentOptions:
     run: RunOptions
     data: DataOptions
     network: NetworkOptions
     execution: ExecutionOptions
     method: Entry
     options: MethodOptions
+    given: Given
 
     @classmethod
-    def from_values(cls, values: dict[str, Any]) -> "Experiment":
-        run, data = RunOptions.pick(values), DataOptions.pick(values)
-        digits = "mnist" in data.dataset.lower()
-        method = find_method(run.method)
-        if data.scenario not in method.options.scenarios:
-            raise InputError(
-                f"{method.name} needs new classes in each task, which --stream={data.stream} "
-                "does not have. Use --stream=split, or another method."
-            )
+    def from_values(cls, values: dict[str, Any], given: Given) -> "ExperimentOptions":
+        run, data = RunOptions.pick(values), DataOptions.resolved(values)
+        digits, method = "mnist" in data.dataset.lower(), given.find_method(run.method)
+        check_scenario(method, data.scenario, f"--stream={data.stream}")
         of_method = {name: value for name, value in values.items() if name not in COMMON_FIELDS}
         augmentation = "none" if digits else method.options.usual_augmentation
         return cls(
@@ -213,6 +278,7 @@ class Experiment:
             ExecutionOptions.pick(values),
             method,
             method.make_options(of_method, {"augmentation": augmentation}),
+            given,
         )
 
     def __post_init__(self) -> None:

@@ -1,11 +1,13 @@
 """Declaring an option, checking its value, and writing it as text and back."""
 
+import csv
 import dataclasses
+import io
 import math
 import numbers
 import types
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +28,7 @@ class Rules:
     below: float | None = None
     tuned: bool = False  # belongs to the method it was set for, and is no part of the budget
     fixed: bool = False  # shapes the stored state, so a Learner cannot change it later
+    names: bool = False  # a list of class names, which may be numbers or hold spaces
 
     def broken_by(self, value: float) -> str | None:
         if self.at_least is not None and value < self.at_least:
@@ -79,6 +82,8 @@ class Field:
         if self.optional and text == "":
             return None
         items = text.replace(",", " ").split() if self.many else [text]
+        if self.rules.names and "," in text:
+            items = [item.strip() for item in next(csv.reader([text], skipinitialspace=True))]
         try:
             convert: Any = (lambda t: _BOOLEANS[t.lower()]) if self.kind is bool else self.kind
             values = [convert(item) for item in items]
@@ -92,9 +97,9 @@ class Field:
             return None
         if not self.many:
             return self._check_item(value)
-        if not isinstance(value, tuple | list):
+        if isinstance(value, str | bytes | set | dict) or not isinstance(value, Collection):
             raise self._wrong_kind(value)
-        return tuple(map(self._check_item, value))
+        return tuple(self._check_item(str(item) if self.rules.names else item) for item in value)
 
     def _check_item(self, value: Any) -> Any:
         accepted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)
@@ -119,7 +124,8 @@ class Field:
 def as_text(value: Any) -> str:
     """What `Field.parse` reads back as `value`."""
     if isinstance(value, tuple | list):
-        return ",".join(map(as_text, value))
+        csv.writer(line := io.StringIO(), lineterminator="").writerow(map(as_text, value))
+        return line.getvalue()
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else str(value)

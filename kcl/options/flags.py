@@ -1,7 +1,7 @@
 """From a command line, with its flagfiles, to option values."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,17 @@ from absl import flags
 
 from kcl.options.fields import Field, fields_of
 from kcl.options.flagfiles import find_preset, read_flagfile
-from kcl.options.registry import METHOD_FIELDS, find_method
+from kcl.options.registry import METHOD_FIELDS, Entry, find_method
 from kcl.pipelines.errors import InputError, did_you_mean
 
 
 @dataclass(frozen=True)
 class Passage:
-    """Consecutive arguments from one place: a flagfile or, if that is None, the command line."""
+    """Consecutive arguments from one place: a flagfile or, if that is None, the caller."""
 
     flagfile: Path | None
     arguments: list[str]
+    keywords: Mapping[str, Any] = field(default_factory=dict)  # of a call from Python
 
 
 def expand(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[Passage]:
@@ -54,16 +55,22 @@ def parse(
 ) -> tuple[dict[str, Any], list[str]]:
     """The values that a passage sets, and its arguments that are no flags."""
     defined = _FlagValues()
-    for name, field in fields.items():
+    for name in () if known_only else sorted(passage.keywords.keys() - fields.keys()):
+        hint = did_you_mean(name, [*fields, "flagfile", "preset", "callbacks", "verbose"])
+        raise InputError(f"Unknown option {name}.{hint}")
+    keywords = {n: fields[n].check(value) for n, value in passage.keywords.items() if n in fields}
+    if not passage.arguments:
+        return keywords, []
+    for name, option in fields.items():
         # Values stay text, so that a bad one gets the same message here as in Python.
-        parser, help = flags.ArgumentParser(), field.rules.help
-        flag = flags.Flag(parser, None, name, None, help, boolean=field.kind is bool)
+        parser, help = flags.ArgumentParser(), option.rules.help
+        flag = flags.Flag(parser, None, name, None, help, boolean=option.kind is bool)
         flags.DEFINE_flag(flag, defined, module_name=__name__)
     where = f" (in {passage.flagfile})" if passage.flagfile else ""
     try:
         rest = defined(["kcl", *passage.arguments], known_only=known_only)[1:]
         given = (name for name in fields if defined[name].present)
-        return {name: fields[name].parse(defined[name].value) for name in given}, rest
+        return {name: fields[name].parse(defined[name].value) for name in given} | keywords, rest
     except flags.UnrecognizedFlagError as error:
         hint = did_you_mean(error.flagname, [*fields, "flagfile"], "--")
         raise InputError(
@@ -104,7 +111,9 @@ def peek(passages: Sequence[Passage], fields: Mapping[str, Field]) -> dict[str, 
 
 
 def parse_with_method(
-    passages: Sequence[Passage], fields: Mapping[str, Field]
+    passages: Sequence[Passage],
+    fields: Mapping[str, Field],
+    find: Callable[[str], Entry] = find_method,
 ) -> tuple[dict[str, Any], list[str]]:
     """Values for `fields` and for the method's options, and notes on those that were dropped.
 
@@ -114,7 +123,7 @@ def parse_with_method(
     method_field = {"method": fields["method"]}
     named = {p.flagfile: m for p in passages if (m := peek([p], method_field).get("method"))}
     method = peek(passages, method_field).get("method")
-    options = {name: fields_of(find_method(name).options) for name in named.values()}
+    options = {name: fields_of(find(name).options) for name in named.values()}
     of_method = options.get(method, {})
     known = METHOD_FIELDS | {n: f for group in options.values() for n, f in group.items()}
     values: dict[str, Any] = {}

@@ -8,13 +8,14 @@ from kcl.pipelines.memory_plan import NO_MEMORY, MemoryPlan
 
 NEW_CLASSES_ONLY = ("class_il", "task_il")
 SCENARIOS = (*NEW_CLASSES_ONLY, "domain_il")
+NEW_AND_KNOWN_CLASSES = (*NEW_CLASSES_ONLY, "blurry")  # in which tasks share some classes
 SCENARIO_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL", "domain_il": "Domain-IL"}
 AUGMENTATIONS = (
     *("none", "flip", "shift", "crop_flip", "crop_flip_brightness"),
     *("imagenet", "simclr", "strong"),
 )
 WITHOUT_HEAD = ("class_means", "covariance")
-_OPTIMIZERS = ("sgd", "adam")
+_OPTIMIZERS = ("sgd", "adam", "adamw")
 
 Defaults = dict[str, dict[str, Any]]
 
@@ -54,7 +55,7 @@ class MethodOptions(Options):
     # By protocol; the first is the method's own. "update" is what a Learner starts from.
     defaults: ClassVar[Defaults] = {"online": {}, "offline": _OFFLINE, "update": _UPDATE}
     from_scratch: ClassVar[dict[str, Any]] = {}  # a Learner's, on a backbone that is not pretrained
-    scenarios: ClassVar[tuple[str, ...]] = SCENARIOS
+    scenarios: ClassVar[tuple[str, ...]] = (*SCENARIOS, "blurry")
     runs_on_replicas: ClassVar[bool] = True
     compiles: ClassVar[bool] = True  # under XLA, which needs every shape to be known
     usual_augmentation: ClassVar[str] = "crop_flip"  # in kcl.train, except on MNIST
@@ -81,7 +82,21 @@ class MethodOptions(Options):
     optimizer: str = option("sgd", "It restarts with each task.", choices=_OPTIMIZERS, tuned=True)
     learning_rate: float = option(0.1, "At the start of each task.", above=0, tuned=True)
     momentum: float = option(0.0, "For sgd.", at_least=0, below=1, tuned=True)
-    weight_decay: float = option(0.0, "Coupled L2, added to the gradient.", at_least=0, tuned=True)
+    weight_decay: float = option(
+        0.0, "Coupled L2, added to the gradient; decoupled under adamw.", at_least=0, tuned=True
+    )
+    schedule: str = option(
+        "steps",
+        "Within each task, the rate falls at decay_epochs, or to zero along a cosine.",
+        choices=("steps", "cosine"),
+    )
+    warmup_steps: int = option(0, "The rate rises over each task's first steps.", at_least=0)
+    clip_norm: float | None = option(
+        None, "Scale each optimizer's gradient down to at most this norm.", above=0, tuned=True
+    )
+    backbone_rate_factor: float = option(
+        1.0, "Multiplies the learning rate for the backbone.", above=0, tuned=True
+    )
     base_epochs: int | None = option(None, "epochs, for the first task.", at_least=1)
     base_decay_epochs: tuple[int, ...] | None = option(
         None, "decay_epochs, for the first task.", at_least=0

@@ -3,6 +3,7 @@
 import keyword
 import pkgutil
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from kcl.options import baselines, exemplar_free, methods
@@ -14,13 +15,13 @@ from kcl.pipelines.errors import InputError, did_you_mean, first_line
 @dataclass(frozen=True)
 class Entry:
     name: str
-    code: str  # "module:Class", imported only when the method is built
+    code: str | type  # as "module:Class", it is imported only when the method is built
     options: type[methods.MethodOptions]
 
     def method_class(self) -> Any:
-        return pkgutil.resolve_name(self.code)
+        return pkgutil.resolve_name(self.code) if isinstance(self.code, str) else self.code
 
-    @property
+    @cached_property
     def fingerprints(self) -> dict[str, str]:
         """Of a user's code. kcl's own is known by its version."""
         return {} if self.name in METHODS else {"method": digest_of(self.method_class())}
@@ -71,19 +72,25 @@ def _any_methods_fields() -> dict[str, Field]:
 METHOD_FIELDS = _any_methods_fields()
 
 
-def find_method(name: str) -> Entry:
-    """A registered method, or the caller's own as `package.module:Class`."""
-    if name in METHODS:
-        return METHODS[name]
-    if ":" not in name:
+def find_method(method: str | type) -> Entry:
+    """A registered method, or the caller's own as a class or as `package.module:Class`."""
+    if not isinstance(method, str):
+        name, code = (
+            f"{getattr(method, '__module__', '')}:{getattr(method, '__name__', method)}",
+            method,
+        )
+    elif method in METHODS:
+        return METHODS[method]
+    elif ":" in method:
+        name, code = method, import_user_code(method)
+    else:
         raise InputError(
-            f"Unknown method {name!r}.{did_you_mean(name, METHODS)} "
+            f"Unknown method {method!r}.{did_you_mean(method, METHODS)} "
             f"The methods are {', '.join(METHODS)}."
         )
-    options = getattr(import_user_code(name), "options_class", None)
-    if options is None:
-        raise InputError(f"{name} is not a method. Derive it from kcl.Method.")
-    return Entry(name, name, options)
+    if not (isinstance(code, type) and hasattr(code, "options_class")):
+        raise InputError(f"{name} is not a method. Derive a class from kcl.Method.")
+    return Entry(name, method, code.options_class)
 
 
 def import_user_code(code: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import keras
 
-from kcl.encoders.spec import CustomObjects, EncoderSpec, load_model
+from kcl.encoders.spec import CustomObjects, EncoderSpec, load_model, name_and_model
 from kcl.options.learner import LearnerSettings, UpdateOptions, options_for_update
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, find_method
@@ -55,7 +55,7 @@ class Learner:
     def create(
         cls,
         backbone: PathLike | keras.Model = "resnet18",
-        method: str | None = None,
+        method: str | type | None = None,
         *,
         custom_objects: CustomObjects = None,
         **options: Any,
@@ -64,20 +64,16 @@ class Learner:
 
         Args:
             backbone: `"resnet18"`, `"mlp"`, a keras-hub preset, a `.keras` file or a model.
-            method: A method's name. By default `fecam` on a frozen backbone, else `ccl_fp_plus`.
+            method: A name or a class. By default `fecam` on a frozen backbone, else `ccl_fp_plus`.
             custom_objects: Your own layers by name, as Keras takes them.
             **options: The flags of `kcl update` for the network and the method, and `seed`.
 
         Returns:
             The learner.
         """
-        own_model = isinstance(backbone, keras.Model)
-        name = "model.keras" if own_model else os.fspath(backbone)
+        name, model = name_and_model(backbone)
         settings = LearnerSettings.from_values({"backbone": name, "method": method, **options})
-        if own_model:
-            spec = EncoderSpec.around(backbone, settings.network, custom_objects)
-        else:
-            spec = EncoderSpec.from_options(settings.network, custom_objects)
+        spec = EncoderSpec.of(settings.network, model, custom_objects)
         fine_tuning = spec.network is not None and not settings.network.freeze_backbone
         if fine_tuning and "learning_rate" not in options and spec.looks_untrained:
             logging.getLogger("kcl").warning(
@@ -138,7 +134,7 @@ class Learner:
         path: PathLike,
         *,
         previous: bool = False,
-        method: str | None = None,
+        method: str | type | None = None,
         custom_objects: CustomObjects = None,
     ) -> Self:
         """Opens a saved learner, or the `model` folder of a run.

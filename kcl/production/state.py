@@ -11,7 +11,7 @@ import tensorflow as tf
 from kcl.encoders.encoder import Encoder
 from kcl.encoders.spec import CustomObjects, EncoderSpec, round_trip
 from kcl.engine.migrations import up_to_date
-from kcl.engine.tasks import new_memory
+from kcl.engine.phases import new_memory
 from kcl.methods.shared.method import Method
 from kcl.methods.shared.state import (
     Arrays,

@@ -9,9 +9,10 @@ from typing import Any
 import keras
 import numpy as np
 
+from kcl.engine.phases import task_stream
 from kcl.engine.steps import runner_for
 from kcl.engine.strategies import connect
-from kcl.engine.tasks import Engine, task_stream
+from kcl.engine.tasks import Engine
 from kcl.options.learner import UpdateOptions
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.errors import InputError, first_few

@@ -46,15 +46,22 @@ def best(comparison: Comparison, score: str, count: int) -> list[Group]:
 
 
 def figures_of(comparison: Comparison, score: str) -> Iterator[Picture]:
-    yield _over_tasks(comparison, best(comparison, score, MOST_LINES))
-    yield _matrices(comparison, best(comparison, score, _MOST_MATRICES))
+    yield from curves_of(comparison, score)
+    yield from _against_storage(comparison, score)
     for flag in comparison.swept:
         yield from _against(comparison, flag, score)
 
 
+def curves_of(comparison: Comparison, score: str) -> Iterator[Picture]:
+    """Those that mean something for one run too."""
+    yield _over_tasks(comparison, best(comparison, score, MOST_LINES))
+    yield _matrices(comparison, best(comparison, score, _MOST_MATRICES))
+    yield from _anytime(comparison, best(comparison, score, MOST_LINES))
+
+
 def _line_chart(titles: Sequence[str]) -> tuple[Figure, list[Any]]:
     figure = Figure((11, 4), layout="constrained")
-    both = figure.subplots(1, len(titles))
+    both = figure.subplots(1, len(titles), squeeze=False)[0]
     for axes, title in zip(both, titles, strict=True):
         axes.set_ylabel(title)
         axes.grid(alpha=0.3)
@@ -66,7 +73,9 @@ def _band(axes: Any, x: Sequence[float], means: Sequence[Mean], index: int, labe
     middle, spread = np.array(means, float).T
     dash, marker = _DASHES[index // 10 % len(_DASHES)]
     colour = f"C{index % 10}"
-    axes.plot(x, middle, dash, marker=marker, markersize=4, color=colour, label=label)
+    axes.plot(
+        x, middle, dash, marker=marker, markersize=4 * (len(x) < 30), color=colour, label=label
+    )
     axes.fill_between(x, middle - spread, middle + spread, color=colour, alpha=0.15, lw=0)
 
 
@@ -89,6 +98,40 @@ def _over_tasks(comparison: Comparison, groups: Sequence[Group]) -> Picture:
     _legend(figure)
     title = f"{SCENARIO_TITLES[scenario]} scores after each task, with one standard deviation"
     return Picture("over_tasks", title, figure)
+
+
+def _anytime(comparison: Comparison, groups: Sequence[Group]) -> Iterator[Picture]:
+    figure, [axes] = _line_chart(["accuracy on all tasks begun (%)"])
+    for index, group in enumerate(groups):
+        if curves := [np.array(c) for c in group.values(comparison.scenarios[0], "anytime_curve")]:
+            # Where a seed draws the tasks' images, it also decides the steps at which they end.
+            steps = np.unique(np.concatenate(curves)[:, 0])
+            by_step = np.transpose([np.interp(steps, *curve.T) for curve in curves]).tolist()
+            _band(axes, steps.tolist(), [*map(Mean.of, by_step)], index, comparison.label(group))
+    if axes.get_lines():
+        axes.set_xlabel("steps")
+        _legend(figure)
+        yield Picture("anytime", "Accuracy within the tasks, with one standard deviation", figure)
+
+
+def _against_storage(comparison: Comparison, score: str) -> Iterator[Picture]:
+    figure, [axes] = _line_chart([f"{words(score)} (%)"])
+    for index, group in enumerate(best(comparison, score, MOST_LINES)):
+        sizes = group.values("cost", "stored_bytes")
+        mean = Mean.of(group.values(comparison.scenarios[0], score))
+        if sizes and mean.value is not None:
+            place, style = np.mean(sizes) / 1e6, f"C{index % 10}{_DASHES[index // 10][1]}"
+            axes.plot(place, mean.value, style, label=comparison.label(group))
+            spread = np.array([-1, 1]) * (mean.deviation or 0) + mean.value
+            axes.vlines(place, *spread, color=f"C{index % 10}")
+    if axes.get_lines():
+        axes.set_xlabel("stored state (MB)")
+        low, high = axes.dataLim.intervalx
+        axes.set_xscale("log" if high > 20 * low else "linear")
+        _legend(figure)
+        yield Picture(
+            "by_stored_bytes", f"{words(score).capitalize()} against stored state", figure
+        )
 
 
 def _matrices(comparison: Comparison, groups: Sequence[Group]) -> Picture:

@@ -1,8 +1,6 @@
 """A report's files, and the page that holds them all."""
 
-import base64
 import html
-import io
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -80,8 +78,5 @@ def _tables(comparison: Comparison, score: str, files: Files) -> Iterator[str]:
 
 def _pictures(comparison: Comparison, score: str, files: Files) -> Iterator[str]:
     for name, title, figure in (*figures_of(comparison, score), *embeddings_of(comparison, score)):
-        png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=130)
-        files[f"{name}.png"] = png.getvalue()
-        source, title = base64.b64encode(png.getvalue()).decode(), html.escape(title)
-        yield f'<h3>{title}</h3>\n<img alt="{title}" src="data:image/png;base64,{source}">'
+        files[f"{name}.png"] = png = formats.png(figure)
+        yield f"<h3>{html.escape(title)}</h3>\n{formats.image(png, title)}"

@@ -27,6 +27,16 @@ class StoredRun:
     def finished(self) -> bool:
         return "timing" in self.record
 
+    @property
+    def scenarios(self) -> tuple[str, ...]:
+        """Before it has scores, they follow from whether its tasks have the same classes."""
+        if scored := tuple(name for name in SCENARIOS if name in self.record):
+            return scored
+        classes = [tuple(task["classes"]) for task in self.record.get("tasks", [])]
+        domains = len(classes) > 1 == len(set(classes))
+        turned = self.settings["stream"] in ("permuted", "rotated")
+        return SCENARIOS[2:] if domains or turned else SCENARIOS[:2]
+
     @cached_property
     def settings(self) -> dict[str, str]:
         """As text, with the fingerprints of the data and the backbone."""
@@ -60,14 +70,12 @@ class Comparison:
     stream: str
     evaluated_on: str
     groups: list[Group]
+    scenarios: tuple[str, ...]
+    baseline: str | None = None  # a method, or a row's label
 
     @property
     def title(self) -> str:
         return f"{self.dataset}, {self.stream} stream, {self.evaluated_on} split"
-
-    @property
-    def scenarios(self) -> Sequence[str]:
-        return SCENARIOS[:2] if self.stream == "split" else SCENARIOS[2:]
 
     @property
     def accuracy(self) -> str:
@@ -139,11 +147,12 @@ def find_runs(folders: Sequence[str]) -> list[StoredRun]:
     return list(runs.values())
 
 
-def compare(runs: Iterable[StoredRun]) -> list[Comparison]:
+def compare(runs: Iterable[StoredRun], baseline: str | None = None) -> list[Comparison]:
     groups: dict[tuple, dict[frozenset, Group]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: (not run.finished, int(run.settings["seed"]))):
         settings = {name: value for name, value in run.settings.items() if name != "seed"}
-        rivals = groups[settings["dataset"], settings["stream"], run.record["evaluated_on"]]
+        kind = settings["dataset"], settings["stream"], run.record["evaluated_on"], run.scenarios
+        rivals = groups[kind]
         group = rivals.setdefault(frozenset(settings.items()), Group(settings))
         if twins := [other for other in group.runs if other.settings == run.settings]:
             logging.getLogger("kcl").warning(
@@ -158,6 +167,8 @@ def compare(runs: Iterable[StoredRun]) -> list[Comparison]:
         return order.get(group.settings["method"], len(order)), group.settings["method"], values
 
     return [
-        Comparison(dataset, stream, split, sorted(rivals.values(), key=position))
-        for (dataset, stream, split), rivals in sorted(groups.items())
+        Comparison(
+            dataset, stream, split, sorted(rivals.values(), key=position), scenarios, baseline
+        )
+        for (dataset, stream, split, scenarios), rivals in sorted(groups.items())
     ]

@@ -8,10 +8,11 @@ import pytest
 
 from kcl import report
 from kcl.experiments.metrics import summarize
+from kcl.options.registry import METHODS
 from kcl.reporting import formats
 from kcl.reporting.published import _defining_settings, _rows
 from kcl.reporting.runs import compare, find_runs
-from kcl.reporting.tables import Mean, Table, tables_of
+from kcl.reporting.tables import Mean, Table, headline_tables, tables_of
 from kcl.train import read_experiment
 from tests.helpers import ROOT, error_of, tiny_flags, train
 
@@ -94,10 +95,8 @@ def test_two_swept_flags_make_a_table_with_the_published_figures(tmp_path):
 
 def test_every_published_figure_belongs_to_a_setting_that_can_be_run():
     for row in _rows():
-        assert (
-            _defining_settings(row["preset"], row["method"], row["flags"])["method"]
-            == row["method"]
-        )
+        swap = f"--method={row['method']} {row['flags']}" if row["method"] in METHODS else ""
+        assert _defining_settings(row["preset"], swap)["method"] in (row["method"], "napa_vq")
 
 
 def test_the_rivals_flagfiles_are_the_published_settings(tmp_path):
@@ -181,3 +180,44 @@ def test_bad_input_is_named(arguments, message, tmp_path, monkeypatch, capsys):
         (tmp_path / name).mkdir()
     (tmp_path / "damaged/results.json").write_text('{"format_')
     assert re.search(message, error_of(report.main, arguments, capsys))
+
+
+def test_differences_to_a_baseline_go_by_shared_seeds_and_like_settings(tmp_path, capsys):
+    runs = {
+        ("er", 200): [70, 80, 75, 99],
+        ("er", 500): [85],
+        ("derpp", 200): [71, 83, 77],
+        ("derpp", 500): [84, 90],
+    }
+    for (method, size), accuracies in runs.items():
+        for seed, accuracy in enumerate(accuracies):
+            flags = ["--preset=splitmnist_er", f"--method={method}", f"--buffer_size={size}"]
+            write_run(
+                tmp_path / f"runs/{method}{size}/{seed}", [*flags, f"--seed={seed}"], accuracy
+            )
+    flags = [str(tmp_path / "runs"), f"--output={tmp_path / 'report'}"]
+    [comparison] = compare(find_runs(flags[:1]), baseline="er")
+    _, paired = headline_tables(comparison, "average_accuracy")
+    assert [[*map(formats.text, row)] for row in paired.rows] == [
+        # The differences are 1, 3 and 2, and Student's t for two degrees of freedom is 4.303.
+        [
+            "derpp buffer_size=200",
+            "er buffer_size=200",
+            "+2.00 (-0.48 to +4.48)",
+            "-2.00 (-4.48 to +0.48)",
+            "3",
+        ],
+        ["derpp buffer_size=500", "er buffer_size=500", "-1.00", "+1.00", "1"],
+    ]
+    assert "2.0000,-0.4841,4.4841" in formats.comma_separated(paired)
+    assert "Did you mean derpp" in error_of(report.main, [*flags, "--baseline=derp"], capsys)
+
+
+def test_every_method_of_a_supplement_has_its_published_figures_on_its_benchmark(tmp_path):
+    write_run(tmp_path / "run", ["--preset=cifar100_t10_napa"], 50)
+    rows = {row["Method"].split()[0]: row for row in tables(tmp_path)[0]["published"]}
+    assert len(rows) == 12
+    assert [rows["ssre"][key] for key in ("Average incremental accuracy", "Forgetting")] == [
+        "65.04",
+        "19.48",
+    ]

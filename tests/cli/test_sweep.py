@@ -4,6 +4,8 @@ import pytest
 
 from kcl import sweep
 from kcl.experiments.workers import visible_gpus
+from kcl.reporting.figures import figures_of
+from kcl.reporting.runs import compare, find_runs
 from kcl.train import read_experiment
 from tests.helpers import error_of, finish, results_of, start, tiny_flags, train
 from tests.processes import wait_for_a_new_checkpoint
@@ -149,3 +151,31 @@ def test_a_signal_saves_the_runs_in_hand_and_leaves_no_worker(tiny, tmp_path, mo
     _, err = finish(process, 128 + signal.SIGTERM)  # its pipes stay open while a worker lives
     assert err.splitlines() == ["stopped: SIGTERM. Run the same command to continue."]
     assert not (tmp_path / "finetune/seed1").exists()
+
+
+def test_the_winner_on_validation_is_scored_on_the_test_set_with_fresh_seeds(
+    tiny, tmp_path, capsys
+):
+    flags = tiny_flags(
+        tiny, tmp_path / "runs", "er", "--tasks=1", "--evaluate_every=7", "--workers=1"
+    )
+    flags += ["--vary=learning_rate=1e-9,0.2", "--seeds=0"]
+    assert "must be fresh" in error_of(sweep.main, [*flags, "--test_seeds=0"], capsys)
+    assert sweep.main([*flags, "--test_seeds=5,6"]) == 0
+    assert "Chosen: er/learning_rate=0.2," in capsys.readouterr().out
+    found = {
+        path.parent.relative_to(tmp_path / "runs").as_posix(): results_of(path.parent)[
+            "evaluated_on"
+        ]
+        for path in tmp_path.rglob("results.json")
+    }
+    assert found == {
+        "er/learning_rate=1e-09/seed0": "validation",
+        "er/learning_rate=0.2/seed0": "validation",
+        "test/er/learning_rate=0.2/seed5": "test",
+        "test/er/learning_rate=0.2/seed6": "test",
+    }
+    [tested, _] = compare(find_runs([str(tmp_path / "runs")]))
+    assert {"anytime", "by_stored_bytes"} <= {
+        p.name for p in figures_of(tested, "average_accuracy")
+    }

@@ -4,8 +4,8 @@ import pytest
 
 from kcl import InputError
 from kcl.encoders import execution
+from kcl.engine.phases import task_stream
 from kcl.engine.steps import StepRunner
-from kcl.engine.tasks import task_stream
 from kcl.experiments.run_directory import RunDirectory
 from kcl.methods.shared.state import get_state, lasting_variables
 from tests.helpers import assert_same_arrays, begin, build_run, digits, teach, tiny_flags, train

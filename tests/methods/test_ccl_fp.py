@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from kcl.encoders.encoder import Encoder
 from kcl.engine.checkpoints import Progress
-from kcl.engine.tasks import phase_streams, task_stream
+from kcl.engine.phases import phase_streams, task_stream
 from kcl.methods.ccl_fp import propagate
 from kcl.methods.ccl_fp_plus import CclFpPlus
 from kcl.methods.shared.state import get_state, lasting_variables

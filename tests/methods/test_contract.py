@@ -94,13 +94,23 @@ OWN_FLAGS = {
 }
 
 
+# These keep too little to show in class-IL, as in the papers, so they are judged within tasks.
+WEAK = ("finetune", "ewc", "lwf", "fdr")
+
+
+def retained(results):
+    """The first task's accuracy at the end."""
+    scenario = "task_il" if results["settings"]["method"] in WEAK else "class_il"
+    return results[scenario]["accuracy_matrix"][-1][0]
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_contract(method, tiny, tmp_path):
     more = OWN_FLAGS.get(method, [])
-    r = check_contract(lambda folder: tiny_flags(tiny, folder, method, *BUDGET, *more), tmp_path)
-    open("/tmp/ret.txt", "a").write(
-        f"{method} {r['class_il']['accuracy_matrix'][-1]} {r['task_il']['accuracy_matrix'][-1]}\n"
+    results = check_contract(
+        lambda folder: tiny_flags(tiny, folder, method, *BUDGET, *more), tmp_path
     )
+    assert (retained(results) > 0) != (method == "finetune")
 
 
 def test_contract_on_a_backbone_with_batch_norm_and_dropout(tiny, own_backbone, tmp_path):

@@ -1,12 +1,13 @@
 import gc
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from kcl import InputError
 from kcl.engine.checkpoints import Checkpoints
-from kcl.engine.tasks import begin_epoch, task_stream
+from kcl.engine.phases import rates_by_step, task_stream
 from kcl.experiments.run_directory import RunDirectory
 from kcl.pipelines.sources import Source
 from tests.helpers import (
@@ -124,9 +125,8 @@ def test_optimizers_restart_with_each_task_on_schedules_of_their_own(tiny, tmp_p
     method = run.method
 
     def rates(epoch):
-        for each in range(epoch + 1):
-            begin_epoch(method, each)
-        return [float(g.optimizer(method.first_task).learning_rate) for g in method.groups.values()]
+        stream = replace(run.stream(range(1)), epochs=epoch + 1)
+        return [rates_by_step(method, group, stream)[-1] for group in method.groups]
 
     teach(run.runner, run.stream(range(1)))
     assert rates(0) == pytest.approx([0.01, 4])  # 5, capped for a task of two classes

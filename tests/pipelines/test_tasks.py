@@ -21,7 +21,7 @@ def digit_data():
 
 @pytest.mark.parametrize(("count", "base", "sizes"), [(5, None, [2] * 5), (3, 4, [4, 2, 2, 2])])
 def test_split_gives_each_task_its_own_classes(count, base, sizes):
-    benchmark = tasks.split(numbered_data(10), count, base)
+    benchmark = tasks.split(numbered_data(10), tasks.equal_sizes(10, count, base))
     assert [len(task.classes) for task in benchmark.tasks] == sizes
     assert [label for task in benchmark.tasks for label in task.classes] == list(range(10))
     for task in benchmark.tasks:
@@ -37,7 +37,7 @@ def test_the_seeded_class_order_is_the_published_one():
 
 def test_classes_that_do_not_divide_name_the_counts_that_work():
     with pytest.raises(InputError, match="1, 2, 5, 10"):
-        tasks.split(numbered_data(10), 3)
+        tasks.equal_sizes(10, 3)
 
 
 def test_each_task_permutes_training_and_test_images_alike():

@@ -1,5 +1,6 @@
 import pytest
 
+from kcl.experiments import metrics
 from kcl.experiments.metrics import summarize
 
 
@@ -23,3 +24,15 @@ def test_forgetting_is_missing_and_not_zero_without_earlier_scores(rows):
     scores = summarize(rows, [10] * len(rows))
     assert scores["forgetting"] is scores["backward_transfer"] is None
     assert scores["accuracy_matrix"][-1] == rows[-1]
+
+
+def test_anytime_and_worst_case_accuracy_of_the_worked_example():
+    points = [(5, 0, [60]), (10, 0, [90]), (15, 1, [40, 70]), (20, 1, [70, 80])]
+    scores = metrics.anytime_scores(points)
+    assert scores["anytime_curve"] == [[5, 60], [10, 90], [15, 55], [20, 75]]
+    assert (scores["anytime_accuracy"], scores["worst_case_accuracy"]) == (70, 60)
+
+
+def test_forward_transfer_of_the_worked_example():
+    assert metrics.forward_transfer(ahead=[30, 50], untrained=[10, 14]) == 28
+    assert metrics.forward_transfer([], [10, 14]) is None

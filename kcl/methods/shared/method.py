@@ -13,18 +13,19 @@ from kcl.classifiers.class_means import ClassMeans
 from kcl.classifiers.covariance import Covariances
 from kcl.classifiers.linear import LinearHead
 from kcl.encoders.encoder import Encoder, Inputs, Teacher
-from kcl.encoders.execution import cpu_convolutions
+from kcl.encoders.execution import computing_in, cpu_convolutions
 from kcl.methods.shared import building
 from kcl.methods.shared.phase import Phase
 from kcl.methods.shared.state import tracked_variables
 from kcl.nn.averaging import WeightAverage
-from kcl.nn.graph import Spec
+from kcl.nn.graph import Spec, either
 from kcl.nn.losses import Observed, Tensor, Terms, cross_entropy, masked, total
 from kcl.nn.optimization import Gradients, Group, Groups, OptimizerConfig
 from kcl.nn.per_class import PerClass
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import Noise
+from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 
 
@@ -160,7 +161,7 @@ class Method(keras.Model):
         return self.options.for_task("epochs", first_task)
 
     def learning_rate(self, group: str, epoch: int) -> float:
-        scheduled = self.groups[group].scheduled_rate(self.first_task, epoch)
+        scheduled = self.groups[group].configs[self.first_task].rate(epoch)
         return self.current_phase.rate_factor * scheduled
 
     # Helpers
@@ -187,7 +188,7 @@ class Method(keras.Model):
 
     def inference_logits(self, images: Tensor) -> Tensor:
         """The same in inference mode, which leaves BatchNorm's statistics alone."""
-        return self.training_logits(ops.cast(self.image_encoder.embed(images), "float32"))
+        return self.training_logits(self.image_encoder.inference_features(images))
 
     def classification_loss(self, rows: Inputs, labels: Tensor = None) -> Tensor:
         return cross_entropy(self.logits(rows), rows.labels if labels is None else labels)
@@ -212,7 +213,9 @@ class Method(keras.Model):
 
     def group_from_options(self, variables: Sequence[keras.Variable]) -> Group:
         """A group with the optimizer and the schedule that the options give."""
-        return Group(variables, *(OptimizerConfig.of(self.options, f) for f in (True, False)))
+        first, later = (OptimizerConfig.of(self.options, task) for task in (True, False))
+        backbone = self.backbone.trainable_variables
+        return Group(variables, first, later, backbone, self.options.backbone_rate_factor)
 
     def add_teacher(self) -> Teacher:
         """A frozen copy of the backbone, which its `take_snapshot` brings up to date."""
@@ -236,6 +239,14 @@ class Method(keras.Model):
 
     def train_step(self, batch: Batch) -> Terms:
         """`update`, undone if it overflows. Returns the terms and their sum."""
+        if batch.may_lack_replay is not None and self.reads_replay_apart:
+            return either(
+                ops.size(batch.read_slots) > 0,
+                lambda: self.train_step(batch._replace(may_lack_replay=None)),
+                lambda: self.train_step(batch.without_replay()),
+            )
+        for name, rate in (batch.new_rates or {}).items():
+            self.groups[name].change_rate(rate, self.first_task)
         with self.groups.undone_on_overflow(self):
             terms = self.update(batch)
             if self.average is not None:
@@ -246,7 +257,7 @@ class Method(keras.Model):
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """Keras's, on the backbone's fast paths, which also steer round a fault in oneDNN."""
-        with cpu_convolutions(self.backbone):
+        with cpu_convolutions(self.backbone), computing_in(self.backbone, self.precision):
             return super().fit(*args, **kwargs)
 
     def call(self, images: Tensor) -> Tensor:
@@ -267,15 +278,14 @@ class Method(keras.Model):
         """What it predicts by, as a model of stock layers with a score for each learned class."""
         building.portable_model(self).save(filepath, *args, **kwargs)
 
-    def prepare_prediction(self, stream: TaskStream) -> None:
+    def prepare_prediction(self, source: Source) -> None:
         """A classifier of statistics takes them afresh from the memory, or else adds the task's."""
         if self.average is not None:
             self.average.swap_in()
         if self.predictor is self.head:
             return
-        if stream.memory is not None:
+        if self.options.memory_plan.capacity:
             self.predictor.reset(np.ones(self.capacity, bool))
-        source = stream.source if stream.memory is None else stream.memory.source()
         self.predictor.include(self.image_encoder.embed_batches(source))
 
     def declare(self, classes: Sequence[int] | np.ndarray) -> None:

@@ -1,0 +1,83 @@
+"""What a run measures, and when."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kcl.engine.checkpoints import Progress
+from kcl.engine.evaluation import Evaluation, accuracy_ahead, evaluate, in_mid_task
+from kcl.experiments import metrics
+from kcl.methods.shared.method import Method
+from kcl.methods.shared.state import get_state, lasting_variables
+from kcl.pipelines.memory import ReplayMemory
+from kcl.pipelines.sources import Source
+from kcl.pipelines.tasks import Benchmark
+
+Scores = dict[str, dict[str, Any]]  # by scenario
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """It keeps all that it measures in `progress`, which checkpoints hold."""
+
+    method: Method
+    benchmark: Benchmark
+    progress: Progress
+    anytime: bool
+
+    def before_training(self) -> None:
+        if "domain_il" in self.benchmark.scenarios:
+            later = self.benchmark.tasks[1:]
+            self.progress.untrained = [accuracy_ahead(self.method, task.test) for task in later]
+
+    def within_task(self, stage: range, at_hand: Source) -> None:
+        with in_mid_task(self.method, at_hand):
+            self._add_point(evaluate(self.method, self.benchmark, stage.stop))
+
+    def after_task(self, stage: range) -> Evaluation:
+        progress, evaluation = self.progress, evaluate(self.method, self.benchmark, stage.stop)
+        if self.anytime:
+            self._add_point(evaluation)
+        for scenario, row in evaluation.accuracies.items():
+            progress.accuracies.setdefault(scenario, []).extend([*[None] * (len(stage) - 1), row])
+        progress.per_class, progress.tasks_done = evaluation.per_class, stage.stop
+        if len(progress.ahead) < len(progress.untrained) and len(stage) == 1:
+            progress.ahead.append(
+                accuracy_ahead(self.method, self.benchmark.tasks[stage.stop].test)
+            )
+        return evaluation
+
+    def _add_point(self, evaluation: Evaluation) -> None:
+        moment = [self.progress.lifetime_steps, self.progress.tasks_done]
+        for scenario, row in evaluation.accuracies.items():
+            points = self.progress.anytime.setdefault(scenario, [])
+            if points and points[-1][:2] == moment:  # a task's end that falls on a pause
+                points.pop()
+            points.append([*moment, row])
+
+    def scores(self) -> Scores:
+        progress, scores = self.progress, {}
+        for scenario, rows in progress.accuracies.items():
+            scores[scenario] = metrics.summarize(rows, self._test_counts)
+            scores[scenario]["per_class_accuracy"] = progress.per_class.get(scenario)
+            if scenario in progress.anytime:
+                scores[scenario] |= metrics.anytime_scores(progress.anytime[scenario])
+            if scenario == "domain_il":
+                transfer = metrics.forward_transfer(progress.ahead, progress.untrained)
+                scores[scenario]["forward_transfer"] = transfer
+        return scores
+
+    def curves(self) -> dict[str, float]:
+        by_scenario = self.progress.accuracies.items()
+        parts = (metrics.latest_curves(*each, self._test_counts) for each in by_scenario)
+        return {tag: value for part in parts for tag, value in part.items()}
+
+    def cost(self, memory: ReplayMemory | None) -> dict[str, int | None]:
+        state = get_state(self.method, lasting_variables(self.method))
+        state |= {} if memory is None else memory.state()
+        forward, backward = self.progress.passes or (None, None)
+        stored = sum(array.nbytes for array in state.values())
+        return {"stored_bytes": stored, "forward_passes": forward, "backward_passes": backward}
+
+    @property
+    def _test_counts(self) -> list[int]:
+        return [len(task.test) for task in self.benchmark.tasks]

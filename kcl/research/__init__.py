@@ -1,0 +1,1 @@
+"""Experiments from Python: `kcl.run`, `kcl.Experiment` and their result."""
