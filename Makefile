@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint docs site test-full test-pretrained test-packaging benchmark
+.PHONY: install quickstart test lint docs results site test-full test-pretrained test-packaging benchmark
 
 install: .venv/installed
 
@@ -24,6 +24,9 @@ lint: install
 
 docs: install
 	$(BIN)/python tests/cli/test_reference.py
+
+results: install
+	$(BIN)/python -m benchmarks.tables
 
 site: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[site]'

@@ -55,6 +55,7 @@ nav:
   - Methods:
       - methods/ccl-fp.md
       - methods/napa-vq.md
+      - methods/closed-form.md
       - methods/baselines.md
   - Measurements:
       - results.md

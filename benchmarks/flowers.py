@@ -21,7 +21,8 @@ from kcl.pipelines.datasets import load
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
 METHODS: dict[str, dict[str, Any]] = {
-    "fecam, shared covariance": {},
+    "the default": {},
+    "fecam, shared covariance": {"method": "fecam"},
     "fecam, covariance per class": {"covariance": "per_class"},
     "ccl_fp_plus": {"method": "ccl_fp_plus"},
     "napa_vq": {"method": "napa_vq"},
@@ -41,7 +42,13 @@ def lookup_backbone(features: np.ndarray) -> keras.Model:
 def photo_features(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     spec = EncoderSpec.of(NetworkOptions(BACKBONE, freeze_backbone=True), None, None)
     source = load(folder, spec.request).train
-    return spec.build(source.format, seed=0).embed_all(source), source.labels
+    encoder = spec.build(source, seed=0)
+    encoder.cache_features("shared")
+    return encoder.embed_all(source), source.labels
+
+
+def lookup_images(rows: np.ndarray) -> np.ndarray:
+    return np.stack([rows // 256, rows % 256, 0 * rows], axis=1).astype(np.uint8)[:, None, None]
 
 
 def nearest_mean(features: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
@@ -54,8 +61,7 @@ def main() -> None:
     parser.add_argument("--validation", action="store_true")
     arguments = parser.parse_args()
     features, labels = photo_features(arguments.folder)
-    rows = np.arange(len(labels))
-    images = np.stack([rows // 256, rows % 256, 0 * rows], axis=1).astype(np.uint8)[:, None, None]
+    images = lookup_images(np.arange(len(labels)))
     backbone, unit = lookup_backbone(features), features / np.linalg.norm(features, axis=1)[:, None]
 
     def accuracy(updates: list[np.ndarray], test: np.ndarray, **options: Any) -> float:

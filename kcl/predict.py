@@ -30,7 +30,8 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("Name at least one image or folder after the flags.")
     for prediction in options.load().predict(paths, top_k=options.top_k):
         line: dict[str, Any] = {
-            name: getattr(prediction, name) for name in ("path", "label", "score")
+            name: getattr(prediction, name)
+            for name in ("path", "label", "score", "novelty", "unknown")
         }
         if options.top_k > 1:
             line["top"] = [{"label": label, "score": score} for label, score in prediction.top]

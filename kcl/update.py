@@ -47,7 +47,7 @@ _PER_CALL = fields_of(ModelOptions) | fields_of(Action) | fields_of(UpdateOption
 def _help() -> str:
     sections = {"Update": _PER_CALL.values(), "For a new model": _CREATION.values()}
     ending = (
-        "A new model on a pretrained backbone freezes it and uses fecam, unless --method or "
+        "A new model on a pretrained backbone freezes it and uses ridge, unless --method or "
         "--freeze_backbone say otherwise. Methods start from their defaults for --protocol=update."
     )
     return help_text(__doc__, sections | dict(method_sections()), ending)
@@ -114,9 +114,9 @@ def _learn(
                 **asdict(how) | options,
             )
     except UpdateRejected as rejection:
-        print_report(rejection.report)
+        print_report(rejection.report, kept=False)
         raise
-    print_report(report)
+    print_report(report, kept=not how.dry_run)
     if not (how.dry_run or report.already_learned):
         learner.save(model.model)
         print(f"Saved {len(learner.class_names)} classes to {model.model}")

@@ -119,15 +119,16 @@ class FormatRequest:
     size: tuple[int, int] | None = None
     channels: int | None = None
     resize: str = "stretch"
+    largest_side: int = DEFAULT_SIZE
 
     @classmethod
     def exactly(cls, wanted: ImageFormat) -> "FormatRequest":
         return cls((wanted.height, wanted.width), wanted.channels, wanted.resize)
 
     def settle(self, shapes: set[tuple[int, ...]]) -> ImageFormat:
-        """Small images of one size keep it; all others become 224 by 224."""
+        """Small images of one size keep it; all others become squares of the largest side."""
         (height, width), *others = {shape[:2] for shape in shapes}
-        if others or max(height, width) > DEFAULT_SIZE:
-            height = width = DEFAULT_SIZE
+        if others or max(height, width) > self.largest_side:
+            height = width = self.largest_side
         channels = 1 if all(shape[2] == 1 for shape in shapes) else 3
         return ImageFormat(*(self.size or (height, width)), self.channels or channels, self.resize)

@@ -91,6 +91,9 @@ class Source:
 
         return replace(self, reader=read)
 
+    def mirrored(self) -> "Source":
+        return Source(self.labels, self.format, lambda *at: self.read(*at)[:, :, ::-1])
+
     def hold_out(self, fraction: float, seed: int) -> tuple["Source", "Source"]:
         """Split every class in two. Where it has two images or more, both parts get some."""
         held = np.zeros(len(self), bool)

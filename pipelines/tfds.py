@@ -12,6 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from .errors import InputError, did_you_mean, first_line
+from .paths import cache_home
 from .spool import Spool, write_spool
 
 
@@ -19,8 +20,7 @@ def spool_tfds(name: str, data_dir: str | None) -> tuple[list[Spool], list[str]]
     """The training and test spools and the class names. A warm cache needs no TFDS import."""
     root = Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
     root = root.expanduser().resolve()
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    cache = home / "kcl" / hashlib.sha256(f"1 {root} {name}".encode()).hexdigest()[:16]
+    cache = cache_home() / hashlib.sha256(f"1 {root} {name}".encode()).hexdigest()[:16]
     cache.mkdir(parents=True, exist_ok=True)
     manifest_path = cache / "manifest.json"
     with FileLock(cache / "lock"):

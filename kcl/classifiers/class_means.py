@@ -1,9 +1,10 @@
 """Prediction by the nearest class mean."""
 
 import numpy as np
+from keras import ops
 
 from kcl.classifiers.base import NO_IMAGES, Classifier, FeatureBatches
-from kcl.nn.losses import Tensor, norm
+from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
 
 _COSINE_SCALE = 16.0  # spreads the scores out; it cannot change a label
@@ -14,7 +15,7 @@ def unit_length(features: np.ndarray) -> np.ndarray:
 
 
 class ClassMeans(Classifier):
-    """Features and means have unit length, so the nearest mean has the largest cosine."""
+    """The class whose mean has the largest cosine. It is the mean of unit-length features."""
 
     def initial_values(self) -> dict[str, np.ndarray]:
         return {"sums": np.zeros((self.rows, self.width)), "bias": np.full(self.rows, NO_IMAGES)}
@@ -22,11 +23,23 @@ class ClassMeans(Classifier):
     def include(self, batches: FeatureBatches) -> None:
         sums, bias = self.sums.numpy().astype(np.float64), np.array(self.bias.numpy())
         for features, labels in batches:
-            np.add.at(sums, labels, unit_length(features))
+            np.add.at(sums, labels, self.summands(features))
             bias[labels] = 0
         self.sums.assign(sums)
         self.bias.assign(bias)
 
+    def summands(self, features: np.ndarray) -> np.ndarray:
+        return unit_length(features)
+
     def call(self, features: Tensor) -> Tensor:
-        directions, means = (rows / norm(rows, -1, keepdims=True) for rows in (features, self.sums))
+        directions, means = unit_rows(features), unit_rows(ops.cast(self.sums, "float32"))
         return einsum_dense("nd,cd->nc", directions, _COSINE_SCALE * means, self.bias)
+
+
+class RawClassMeans(ClassMeans):
+    """SimpleCIL's, which averages the features as they are."""
+
+    exact = ("sums",)
+
+    def summands(self, features: np.ndarray) -> np.ndarray:
+        return features

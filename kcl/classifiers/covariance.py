@@ -4,7 +4,7 @@ import numpy as np
 from keras import ops
 
 from kcl.classifiers.base import NO_IMAGES, Classifier, FeatureBatches
-from kcl.nn.losses import Tensor, norm, squared_distances
+from kcl.nn.losses import Tensor, squared_distances, unit_rows
 from kcl.nn.portable import einsum_dense
 
 _DISTANCE_SCALE = 50.0  # spreads the scores out; it cannot change a label
@@ -56,8 +56,7 @@ class Covariances(Classifier):
         return ops.sign(features) * ops.power(ops.abs(features), self.power)
 
     def directions(self, features: Tensor) -> Tensor:
-        transformed = self.transform(features)
-        return transformed / norm(transformed, -1, keepdims=True)
+        return unit_rows(self.transform(features))
 
     def call(self, features: Tensor) -> Tensor:
         """Squared distances to every class."""

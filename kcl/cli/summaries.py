@@ -10,13 +10,17 @@ if TYPE_CHECKING:
     from kcl.production.learner import Learner
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, kept: bool) -> None:
     if report.already_learned:
         print("The model has learned this data already, so nothing changes.")
         return
     for kind, names in (("New", report.new_classes), ("Known", report.known_classes)):
         print(f"{kind} classes ({len(names)}): {', '.join(names) or 'none'}")
     print(f"Training images: {report.images}")
+    if report.calibration_error is not None:
+        print(f"Scores are calibrated, with an error of {report.calibration_error:.3f}.")
+    elif kept:
+        print("Scores are not calibrated. That needs validation images, of old classes too.")
     before, after = report.before, report.after
     if not after.counts:
         return

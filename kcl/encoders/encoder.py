@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kcl.encoders.cache import FeatureCache, shared_path
 from kcl.encoders.execution import all_layers, cpu_convolutions, over_replicas, prepare_batch_norm
 from kcl.nn.graph import Tape
 from kcl.nn.losses import Tensor
@@ -31,8 +32,10 @@ class Encoder:
         self.width: int = backbone.output_shape[-1]
         self.images_spec = tf.TensorSpec(backbone.input_shape, tf.float32)
         self.activity_losses: list[Tensor] = []  # of the latest pass in training mode
-        self._replicas = backbone.distribute_strategy.num_replicas_in_sync
+        self.strategy = backbone.distribute_strategy  # which follows the scope, if it had none
+        self._replicas = self.strategy.num_replicas_in_sync
         prepare_batch_norm(backbone, self._replicas)
+        self._caching: str | None = None
         self._embedded_now = 0
         self._passes_in_steps = tf.Variable(  # every replica counts the global batch
             np.zeros(2, np.int64),
@@ -83,7 +86,22 @@ class Encoder:
     def embed_now(self, images: Tensor) -> np.ndarray:
         """`embed` for use between steps."""
         self._embedded_now += len(images)
+        return self._embed_array(images)
+
+    def _embed_array(self, images: Tensor) -> np.ndarray:
         return self._traced_embed(tf.cast(images, tf.float32)).numpy()
+
+    def cache_features(self, where: str | None) -> None:
+        """A frozen backbone then passes over an image once: "shared" by runs, or "private"."""
+        self._caching = where if self.frozen else None
+        self.weights_changed()
+
+    def weights_changed(self) -> None:
+        vars(self).pop("_cache", None)
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        return FeatureCache(shared_path(self.backbone) if self._caching == "shared" else None)
 
     @cached_property
     def _traced_embed(self) -> Any:
@@ -92,7 +110,11 @@ class Encoder:
     def embed_batches(self, source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """(features, labels) of a source's images, in order and without augmentation."""
         for images, labels in read_in_order(source):
-            yield self.embed_now(images), labels.numpy()
+            if self._caching is None:
+                yield self.embed_now(images), labels.numpy()
+            else:
+                self._embedded_now += len(labels)  # a method's cost does not depend on the cache
+                yield self._cache.features(images.numpy(), self._embed_array), labels.numpy()
 
     def embed_all(self, source: Source) -> np.ndarray:
         parts = [features for features, _ in self.embed_batches(source)]

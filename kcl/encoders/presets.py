@@ -54,12 +54,13 @@ def _from_converter(converter: Any, network: keras.Model) -> dict[str, Any]:
 
 
 def _from_image_processor(preset: str) -> dict[str, Any]:
-    """keras-hub converts some Transformers models, such as DINOv2, without their preprocessing."""
+    """keras-hub converts some Transformers models, such as ViT, without their preprocessing."""
     from huggingface_hub import hf_hub_download
 
     path = hf_hub_download(preset.removeprefix("hf://"), "preprocessor_config.json")
     config = json.loads(Path(path).read_text("utf-8"))
     size, resize = config["size"], "stretch"
+    size = {"height": size, "shortest_edge": size} if isinstance(size, int) else size
     if config.get("do_center_crop"):
         margin = size["shortest_edge"] > config["crop_size"]["height"]
         size, resize = config["crop_size"], "crop_margin" if margin else "crop"

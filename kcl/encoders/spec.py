@@ -14,11 +14,13 @@ from keras import layers
 
 from kcl.encoders.backbones import build_backbone, standardize
 from kcl.encoders.encoder import Encoder
+from kcl.encoders.patches import LARGEST_SIDE, build_patch_backbone
 from kcl.encoders.presets import load_preset
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.errors import InputError, first_line
-from kcl.pipelines.images import FormatRequest, ImageFormat
+from kcl.pipelines.images import DEFAULT_SIZE, FormatRequest
 from kcl.pipelines.randomness import generator
+from kcl.pipelines.sources import Source
 from kcl.startup import check_keras
 
 CustomObjects = dict[str, Any] | None
@@ -70,7 +72,8 @@ class EncoderSpec:
         if height and width and side and (height, width) != (side, side):
             raise InputError(f"The backbone takes {height} by {width} pixels. Remove image_size.")
         size = (height, width) if height and width else (side, side) if side else None
-        return FormatRequest(size, channels, self.options.resize or "stretch")
+        largest = LARGEST_SIDE if self.options.backbone == "patches" else DEFAULT_SIZE
+        return FormatRequest(size, channels, self.options.resize or "stretch", largest)
 
     @property
     def fingerprint(self) -> str | None:
@@ -84,8 +87,11 @@ class EncoderSpec:
         weights = [] if self.network is None else self.network.get_weights()
         return not any(np.ptp(weight) for weight in weights if weight.ndim == 1)
 
-    def build(self, format: ImageFormat, seed: int) -> Encoder:
-        if self.network is None:
+    def build(self, first_task: Source, seed: int) -> Encoder:
+        format = first_task.format
+        if self.options.backbone == "patches":
+            backbone = build_patch_backbone(first_task, self.options.width, seed)
+        elif self.network is None:
             backbone = build_backbone(self.options, format, seed)
         else:
             pixels = keras.Input(format.shape, name="pixels")

@@ -9,7 +9,6 @@ from keras import ops
 
 from kcl.methods.shared.method import Method
 from kcl.methods.shared.state import get_state, lasting_variables, set_state
-from kcl.pipelines.reading import read_in_order
 from kcl.pipelines.sources import Source
 from kcl.pipelines.tasks import Benchmark
 
@@ -28,8 +27,7 @@ class Evaluation:
 
 def outputs(method: Method, source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Features and logits, batch by batch."""
-    for images, _ in read_in_order(source):
-        features = method.embed_now(images)
+    for features, _ in method.image_encoder.embed_batches(source):
         yield features, method.logits_now(features)
 
 

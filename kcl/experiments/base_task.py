@@ -75,10 +75,10 @@ def _shaping_options(options: type, settings: dict[str, Any]) -> list[str]:
 
 def _changes(stored: dict[str, Any], description: dict[str, Any]) -> list[str]:
     settings = description["settings"]
-    # The seed decides which images a sample or a validation split holds.
+    # The seed decides which images a sample, a validation split or patch filters hold.
     samples = ("train_images_per_task", "test_images_per_task", "imbalance")
     seeded = any(map(settings.get, samples)) or settings["stream"] != "split"
-    seeded |= description["evaluated_on"] == "validation"
+    seeded |= description["evaluated_on"] == "validation" or settings["backbone"] == "patches"
     changed = differences(
         with_later_options(stored["settings"]),
         settings,

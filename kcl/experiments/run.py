@@ -95,7 +95,7 @@ class Run:
         )
         tasks, classes = self.benchmark.tasks, len(self.benchmark.class_names)
         with cluster.strategy.scope():
-            encoder = spec.build(tasks[0].train.format, seed)
+            encoder = spec.build(tasks[0].train, seed)
             self.method = experiment.method.method_class()(
                 encoder, options, classes, seed, experiment.run.precision
             )
@@ -201,6 +201,10 @@ class Run:
                 lender, self.experiment.method, self.description, variables, len(self.stages[0])
             )
             self._resume(progress, variables, arrays)
+        # The weights of our own backbones depend on the seed, so no other run could use theirs.
+        network, execution = self.experiment.network, self.experiment.execution
+        shared = execution.feature_cache and network.backbone_kind != "built in"
+        self.method.image_encoder.cache_features("shared" if shared else "private")
         if self.method.options.protocol == "online":
             self.method.declare(range(self.method.capacity))
         if not self.method.tasks_begun:
@@ -220,6 +224,7 @@ class Run:
     def learner(self) -> Learner:
         """It keeps the run's options, except that small updates must not lose short batches."""
         self.method.options = replace(self.method.options, drop_short_batch=False)
+        self.method.image_encoder.cache_features(None)
         learned, tasks = self.method.learned.numpy() > 0, self.benchmark.tasks
         names = [n if learned[i] else None for i, n in enumerate(self.benchmark.class_names)]
         for label in np.flatnonzero(~learned):

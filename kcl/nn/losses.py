@@ -47,6 +47,10 @@ def norm(values: Tensor, axis: int | None = None, keepdims: bool = False) -> Ten
     return ops.sqrt(ops.sum(values * values, axis, keepdims) + _TINY)
 
 
+def unit_rows(rows: Tensor) -> Tensor:
+    return rows / norm(rows, -1, keepdims=True)
+
+
 def distances(rows: Tensor, columns: Tensor) -> Tensor:
     """Formed from differences, which stays accurate where two features coincide."""
     return norm(rows[:, None] - columns[None], axis=-1)
@@ -59,8 +63,7 @@ def squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def cosines(rows: Tensor, columns: Tensor) -> Tensor:
-    rows, columns = (values / norm(values, -1, keepdims=True) for values in (rows, columns))
-    return einsum_dense("nd,md->nm", rows, columns)
+    return einsum_dense("nd,md->nm", unit_rows(rows), unit_rows(columns))
 
 
 def same_row(matrix: Tensor) -> Tensor:

@@ -8,13 +8,14 @@ from kcl.nn.losses import Tensor
 
 
 class PerClass(keras.layers.Layer):
-    """Float32 weights with `rotations` consecutive rows a class, one for each rotation label.
+    """Weights with `rotations` consecutive rows a class, one for each rotation label.
 
     A class's initial rows depend on the seed and its number alone, and are put in place when it
     arrives. So spare capacity never changes a result.
     """
 
     trained: tuple[str, ...] = ()
+    exact: tuple[str, ...] = ()  # those that are float64
 
     def __init__(self, capacity: int, rotations: int, width: int, seed: int) -> None:
         super().__init__(dtype="float32")
@@ -25,14 +26,22 @@ class PerClass(keras.layers.Layer):
             seed,
         )
         for name, value in self.initial_values().items():
-            trainable = name in self.trained
-            variable = self.add_weight(value.shape, "zeros", trainable=trainable, name=name)
+            dtype = "float64" if name in self.exact else "float32"
+            variable = self.add_weight(
+                value.shape, "zeros", dtype, trainable=name in self.trained, name=name
+            )
             variable.assign(value)
             setattr(self, name, variable)
         self.built = True
 
     def initial_values(self) -> dict[str, np.ndarray]:
         return {}
+
+    def constant(self, name: str, value: np.ndarray) -> keras.Variable:
+        """A weight that no gradient trains, and that belongs to no one class."""
+        variable = self.add_weight(value.shape, "zeros", trainable=False, name=name)
+        variable.assign(value)
+        return variable
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """A Functional model gets this layer's operations, and so loads without its class."""

@@ -110,7 +110,7 @@ class ScrOptions(ReplayOptions):
     augmentation: str = redeclared(MethodOptions, "augmentation", tuned=True)
     classifier: str = redeclared(MethodOptions, "classifier", "class_means", choices=WITHOUT_HEAD)
     cosine_temperature: float = redeclared(CclFpPlusOptions, "cosine_temperature")
-    projection_width: int = option(128, "Outputs of the projector.", at_least=1, fixed=True)
+    projection_width: int = option(128, "Outputs of the projection.", at_least=1, fixed=True)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,11 @@
-"""The options of NAPA-VQ, PASS and FeCAM, which store statistics and no images."""
+"""The options of NAPA-VQ and PASS, which store prototypes and no images."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from kcl.options.fields import option, redeclared
+from kcl.options.fields import option
 from kcl.options.methods import (
-    NEW_AND_KNOWN_CLASSES,
     NEW_CLASSES_ONLY,
-    WITHOUT_HEAD,
     Defaults,
     MethodOptions,
     changed_defaults,
@@ -94,24 +92,3 @@ class NapaVqOptions(ExemplarFreeOptions):
                 "NA-PA needs the graph, which --neighbourhood_adaptation=false turns off. "
                 "Set --prototype_augmentation to gaussian or none."
             )
-
-
-@dataclass(frozen=True)
-class FecamOptions(MethodOptions):
-    method_names: ClassVar[tuple[str, ...]] = ("fecam",)
-    defaults: ClassVar[Defaults] = changed_defaults(
-        MethodOptions, offline={}, update={"covariance": "shared"}
-    )
-    scenarios: ClassVar[tuple[str, ...]] = NEW_AND_KNOWN_CLASSES
-
-    classifier: str = redeclared(MethodOptions, "classifier", "covariance", choices=WITHOUT_HEAD)
-    covariance: str = option(
-        "per_class",
-        "A matrix for each class, or one for all.",
-        choices=("per_class", "shared"),
-        fixed=True,
-    )
-    feature_power: float = option(
-        0.5, "Tukey's transform of the features; 1 turns it off.", above=0, at_most=1, fixed=True
-    )
-    shrinkage: float = option(1.0, "gamma: pulls a covariance to its mean entries.", above=0)

@@ -10,7 +10,7 @@ from kcl.options.registry import METHODS, Entry, find_method
 from kcl.pipelines.errors import InputError, did_you_mean
 
 OWN_TASKS = "a list of tasks"  # the name of such a data set
-_BUILT_IN = ("mlp", "resnet18")
+_BUILT_IN = ("mlp", "resnet18", "patches")
 
 
 def check_range(name: str, value: tuple[float, ...] | None) -> None:
@@ -117,11 +117,14 @@ class DataOptions(Options):
 class NetworkOptions(Options):
     backbone: str = option(
         "resnet18",
-        "mlp (the default for MNIST), resnet18, a .keras file, or a keras-hub preset such as "
-        "hf://timm/resnet18.a1_in1k.",
+        "mlp (the default for MNIST), resnet18, patches, a .keras file, or a keras-hub "
+        "preset such as hf://timm/resnet18.a1_in1k.",
     )
     width: int | None = option(
-        None, "Units of the mlp (100) or first filters of resnet18 (64).", at_least=1, at_most=8192
+        None,
+        "Units of mlp (100), first filters of resnet18 (64), or filters of patches (256).",
+        at_least=1,
+        at_most=8192,
     )
     stem: str | None = option(
         None,
@@ -134,10 +137,11 @@ class NetworkOptions(Options):
         choices=("uniform", "normal"),
     )
     final_relu: bool = option(True, "Of resnet18: false lets features be negative, as for ucir.")
-    freeze_backbone: bool = option(False, "Train the classifier alone.")
+    freeze_backbone: bool = option(False, "Train the classifier alone. patches is always frozen.")
     image_size: int | None = option(
         None,
-        "Side of the network's input. Unset, the backbone's own, or the data's up to 224.",
+        "Side of the network's input. Unset, the backbone's own, or the data's up to 224 "
+        "(64 for patches).",
         at_least=1,
         at_most=2048,
     )
@@ -157,10 +161,13 @@ class NetworkOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("input_range", self.input_range)
+        if self.backbone == "patches":
+            object.__setattr__(self, "freeze_backbone", True)
         if self.backbone_kind == "built in" and self.backbone not in _BUILT_IN:
             raise InputError(
                 f"Unknown backbone {self.backbone!r}.{did_you_mean(self.backbone, _BUILT_IN)} Give "
-                "mlp, resnet18, a .keras file, or a preset such as hf://timm/resnet18.a1_in1k."
+                "mlp, resnet18, patches, a .keras file, or a preset such as "
+                "hf://timm/resnet18.a1_in1k."
             )
         if self.backbone_kind == "file" and self.input_range is None:
             raise InputError(
@@ -180,8 +187,10 @@ class NetworkOptions(Options):
         ignored = {
             "preset": {"width", *of_resnet, "input_range", "pixel_mean", "pixel_std"},
             "file": {"width", *of_resnet},
-            "built in": {"input_range", *(of_resnet if self.backbone == "mlp" else ())},
-        }[self.backbone_kind]
+            "resnet18": {"input_range"},
+            "mlp": {"input_range", *of_resnet},
+            "patches": {"input_range", *of_resnet, "pixel_mean", "pixel_std"},
+        }[self.backbone if self.backbone_kind == "built in" else self.backbone_kind]
         for name in sorted(ignored.intersection(given)):
             raise InputError(f"--{name} does not apply to the backbone {self.backbone}. Remove it.")
 
@@ -193,6 +202,9 @@ class ExecutionOptions(Options):
     run_dir: str | None = option(None, "Unset, runs/FLAGFILE/METHOD/seedSEED.")
     data_dir: str | None = option(None, "Where tensorflow-datasets keeps its data.")
     import_module: tuple[str, ...] = option((), "Modules that register your own Keras layers.")
+    feature_cache: bool = option(
+        True, "Keep a frozen, pretrained backbone's features on disk, for later runs."
+    )
     checkpoint_minutes: float = option(3.0, "Between checkpoints within a task.", at_least=0)
     strategy: str = option(
         "auto",
@@ -271,10 +283,15 @@ class ExperimentOptions:
         check_scenario(method, data.scenario, f"--stream={data.stream}")
         of_method = {name: value for name, value in values.items() if name not in COMMON_FIELDS}
         augmentation = "none" if digits else method.options.usual_augmentation
+        network: dict[str, Any] = {
+            "backbone": values.get("backbone", "mlp" if digits else "resnet18")
+        }
+        if method.options.freezes_pretrained and network["backbone"] not in _BUILT_IN:
+            network["freeze_backbone"] = True
         return cls(
             run,
             data,
-            NetworkOptions.pick({"backbone": "mlp" if digits else "resnet18"} | values),
+            NetworkOptions.pick(network | values),
             ExecutionOptions.pick(values),
             method,
             method.make_options(of_method, {"augmentation": augmentation}),

@@ -1,8 +1,10 @@
 """The options of a Learner and of its updates."""
 
+import logging
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from kcl.options.closed_form import FecamOptions, RidgeOptions
 from kcl.options.experiment import (
     DataOptions,
     ExecutionOptions,
@@ -55,15 +57,14 @@ class LearnerSettings:
     method: Entry
     options: MethodOptions
     seed: int
+    given: dict[str, Any]
 
     @classmethod
     def from_values(cls, values: dict[str, Any]) -> "LearnerSettings":
         pretrained = NetworkOptions.pick(values).backbone_kind != "built in"
         network = NetworkOptions.pick({"freeze_backbone": pretrained} | values)
         network.check_applies(values)
-        method = find_method(
-            values.get("method") or ("fecam" if network.freeze_backbone else "ccl_fp_plus")
-        )
+        method = find_method(values.get("method") or _default_method(network, values))
         fallbacks: dict[str, Any] = {"protocol": "update"}
         if not pretrained:
             fallbacks |= method.options.from_scratch
@@ -72,7 +73,26 @@ class LearnerSettings:
         common = {"method", "seed", *fields_of(NetworkOptions)}
         of_method = {name: value for name, value in values.items() if name not in common}
         seed = RunOptions(seed=values.get("seed", 0)).seed
-        return cls(network, method, method.make_options(of_method, fallbacks), seed)
+        return cls(network, method, method.make_options(of_method, fallbacks), seed, values)
+
+    def for_first_update(self, changes: dict[str, Any]) -> "LearnerSettings":
+        """FeCAM's options still choose it, if no method was named."""
+        if self.given.get("method") or not self.network.freeze_backbone:
+            return self
+        return self.from_values(self.given | {name: changes[name] for name in _of_fecam(changes)})
+
+
+def _default_method(network: NetworkOptions, values: dict[str, Any]) -> str:
+    if not network.freeze_backbone:
+        return "ccl_fp_plus"
+    return "fecam" if _of_fecam(values) else "ridge"
+
+
+def _of_fecam(values: dict[str, Any]) -> list[str]:
+    """Those that only FeCAM takes, and its two classifiers."""
+    names = fields_of(FecamOptions).keys() - fields_of(RidgeOptions).keys()
+    names |= {"classifier"} if values.get("classifier") in ("covariance", "class_means") else set()
+    return sorted(names & values.keys())
 
 
 def options_for_update(
@@ -81,6 +101,12 @@ def options_for_update(
     fields = fields_of(method.options)
     for name in changes.keys() & {"seed", *fields_of(NetworkOptions)}:
         raise InputError(f"{name} is chosen when a learner is created. Remove it here.")
+    if method.name == "ridge" and (unused := _of_fecam(changes)):
+        # A program from when FeCAM was the default may well pass them to every update.
+        unused = [name for name in unused if changes[name] != getattr(current, name, None)]
+        for name in unused:
+            logging.getLogger("kcl").warning(f"{name} is FeCAM's, and {method.name} ignores it.")
+        changes = {name: value for name, value in changes.items() if name not in unused}
     values = asdict(current)
     if changes.get("protocol", current.protocol) != current.protocol:
         # What the old protocol chose gives way to the new one's choice; what the user chose stays.

@@ -14,7 +14,7 @@ AUGMENTATIONS = (
     *("none", "flip", "shift", "crop_flip", "crop_flip_brightness"),
     *("imagenet", "simclr", "strong"),
 )
-WITHOUT_HEAD = ("class_means", "covariance")
+WITHOUT_HEAD = ("class_means", "covariance", "ridge")
 _OPTIMIZERS = ("sgd", "adam", "adamw")
 
 Defaults = dict[str, dict[str, Any]]
@@ -56,6 +56,7 @@ class MethodOptions(Options):
     defaults: ClassVar[Defaults] = {"online": {}, "offline": _OFFLINE, "update": _UPDATE}
     from_scratch: ClassVar[dict[str, Any]] = {}  # a Learner's, on a backbone that is not pretrained
     scenarios: ClassVar[tuple[str, ...]] = (*SCENARIOS, "blurry")
+    freezes_pretrained: ClassVar[bool] = False  # in a run; a Learner always does
     runs_on_replicas: ClassVar[bool] = True
     compiles: ClassVar[bool] = True  # under XLA, which needs every shape to be known
     usual_augmentation: ClassVar[str] = "crop_flip"  # in kcl.train, except on MNIST
@@ -112,9 +113,9 @@ class MethodOptions(Options):
     )
     classifier: str = option(
         "head",
-        "Predict with the trained head, by the nearest class mean, or by each class's mean and "
-        "covariance. Those come from the memory's images or, without one, from each task's.",
-        choices=("head", "class_means", "covariance"),
+        "Predict with the trained head, or from statistics of the memory's images or else each "
+        "task's. A closed-form method's default is its own classifier.",
+        choices=("head", *WITHOUT_HEAD),
         tuned=True,
         fixed=True,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from kcl.options import baselines, exemplar_free, methods
+from kcl.options import baselines, closed_form, exemplar_free, methods
 from kcl.options.fields import Field, fields_of
 from kcl.options.source_code import digest_of
 from kcl.pipelines.errors import InputError, did_you_mean, first_line
@@ -51,7 +51,7 @@ def _entry(name: str, options: type[methods.MethodOptions]) -> Entry:
 
 METHODS = {
     name: _entry(name, options)
-    for module in (methods, exemplar_free, baselines)
+    for module in (methods, exemplar_free, closed_form, baselines)
     for options in vars(module).values()
     if isinstance(options, type)
     for name in vars(options).get("method_names", ())

@@ -1,10 +1,13 @@
 """Exports that hold prediction alone, and load without kcl."""
 
 import json
+import math
 from pathlib import Path
 
 import tensorflow as tf
 
+from kcl.methods.shared.building import portable_model
+from kcl.production.novelty import UNKNOWN_ABOVE
 from kcl.production.state import LearnerState
 
 
@@ -12,14 +15,18 @@ def write_saved_model(state: LearnerState, folder: Path) -> None:
     format, names, ids = state.format, list(state.ids), list(state.ids.values())
 
     def classify(fitted: tf.Tensor) -> dict[str, tf.Tensor]:
-        logits = tf.gather(
-            state.method.call(tf.ensure_shape(fitted, [None, *format.shape])), ids, axis=1
-        )
-        scores = tf.nn.softmax(logits)
+        features = state.method.image_encoder.embed(tf.ensure_shape(fitted, [None, *format.shape]))
+        logits = tf.gather(state.method.learned_logits(features), ids, axis=1)
+        scores = tf.nn.softmax(logits * (state.sharpness or 1.0))
+        novelty = tf.fill(tf.shape(scores)[:1], math.nan)  # a signature cannot hold None
+        if state.novelty and state.novelty.ready:
+            novelty = state.novelty(features)
         classes = tf.broadcast_to(names, tf.shape(scores))
         return {
             "label": tf.gather(names, tf.argmax(logits, axis=1)),
             "score": tf.reduce_max(scores, axis=1),
+            "novelty": novelty,
+            "unknown": novelty > UNKNOWN_ABOVE,
             # No class count in the signature, so that it stays the same as classes are added.
             "classes": tf.compat.v1.placeholder_with_default(classes, [None, None]),
             "scores": tf.compat.v1.placeholder_with_default(scores, [None, None]),
@@ -67,7 +74,7 @@ def _decode(file: tf.Tensor) -> tf.Tensor:
 
 def write_keras(state: LearnerState, folder: Path) -> None:
     """A model of stock layers from pixels to scores, and the names of its outputs."""
-    state.method.save(folder / "model.keras")
+    portable_model(state.method, state.sharpness or 1.0).save(folder / "model.keras")
     (folder / "class_names.json").write_text(json.dumps(list(state.ids)))
 
 

@@ -63,8 +63,9 @@ class Learner:
         """Makes a learner that knows no class yet.
 
         Args:
-            backbone: `"resnet18"`, `"mlp"`, a keras-hub preset, a `.keras` file or a model.
-            method: A name or a class. By default `fecam` on a frozen backbone, else `ccl_fp_plus`.
+            backbone: `"resnet18"`, `"mlp"`, `"patches"`, a keras-hub preset, a `.keras` file or a
+                model.
+            method: A name or a class. By default `ridge` on a frozen backbone, else `ccl_fp_plus`.
             custom_objects: Your own layers by name, as Keras takes them.
             **options: The flags of `kcl update` for the network and the method, and `seed`.
 
@@ -122,7 +123,7 @@ class Learner:
         how = UpdateOptions(pixel_range=pixel_range, validation_fraction=validation_fraction)
         data = adoption.in_order_of(names, learner._read_for_training(examples, how, names))
         judged = data if eval_data is None else learner._read(eval_data, how, names, data)
-        learner._update(data, None, how, learner._state.options, ())
+        learner._update(learner._state, data, None, how, learner._state.options, ())
         state = learner._taught
         agreement = adoption.agreement(original, state, judged.test or judged.train)
         state.history[-1] |= {"action": "adopt", "agreement": agreement}
@@ -225,10 +226,13 @@ class Learner:
         how = UpdateOptions(
             pixel_range, validation_fraction, max_forgetting, dry_run, precision, strategy, devices
         )
-        changed = options_for_update(self._state.entry, self._state.options, options)
+        start = self._state
+        if isinstance(start, EmptyState):
+            start = EmptyState(start.spec, start.settings.for_first_update(options))
+        changed = options_for_update(start.entry, start.options, options)
         train = self._read_for_training(data, how, class_names)
         extra = None if eval_data is None else self._read(eval_data, how, class_names, train)
-        return self._update(train, extra, how, changed, callbacks)
+        return self._update(start, train, extra, how, changed, callbacks)
 
     def evaluate(
         self,
@@ -350,14 +354,14 @@ class Learner:
 
     def _update(
         self,
+        state: LearnerState | EmptyState,
         data: Data,
         extra: Data | None,
         how: UpdateOptions,
         options: MethodOptions,
         callbacks: Sequence,
     ) -> Report:
-        state = self._state
-        state = state.build(data.train.format) if isinstance(state, EmptyState) else state
+        state = state.build(data.train) if isinstance(state, EmptyState) else state
         update = updates.Update(state, data, extra, options, how)
         if how.dry_run:
             return update.plan()

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from kcl.engine.evaluation import outputs
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.folders import find_files, inspect
 from kcl.pipelines.images import ImageFormat, decode, to_uint8, with_channel_axis
 from kcl.pipelines.sources import Source
+from kcl.production.novelty import UNKNOWN_ABOVE
 from kcl.production.reports import Prediction
 from kcl.production.state import LearnerState
 
@@ -52,14 +52,13 @@ def _image_files(path: Path) -> list[str]:
 def predictions(
     state: LearnerState, source: Source, paths: list[str | None], top_k: int
 ) -> Iterator[Prediction]:
-    names, ids = list(state.ids), list(state.ids.values())
-    rows = (
-        pair
-        for _, logits in outputs(state.method, source)
-        for pair in zip(logits[:, ids], ops.softmax(logits[:, ids]).numpy(), strict=True)
-    )
-    for path, (logits, scores) in zip(paths, rows, strict=True):
-        top = tuple(
-            (names[i], float(scores[i])) for i in np.argsort(-logits, kind="stable")[:top_k]
-        )
-        yield Prediction(*top[0], top, path)
+    names, novelty, remaining = list(state.ids), state.novelty, iter(paths)
+    for features, _ in state.method.image_encoder.embed_batches(source):
+        logits = state.logits(features)
+        scores = ops.softmax(logits * (state.sharpness or 1.0)).numpy()
+        shares = novelty(features).numpy() if novelty and novelty.ready else [None] * len(logits)
+        for row, share in enumerate(shares):
+            best = np.argsort(-logits[row], kind="stable")[:top_k]
+            top = tuple((names[column], float(scores[row, column])) for column in best)
+            strangeness = () if share is None else (float(share), bool(share > UNKNOWN_ABOVE))
+            yield Prediction(*top[0], top, next(remaining), *strangeness)

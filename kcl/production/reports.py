@@ -13,15 +13,20 @@ class Prediction:
 
     Attributes:
         label: The best class.
-        score: Its score, which lies in [0, 1] and is not calibrated.
+        score: Its score, from 0 to 1. It is a probability if the last update was calibrated.
         top: The best `top_k` pairs of label and score.
         path: The image's file, if it came from one.
+        novelty: The share of known images that look more familiar than this one. None unless the
+            learner's features have stayed fixed since it was created.
+        unknown: Whether `novelty` is above 0.95, or None with it.
     """
 
     label: str
     score: float
     top: tuple[tuple[str, float], ...]
     path: str | None = None
+    novelty: float | None = None
+    unknown: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class Report:
         before: The scores on the validation data before it.
         after: Those after it.
         already_learned: The data had been learned before, so nothing changed.
+        calibration_error: The mean gap between score and accuracy on the validation data, from 0
+            to 1. None if the scores could not be calibrated.
     """
 
     new_classes: tuple[str, ...]
@@ -70,6 +77,7 @@ class Report:
     before: Scores = Scores()
     after: Scores = Scores()
     already_learned: bool = False
+    calibration_error: float | None = None
 
     @property
     def new_accuracy(self) -> float | None:

@@ -27,6 +27,9 @@ from kcl.options.registry import Entry
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.memory import ReplayMemory
+from kcl.pipelines.sources import Source
+from kcl.production.calibration import calibration_error, fit_sharpness
+from kcl.production.novelty import Novelty
 from kcl.production.store import Store, Version
 
 
@@ -60,6 +63,8 @@ class LearnerState:
     history: list[dict[str, Any]] = field(default_factory=list)
     network: dict[str, Any] = field(default_factory=dict)  # the options that made the backbone
     custom_objects: CustomObjects = None  # with which the backbone can be copied
+    novelty: Novelty | None = None  # if the features have stayed fixed since the first class came
+    sharpness: float | None = None  # multiplies the logits, if the scores are calibrated
 
     @classmethod
     def around(cls, entry: Entry, method: Method) -> "LearnerState":
@@ -81,7 +86,7 @@ class LearnerState:
         arrays, variables = version.arrays(), state._variables()
         state.restore(up_to_date(arrays, stored["format_version"], entry.name, variables))
         state.names, state.history, state.network = names, stored["history"], stored["network"]
-        return replace(state, custom_objects=custom_objects)
+        return replace(state, custom_objects=custom_objects, sharpness=stored.get("sharpness"))
 
     @property
     def format(self) -> ImageFormat:
@@ -108,7 +113,7 @@ class LearnerState:
     ) -> "LearnerState":
         """A copy with room for more classes. Under one strategy, it shares the backbone."""
         encoder, method = self.method.image_encoder, self.entry.method_class()
-        if encoder.backbone.distribute_strategy is not tf.distribute.get_strategy():
+        if encoder.strategy is not tf.distribute.get_strategy():
             backbone = round_trip(encoder.backbone, self.custom_objects)
             if encoder.frozen:
                 backbone.trainable = False
@@ -151,6 +156,7 @@ class LearnerState:
             "network": self.network,
             "classes": self.names,
             "history": self.history,
+            "sharpness": self.sharpness,
         }
 
     def arrays(self) -> Arrays:
@@ -159,11 +165,13 @@ class LearnerState:
             "held_out/features": self.held_out.values,
             "held_out/labels": self.held_out.labels,
         }
+        arrays |= {} if self.novelty is None else self.novelty.arrays()
         return arrays | ({} if self.memory is None else self.memory.state())
 
     def restore(self, arrays: Arrays) -> None:
         set_state(self.method, self._variables(), arrays)
         self.held_out = Features(arrays["held_out/features"], arrays["held_out/labels"])
+        self.novelty = Novelty.restored(arrays)
         if self.memory is not None:
             self.memory.restore(arrays)
 
@@ -178,6 +186,27 @@ class LearnerState:
         self.held_out = self.held_out.take(self.held_out.labels != label)
         if self.memory is not None:
             self.memory.keep(self.memory.labels != label)
+        if self.novelty is not None:
+            self.novelty = self.novelty.without(label).referred_to(self.held_out.values, ())
+        if len(self.held_out.labels):
+            self.calibrate(self.held_out)
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        """Uncalibrated, with a column for each known class."""
+        parts = np.split(features, range(256, len(features), 256))
+        return np.concatenate([self.method.logits_now(part) for part in parts])[
+            :, [*self.ids.values()]
+        ]
+
+    def calibrate(self, validation: Features) -> float | None:
+        """Returns the error that is left on these features, or None if they cannot serve."""
+        self.sharpness = None
+        if len(self.ids) < 2 or not len(validation.labels):
+            return None
+        logits = self.logits(validation.values)
+        columns = np.searchsorted([*self.ids.values()], validation.labels)
+        self.sharpness = fit_sharpness(logits, columns)
+        return calibration_error(self.sharpness * logits, columns)
 
 
 class EmptyState:
@@ -186,16 +215,17 @@ class EmptyState:
     memory = None
 
     def __init__(self, spec: EncoderSpec, settings: LearnerSettings) -> None:
-        self.spec, self.request, self._network = spec, spec.request, settings.network
+        self.spec, self.request, self.settings = spec, spec.request, settings
         self.entry, self.options, self.seed = settings.method, settings.options, settings.seed
         self.ids: dict[str, int] = {}
         self.history: list[dict[str, Any]] = []
 
-    def build(self, format: ImageFormat) -> LearnerState:
-        method = self.entry.method_class()(
-            self.spec.build(format, self.seed), self.options, 1, self.seed
-        )
-        state = LearnerState.around(self.entry, method)
+    def build(self, first_task: Source) -> LearnerState:
+        encoder = self.spec.build(first_task, self.seed)
+        method = self.entry.method_class()(encoder, self.options, 1, self.seed)
         return replace(
-            state, network=asdict(self._network), custom_objects=self.spec.custom_objects
+            LearnerState.around(self.entry, method),
+            network=asdict(self.settings.network),
+            custom_objects=self.spec.custom_objects,
+            novelty=Novelty.none(encoder.width),
         )

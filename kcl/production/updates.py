@@ -19,6 +19,7 @@ from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.names import refuse_look_alikes
 from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.stream import TaskStream
+from kcl.production.novelty import Novelty
 from kcl.production.reports import Report, Scores, UpdateRejected
 from kcl.production.state import Features, LearnerState
 
@@ -41,10 +42,10 @@ def features_of(state: LearnerState, source: Source) -> Features:
 
 
 def score(state: LearnerState, features: Features) -> Scores:
-    correct = np.zeros(len(features.labels), bool)
-    for start in range(0, len(correct), 256):
-        part = features.take(np.arange(start, min(start + 256, len(correct))))
-        correct[start : start + 256] = state.method.logits_now(part.values).argmax(1) == part.labels
+    if not len(features.labels):
+        return Scores()
+    predicted = np.array([*state.ids.values()])[state.logits(features.values).argmax(axis=1)]
+    correct = predicted == features.labels
     scored = {name: correct[features.labels == label] for name, label in state.ids.items()}
     scored = {name: hits for name, hits in scored.items() if len(hits)}
     return Scores(
@@ -112,22 +113,26 @@ class Update:
         engine = Engine(runner_for(new.method, self.how.execution(), cluster), callbacks)
         train = under_ids(self.data.train, self.data.class_names, new.ids)
         validation = self._validation(new.ids)
-        frozen = old.method.image_encoder.frozen
-        with _undone_on_error(old.method.backbone):
-            features = features_of(old, validation if frozen else self._validation(old.ids))
-            before = score(old, old.held_out + features)
+        unchanging = old.method.features_are_final
+        with _undone_on_error(old.method.backbone), _features_computed_once(new):
+            features = features_of(old, validation if unchanging else self._validation(old.ids))
+            before = score(old, old.held_out + features) if old.ids else Scores()
             engine.teach(_stream_of(new, train))
             steps = engine.progress.total_steps
-            features = features if frozen else features_of(new, validation)
-            report = replace(
-                report, steps=steps, before=before, after=score(new, old.held_out + features)
-            )
+            features = features if unchanging else features_of(new, validation)
+            scored = old.held_out + features
+            report = replace(report, steps=steps, before=before, after=score(new, scored))
             limit = self.how.max_forgetting
             if limit is not None and (report.forgetting or 0) > limit:
                 raise UpdateRejected(report, limit)
-        if frozen:
-            held_out = features.take(np.arange(len(self._own_validation(new.ids))))
-            new.held_out = _latest_of_each_class(old.held_out + held_out)
+            if new.method.features_are_final:
+                held_out = features.take(np.arange(len(self._own_validation(new.ids))))
+                new.held_out = _latest_of_each_class(old.held_out + held_out)
+            new.novelty = _novelty_after(new, train, scored)
+            # New classes alone would hide how sure of itself it wrongly is on the old ones.
+            telling = not old.ids or report.old_accuracy is not None
+            error = new.calibrate(scored if telling else Features.none(0))
+            report = replace(report, calibration_error=error)
         new.history.append(
             event(
                 "learn",
@@ -140,6 +145,23 @@ class Update:
             )
         )
         return new, report
+
+
+def _novelty_after(state: LearnerState, train: Source, validation: Features) -> Novelty | None:
+    if state.novelty is None or not state.method.features_are_final:
+        return None
+    embedded = state.method.image_encoder.embed_batches
+    novelty = state.novelty.including(embedded(train), len(state.names))
+    return novelty.referred_to(validation.values, embedded(train))
+
+
+@contextlib.contextmanager
+def _features_computed_once(state: LearnerState) -> Iterator[None]:
+    state.method.image_encoder.cache_features("private")
+    try:
+        yield
+    finally:
+        state.method.image_encoder.cache_features(None)
 
 
 def _stream_of(state: LearnerState, source: Source) -> TaskStream:

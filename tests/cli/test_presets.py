@@ -22,19 +22,33 @@ SHAPES = {  # classes, side, channels
 
 
 def slow_unless_typical(name):
-    """Some differ from NAPA-VQ's setting for 10 tasks in their split or their method alone."""
-    variant = re.search(r"_t(5|20)_|_t10_(?!napa)", name)
+    """The others are these with another split, method or width, and take minutes together."""
+    variant = name not in (
+        "quickstart",
+        "splitcifar10_ccl",
+        "cifar100_napa_slim",
+        "splitmnist_best",
+    )
     return pytest.param(name, marks=[pytest.mark.slow] if variant else [])
 
 
-@pytest.mark.parametrize("name", [slow_unless_typical(name) for name in presets()])
-def test_a_flagfile_takes_steps_in_a_later_task(name, tmp_path):
+def noise_like(name, tmp_path):
     classes, side, channels = next(shape for key, shape in SHAPES.items() if key in name)
     images = np.random.default_rng(0).integers(0, 256, (classes, side, side, channels), np.uint8)
     labels = np.arange(classes)
     np.savez(tmp_path / "data.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    return f"--dataset={tmp_path / 'data.npz'}"
+
+
+CLOSED_FORM = [name for name in presets() if re.search("_patches|_vit_|_dinov2_", name)]
+
+
+@pytest.mark.parametrize(
+    "name", [slow_unless_typical(n) for n in presets() if n not in CLOSED_FORM]
+)
+def test_a_flagfile_takes_steps_in_a_later_task(name, tmp_path):
     few = ("--batch_size=1", "--train_images_per_task=2", "--epochs=1", "--xla=false")
-    run = build_run([f"--preset={name}", f"--dataset={tmp_path / 'data.npz'}", *few])
+    run = build_run([f"--preset={name}", noise_like(name, tmp_path), *few])
     base = run.stream(run.stages[0])
     run.method.begin_task(base)
     base.update_memory()
@@ -44,6 +58,17 @@ def test_a_flagfile_takes_steps_in_a_later_task(name, tmp_path):
     assert np.isfinite(after).all()
     assert (after != before).any()
     assert [int(g.optimizer(False).iterations) for g in run.method.groups.values()][0] == 2  # noqa: RUF015
+
+
+@pytest.mark.parametrize("name", CLOSED_FORM)
+def test_a_closed_form_flagfile_fits_its_images_on_a_small_backbone(name, tmp_path):
+    small = (
+        ["--width=4"] if "patches" in name else ["--backbone=mlp", "--width=32", "--image_size=8"]
+    )
+    small += ["--projection_width=64", "--epochs=1", "--xla=false"] if "_vit_" in name else []
+    flags = f"--preset={name}", noise_like(name, tmp_path), "--classes=4", "--tasks=2", *small
+    results = train([*flags, f"--run_dir={tmp_path / 'run'}"])
+    assert results["class_il"]["final_accuracy"] > 25  # the test images are the training images
 
 
 @pytest.mark.parametrize("stream", ["permuted", "rotated"])

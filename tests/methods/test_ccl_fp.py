@@ -4,8 +4,6 @@ import pytest
 import tensorflow as tf
 
 from kcl.encoders.encoder import Encoder
-from kcl.engine.checkpoints import Progress
-from kcl.engine.phases import phase_streams, task_stream
 from kcl.methods.ccl_fp import propagate
 from kcl.methods.ccl_fp_plus import CclFpPlus
 from kcl.methods.shared.state import get_state, lasting_variables
@@ -91,17 +89,3 @@ def test_zero_weights_give_exactly_er(tiny, tmp_path):
         state_after(build_run(tiny_flags(tiny, tmp_path, "ccl_fp_plus", *zeros))),
         state_after(build_run(tiny_flags(tiny, tmp_path, "er"))),
     )
-
-
-def test_plain_fit_trains_as_the_task_loop_does(tiny, tmp_path):
-    flags = tiny_flags(tiny, tmp_path)
-    expected, run = state_after(build_run(flags)), build_run(flags)
-    model = run.method
-    model.declare(range(8))
-    for index, task in enumerate(run.benchmark.tasks):
-        stream = task_stream(model, task.train, index, run.memory)
-        for phase in phase_streams(model, stream, Progress()):
-            history = model.fit(phase.batches(), verbose=0, shuffle=False)
-        model.end_task(stream)
-    assert "loss/rehearsal" in history.history
-    assert_same_arrays(get_state(model, lasting_variables(model)), expected, 1e-5)

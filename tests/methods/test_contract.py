@@ -1,5 +1,7 @@
 """What every method must do. A method joins by being registered."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -91,17 +93,24 @@ BUDGET = ("--epochs=4", "--steps_per_call=2")
 OWN_FLAGS = {
     "scr": ["--replay_batch_size=1"],  # its loss grows with the batch, which would hide its fall
     "er_mkd": ["--learning_rate=0.003"],  # its default is for thousands of steps, not twenty
+    "agem": ["--replay_batch_size=100"],
+    "fdr": ["--function_distance_weight=5"],
+    "ewc": ["--consolidation_weight=100", "--learning_rate=0.03"],
+    "lwf": ["--cross_entropy_classes=new"],
+    "ranpac": ["--projection_width=64"],
+    "anacp": ["--projection_width=64", "--ridge_penalty=1"],
 }
 
 
-# These keep too little to show in class-IL, as in the papers, so they are judged within tasks.
-WEAK = ("finetune", "ewc", "lwf", "fdr")
-
-
 def retained(results):
-    """The first task's accuracy at the end."""
-    scenario = "task_il" if results["settings"]["method"] in WEAK else "class_il"
-    return results[scenario]["accuracy_matrix"][-1][0]
+    """The mean accuracy on the earlier tasks, at the end."""
+    return np.mean(results["class_il"]["accuracy_matrix"][-1][:-1])
+
+
+@functools.cache
+def finetuned(tiny, rate):
+    flags = tiny_flags(tiny, tiny.parent / str(rate), "finetune", f"--learning_rate={rate}")
+    return train([*flags, *BUDGET])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -110,7 +119,30 @@ def test_contract(method, tiny, tmp_path):
     results = check_contract(
         lambda folder: tiny_flags(tiny, folder, method, *BUDGET, *more), tmp_path
     )
-    assert (retained(results) > 0) != (method == "finetune")
+    # A slower learner forgets less, so finetuning gets the same rate of SGD.
+    rate = (
+        results["settings"]["learning_rate"] if results["settings"]["optimizer"] == "sgd" else 0.1
+    )
+    assert method == "finetune" or retained(results) >= retained(finetuned(tiny, rate)) + 5
+
+
+# Those whose loop differs most: replayed rows apart, several gradients, phases, no steps.
+TYPICAL = ("derpp", "gem", "eeil", "napa_vq", "ridge", "joint")
+
+
+@pytest.mark.parametrize(
+    "method", [pytest.param(m, marks=[] if m in TYPICAL else [pytest.mark.slow]) for m in METHODS]
+)
+def test_plain_fit_trains_as_the_engine_does(method, tiny, tmp_path):
+    flags = tiny_flags(tiny, tmp_path / "run", method, "--tasks=2", *OWN_FLAGS.get(method, []))
+    train(flags)
+    experiment = kcl.Experiment(flagfile=tmp_path / "run/flags.cfg")
+    for task in experiment.tasks:
+        for dataset in experiment.phases(task):
+            history = experiment.model.fit(dataset, verbose=0).history
+            assert np.isfinite(history["loss"]).all()
+    expected = stored_state(kcl.Learner.load(tmp_path / "run/model"))
+    assert_same_arrays(stored_state(experiment.result().learner), expected, 1e-3)
 
 
 def test_contract_on_a_backbone_with_batch_norm_and_dropout(tiny, own_backbone, tmp_path):
@@ -131,6 +163,8 @@ def test_contract_on_a_backbone_with_batch_norm_and_dropout(tiny, own_backbone, 
         ("napa_vq", {}, ["head/vectors", "prototypes/means", "prototypes/sizes", "graph/edges"]),
         ("icarl", {}, ["predictor/sums", "old_head/kernel"]),
         ("fecam", {}, ["predictor/means", "predictor/transformed_means", "predictor/centres"]),
+        ("simplecil", {}, ["predictor/sums", "novelty/means", "novelty/counts"]),
+        ("ridge", {}, ["predictor/2", "predictor/3"]),  # counts and means
         ("er", {"classifier": "covariance"}, ["predictor/scatters", "predictor/whitenings"]),
     ],
 )

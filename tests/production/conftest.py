@@ -1,3 +1,5 @@
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -39,3 +41,12 @@ def learner():
 
 def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_keras_export_predicts_alike(learner, folder):
+    learner.export(folder / "out", format="keras")
+    names = json.loads((folder / "out/class_names.json").read_text())
+    images = named(range(3), 2, "test")[0]
+    expected = [[dict(p.top)[name] for name in names] for p in learner.predict(images, top_k=9)]
+    model = keras.saving.load_model(folder / "out/model.keras")
+    np.testing.assert_allclose(model(images), expected, atol=1e-4)

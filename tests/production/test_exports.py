@@ -2,16 +2,19 @@ import json
 import subprocess
 import sys
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
 
 import kcl
-from kcl.options.registry import METHODS
 from tests.helpers import digits, stored_method, tiny_flags, train
-from tests.production.conftest import files_in, named, new_learner
+from tests.production.conftest import (
+    assert_keras_export_predicts_alike,
+    files_in,
+    named,
+    new_learner,
+)
 
 SERVE = """
 import json, sys
@@ -86,21 +89,10 @@ def test_signatures_stay_the_same_as_classes_come_and_go(learner, tmp_path):
 
 @pytest.mark.parametrize(
     ("method", "options"),
-    [
-        *((name, {}) for name in METHODS),
-        ("fecam", {"covariance": "per_class"}),
-        ("pass", {"classifier": "covariance"}),
-    ],
+    [("fecam", {"covariance": "per_class"}), ("pass", {"classifier": "covariance"})],
 )
-def test_the_keras_export_gives_predicts_scores(method, options, tmp_path):
+def test_the_keras_export_takes_a_covariance_for_each_class(method, options, tmp_path):
     learner = new_learner(method, min_steps=1, epochs=1, **options)
-    learner.learn(named(range(3), 5))
+    learner.learn(named(range(3), 5), validation_fraction=0.2)
     learner.forget("two")
-    learner.export(tmp_path / "out", format="keras")
-    names, images = (
-        json.loads((tmp_path / "out/class_names.json").read_text()),
-        named(range(3), 2, "test")[0],
-    )
-    expected = [[dict(p.top)[name] for name in names] for p in learner.predict(images, top_k=2)]
-    model = keras.saving.load_model(tmp_path / "out/model.keras")
-    np.testing.assert_allclose(model(images), expected, atol=1e-4)
+    assert_keras_export_predicts_alike(learner, tmp_path)

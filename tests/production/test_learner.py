@@ -11,7 +11,14 @@ from kcl.options.registry import METHODS
 from kcl.production.state import LearnerState
 from kcl.production.store import Store
 from tests.helpers import assert_same_arrays, stored_method, stored_state, write_folder
-from tests.production.conftest import NAMES, files_in, named, new_learner, small_network
+from tests.production.conftest import (
+    NAMES,
+    assert_keras_export_predicts_alike,
+    files_in,
+    named,
+    new_learner,
+    small_network,
+)
 
 TEST = named(range(5), 20, "test")
 
@@ -21,14 +28,17 @@ def labels(learner, images=TEST[0]):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_learns_updates_of_three_classes_and_of_one(method):
-    learner = new_learner(method, min_steps=200, learning_rate=0.02)
+def test_every_method_learns_three_classes_and_then_one_and_exports(method, tmp_path):
+    small = {"projection_width": 64} if method in ("ranpac", "anacp") else {}
+    learner = new_learner(method, min_steps=200, learning_rate=0.02, **small)
     learner.learn(named(range(3)))
     report = learner.learn(named([4], 7), eval_data=TEST)
     assert learner.class_names == ["one", "two", "zero", "four"]
     assert report.before.mean_over(report.old_classes) > 75
     assert report.new_accuracy > 30
     assert learner.stored_images == (67 if hasattr(METHODS[method].options, "buffer_size") else 0)
+    learner.forget("two")
+    assert_keras_export_predicts_alike(learner, tmp_path)
 
 
 def test_ids_do_not_move_when_new_names_sort_first(tmp_path):
@@ -42,7 +52,7 @@ def test_an_update_may_mix_known_and_new_classes(learner):
     more = tf.data.Dataset.from_tensor_slices(named([2, 3], skip=30)).batch(7)
     report = learner.learn(more, eval_data=TEST)
     assert (report.new_classes, report.known_classes) == (("three",), ("two",))
-    assert stored_state(learner)["predictor/sizes"].tolist() == [21, 41, 21, 20]
+    assert stored_state(learner)["novelty/counts"].tolist() == [21, 41, 21, 20]
     assert set(report.before.per_class) == {"zero", "one", "two"}
     assert report.after.counts == {"zero": 29, "one": 29, "two": 29, "three": 20}
 

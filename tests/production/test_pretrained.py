@@ -13,7 +13,14 @@ from tests.production.conftest import named
 pytestmark = pytest.mark.pretrained
 
 
-@pytest.mark.parametrize("preset", ["hf://timm/resnet18.a1_in1k", "hf://facebook/dinov2-small"])
+@pytest.mark.parametrize(
+    "preset",
+    [
+        "hf://timm/resnet18.a1_in1k",
+        "hf://facebook/dinov2-small",
+        "hf://google/vit-base-patch16-224",
+    ],
+)
 def test_a_preset_learns_exports_and_loads_without_the_network(preset, tmp_path):
     learner = kcl.Learner.create(preset)
     images, names = named(range(2), 4)
@@ -30,3 +37,15 @@ def test_a_preset_learns_exports_and_loads_without_the_network(preset, tmp_path)
     folder = write_folder(tmp_path / "images", images[:1], names[:1])
     out, _ = finish(start("kcl.predict", f"--model={tmp_path}/model", folder, env=offline))
     assert '"label": "zero"' in out
+
+
+def test_an_adapter_changes_a_real_transformer_and_is_saved(tmp_path):
+    (images, names), scores = named(range(2), 4), []
+    for rank in (0, 4):
+        options = {"image_size": 28, "adapter_rank": rank, "min_steps": 0}
+        learner = kcl.Learner.create("hf://facebook/dinov2-small", "simplecil", **options)
+        learner.learn((images, names))
+        scores.append([prediction.score for prediction in learner.predict(images)])
+    assert np.mean(scores[1]) > np.mean(scores[0])
+    learner.save(tmp_path)
+    assert [p.score for p in kcl.Learner.load(tmp_path).predict(images)] == pytest.approx(scores[1])

@@ -69,12 +69,12 @@ def check_variables(method: Any) -> None:
         )
 
 
-def portable_model(method: Any) -> keras.Model:
+def portable_model(method: Any, sharpness: float = 1.0) -> keras.Model:
     """From pixels to the learned classes' scores, by the method's own `class_logits`."""
     features = keras.Input((method.feature_width,))
     try:
         logits = ops.take(method.class_logits(features), np.flatnonzero(method.learned), axis=1)
-        head = keras.Model(features, logits, name="head")
+        head = keras.Model(features, logits * sharpness, name="head")
         head.from_config(keras.saving.serialize_keras_object(head)["config"])
     except (TypeError, ValueError) as error:
         raise InputError(

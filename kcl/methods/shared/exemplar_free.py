@@ -67,6 +67,9 @@ class ExemplarFree(Method):
     def moments(self, stream: TaskStream, purpose: str) -> Moments:
         """One augmented pass over the task, with the backbone in inference mode."""
         rotations = self.prototypes.rotations
+        if rotations == 1 and stream.augmentation == "none":  # these features may be cached
+            plain = self.image_encoder.embed_batches(stream.source)
+            return Moments.of(plain, self.prototypes.rows, self.feature_width)
         batches = (rotate(x, y, rotations) for x, y in stream.one_pass(purpose, augmented=True))
         embedded = ((self.embed_now(images), labels.numpy()) for images, labels in batches)
         return Moments.of(embedded, self.prototypes.rows, self.feature_width)

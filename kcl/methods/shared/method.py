@@ -12,6 +12,7 @@ from kcl.classifiers.base import Classifier
 from kcl.classifiers.class_means import ClassMeans
 from kcl.classifiers.covariance import Covariances
 from kcl.classifiers.linear import LinearHead
+from kcl.classifiers.ridge import RidgeReadout
 from kcl.encoders.encoder import Encoder, Inputs, Teacher
 from kcl.encoders.execution import computing_in, cpu_convolutions
 from kcl.methods.shared import building
@@ -138,11 +139,18 @@ class Method(keras.Model):
             return ClassMeans(self.capacity, 1, self.feature_width, self.seed)
         if self.options.classifier == "covariance":
             return Covariances(self.capacity, self.feature_width)
+        if self.options.classifier == "ridge":
+            return RidgeReadout(self.capacity, self.feature_width, self.seed)
         return self.head
 
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class of the capacity, for prediction."""
         return self.predictor.class_logits(features)
+
+    @property
+    def features_are_final(self) -> bool:
+        """No task that is still to begin will change an image's feature."""
+        return self.image_encoder.frozen
 
     def weight_average(self) -> WeightAverage:
         statistics = [] if self.image_encoder.frozen else self.backbone.non_trainable_weights

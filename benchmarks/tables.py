@@ -1,0 +1,77 @@
+"""Keeps the results of runs, and writes the docs' tables from them.
+
+    python -m benchmarks.tables                       rewrite every table
+    python -m benchmarks.tables TABLE/ROW RUN_DIR...  first keep these runs as that row
+
+A table stands between `<!-- results: FOLDER,...; COLUMN,... -->` and `<!-- end -->`. Each folder
+under benchmarks/results that holds seeds is a row, and is named by its folder.
+"""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from kcl.reporting import formats
+from kcl.reporting.published import published
+from kcl.reporting.runs import Group, compare, find_runs
+from kcl.reporting.tables import Mean
+
+ROOT = Path(__file__).parents[1]
+RESULTS, PAGES = ROOT / "benchmarks/results", (ROOT / "README.md", ROOT / "docs/results.md")
+SCORES = {
+    "accuracy": ("class_il", "average_accuracy"),
+    "forgetting": ("class_il", "forgetting"),
+    "anytime accuracy": ("class_il", "anytime_accuracy"),
+    "worst case": ("class_il", "worst_case_accuracy"),
+    "task-IL accuracy": ("task_il", "average_accuracy"),
+}
+
+
+def keep(row: str, run_dirs: list[str]) -> None:
+    """They replace the row's earlier runs. Of a path in their settings, the last name is kept."""
+    runs = find_runs(run_dirs)
+    shutil.rmtree(RESULTS / row, ignore_errors=True)
+    for run in filter(lambda run: run.finished, runs):
+        settings = run.record["settings"]
+        for name, value in settings.items():
+            if isinstance(value, str) and Path(value).is_absolute():
+                settings[name] = Path(value).name
+        (folder := RESULTS / row / f"seed{settings['seed']}").mkdir(parents=True)
+        (folder / "results.json").write_text(json.dumps(run.record) + "\n")
+
+
+def cell(group: Group, column: str) -> str:
+    if column == "seeds":
+        return str(len(group.runs))
+    if column == "stored MB":
+        return f"{max(group.values('cost', 'stored_bytes')) / 1e6:.1f}"
+    if column.startswith("published "):
+        return " or ".join(published(group, *SCORES[column.removeprefix("published ")]))
+    return formats.text(Mean.of(group.values(*SCORES[column])))
+
+
+def table(folders: list[str], columns: list[str]) -> str:
+    rows = [["Setting", *(name[0].upper() + name[1:] for name in columns)]]
+    rows.append(["---"] * len(rows[0]))
+    for folder in folders:
+        for row in sorted({path.parents[1] for path in (RESULTS / folder).rglob("results.json")}):
+            [comparison] = compare(find_runs([str(row)]))
+            [group] = comparison.groups
+            rows.append([f"`{row.name}`", *(cell(group, column) for column in columns)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def rewritten(page: str) -> str:
+    def filled(match: re.Match) -> str:
+        return f"{match[1]}\n\n{table(match[2].split(', '), match[3].split(', '))}\n<!-- end -->"
+
+    return re.sub(r"(<!-- results: (.*?); (.*?) -->).*?<!-- end -->", filled, page, flags=re.S)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        keep(sys.argv[1], sys.argv[2:])
+    for path in PAGES:
+        path.write_text(rewritten(path.read_text("utf-8")), "utf-8")

@@ -1,0 +1,89 @@
+"""A frozen backbone's features on disk, under a digest of each image's pixels."""
+
+import hashlib
+import json
+import logging
+import re
+import sqlite3
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kcl.encoders.execution import all_layers
+from kcl.errors import Failure
+from kcl.options.source_code import digest_of
+from kcl.pipelines.errors import first_line
+from kcl.pipelines.paths import cache_home
+
+# What Keras numbers by a global count, and so differs between processes.
+_NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \[*("[^"]*"|\d+)'
+
+
+def shared_path(backbone: keras.Model) -> Path:
+    """A file for each set of weights, layers and preprocessing. A user's layer's code counts."""
+    config = re.sub(_NAMES, "", json.dumps(keras.saving.serialize_keras_object(backbone)))
+    code = sorted({digest_of(type(layer)) for layer in all_layers(backbone)})
+    digest = hashlib.sha256(" ".join([config, *code]).encode())
+    for weight in backbone.weights:
+        digest.update(weight.numpy().tobytes())
+    return cache_home() / "features" / f"{digest.hexdigest()[:16]}.sqlite"
+
+
+class FeatureCache:
+    """SQLite's transactions make it safe against kills and parallel workers.
+
+    Without a path it lies in a temporary file, which goes with it.
+    """
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self._database: sqlite3.Connection | None = None
+
+    def features(self, images: np.ndarray, embed: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`embed(images)`, which is called on those that have not come before."""
+        keys = [hashlib.sha256(image.tobytes()).digest()[:16] for image in images]
+        query = f"SELECT key, feature FROM features WHERE key IN ({','.join('?' * len(keys))})"
+        found = dict(self._transact(lambda database: database.execute(query, keys).fetchall()))
+        if missing := {key: row for row, key in enumerate(keys) if key not in found}:
+            fresh = dict(zip(missing, map(bytes, embed(images[[*missing.values()]])), strict=True))
+            insert = "INSERT OR IGNORE INTO features VALUES (?, ?)"
+            self._transact(lambda database: database.executemany(insert, fresh.items()))
+            found |= fresh
+        return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
+
+    def _transact(self, work: Callable[[sqlite3.Connection], Any]) -> Any:
+        try:
+            with self._connection() as database:
+                return work(database)
+        except (sqlite3.Error, OSError) as error:
+            if self._path is None:
+                raise Failure(
+                    f"Cannot keep features in a temporary file ({first_line(error)}). "
+                    "Free some space, or set TMPDIR."
+                ) from error
+            logging.getLogger("kcl").warning(
+                f"Going on without the cache {self._path} ({first_line(error)}). Delete or mend it."
+            )
+            self._path = self._database = None
+            return self._transact(work)
+
+    def _connection(self) -> sqlite3.Connection:
+        if self._database is None:
+            if self._path:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            database = sqlite3.connect(self._path or "", timeout=600, check_same_thread=False)
+            weakref.finalize(self, database.close)
+            database.execute(
+                "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, feature BLOB)"
+            )
+            if self._path:
+                logging.getLogger("kcl").info(
+                    f"Features are cached in {self._path}, which holds "
+                    f"{self._path.stat().st_size / 1e6:.1f} MB. --feature_cache=false turns it off."
+                )
+            self._database = database
+        return self._database

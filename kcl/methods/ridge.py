@@ -1,0 +1,16 @@
+"""Ridge regression on fixed features."""
+
+from kcl.classifiers.base import Classifier
+from kcl.classifiers.ridge import RidgeReadout
+from kcl.methods.shared.closed_form import ClosedForm
+from kcl.options.closed_form import RidgeOptions
+
+
+class Ridge(ClosedForm):
+    """One linear layer, which ends as if it had been fitted to all tasks at once."""
+
+    options_class = RidgeOptions
+
+    def own_classifier(self) -> Classifier:
+        options, shape = self.options, (self.capacity, self.feature_width)
+        return RidgeReadout(*shape, self.seed, options.ridge_penalty, options.balance_classes)
