@@ -12,7 +12,7 @@ from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
 
 LARGEST_SIDE = 64  # larger images are shrunk to this, unless image_size is set
-_FILTERS, _PATCH_SIDE, _IMAGES = 256, 6, 200
+_FILTERS, _PATCH_SIDE, _IMAGES = 128, 6, 200
 _CONTRAST_FLOOR, _WHITENING_FLOOR, _THRESHOLD = 10 / 255**2, 0.1, 0.5
 
 

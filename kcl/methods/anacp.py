@@ -1,4 +1,4 @@
-"""AnaCP (Momeni et al., NeurIPS 2025)."""
+"""AnaCP (Momeni et al., 2025)."""
 
 from kcl.classifiers.base import Classifier
 from kcl.classifiers.contrastive_projection import ContrastiveProjection

@@ -122,7 +122,7 @@ class NetworkOptions(Options):
     )
     width: int | None = option(
         None,
-        "Units of mlp (100), first filters of resnet18 (64), or filters of patches (256).",
+        "Units of mlp (100), first filters of resnet18 (64), or filters of patches (128).",
         at_least=1,
         at_most=8192,
     )

@@ -1,13 +1,15 @@
 """Temperature scaling (Guo et al., ICML 2017), and the error that it leaves."""
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 _BINS = 10
 
 
 def fit_sharpness(logits: np.ndarray, labels: np.ndarray) -> float:
     """The factor on the logits with the least cross-entropy, in which every class counts alike."""
+    from scipy import optimize  # slow to load, and a run never calibrates
+
     logits = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
     # Smoothed targets, or the factor would grow without limit when every image is right.
     doubt, weights = 1 / (len(labels) + 2), 1 / np.bincount(labels)[labels]
