@@ -27,9 +27,12 @@ from kcl.pipelines.sources import rank_among_equals
 CANDIDATES: dict[str, Callable] = {
     "simplecil": lambda classes: RawClassMeans(classes, 1, 512, 0),
     "fecam": lambda classes: Covariances(classes, 512, shared=True, power=0.5),
-    "ridge, not balanced": lambda classes: RidgeReadout(classes, 512, 0, balanced=False),
-    "ridge": lambda classes: RidgeReadout(classes, 512, 0),
-    "ranpac": lambda classes: RidgeReadout(classes, 512, 0, projection_width=2000),
+    "ridge, plain": lambda classes: RidgeReadout(classes, 512, 0, balanced=False),
+    "ridge, balanced": lambda classes: RidgeReadout(classes, 512, 0),
+    "ridge, balanced, square roots": lambda classes: RidgeReadout(
+        classes, 512, 0, square_roots=True
+    ),
+    "ranpac": lambda classes: RidgeReadout(classes, 512, 0, projection_width=1000),
 }
 FEW = 4
 

@@ -13,6 +13,7 @@ from kcl.pipelines.errors import InputError
 from kcl.pipelines.randomness import generator
 
 SCORE_SCALE = 10.0  # spreads the scores out; it cannot change a label
+_MOST_FOR_BALANCING = 3.0
 _RELATIVE_PENALTIES = 10.0 ** np.arange(3, -4.25, -0.25)  # the largest first, to win a tie
 
 
@@ -33,6 +34,8 @@ def ridge_weights(statistics: Statistics, penalty: float | None, balanced: bool)
     penalty = max(values.mean(), 1e-12)
     if np.trace(statistics.scatter) > 1e-9 * values.sum():  # else nothing can be validated on
         penalty = cross_validated(values, (targets**2).sum(axis=0), counts.sum())
+        # Balancing magnifies the noise in a small class's mean, which that does not allow for.
+        penalty *= min(np.mean(masses / counts), _MOST_FOR_BALANCING)
     return (targets / (values + penalty)) @ vectors.T
 
 
@@ -94,14 +97,17 @@ class RidgeReadout(Solved):
         seed: int,
         penalty: float | None = None,
         balanced: bool = True,
+        square_roots: bool = False,
         projection_width: int | None = None,
     ) -> None:
         super().__init__(capacity, 1, projection_width or width, seed)
-        self.penalty, self.balanced = penalty, balanced
+        self.penalty, self.balanced, self.square_roots = penalty, balanced, square_roots
         self.projection = self.random_projection("projection", width) if projection_width else None
         self.kept = [KeptStatistics(capacity, self.width, self.hidden)]
 
     def hidden(self, features: Tensor) -> Tensor:
+        if self.square_roots:
+            features = ops.sign(features) * ops.sqrt(ops.abs(features))
         if self.projection is None:
             return unit_rows(features)
         return ops.relu(einsum_dense("nd,dm->nm", unit_rows(features), self.projection))

@@ -13,5 +13,5 @@ class Ranpac(ClosedForm):
 
     def own_classifier(self) -> Classifier:
         options, shape = self.options, (self.capacity, self.feature_width)
-        solving = options.ridge_penalty, options.balance_classes
+        solving = options.ridge_penalty, options.balance_classes, options.square_roots
         return RidgeReadout(*shape, self.seed, *solving, options.projection_width)

@@ -1,7 +1,7 @@
 """The options of the methods that solve for a classifier on fixed features."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from kcl.options.fields import option, redeclared
 from kcl.options.methods import (
@@ -66,12 +66,19 @@ class SimplecilOptions(ClosedFormOptions):
 @dataclass(frozen=True)
 class RidgeOptions(ClosedFormOptions):
     method_names: ClassVar[tuple[str, ...]] = ("ridge",)
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MethodOptions, online={}, update={"square_roots": True}
+    )
+    from_scratch: ClassVar[dict[str, Any]] = {"square_roots": False}
 
     classifier: str = _classifier("ridge")
     ridge_penalty: float | None = option(
         None, "lambda. Unset, it is chosen by generalised cross-validation.", above=0, tuned=True
     )
     balance_classes: bool = option(True, "Every class counts alike, however many images it has.")
+    square_roots: bool = option(
+        False, "Take each feature's square root first, and keep its sign.", fixed=True
+    )
 
 
 @dataclass(frozen=True)

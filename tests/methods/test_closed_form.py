@@ -6,7 +6,7 @@ from scipy.special import erf, softmax
 
 from kcl.classifiers.class_means import RawClassMeans, unit_length
 from kcl.classifiers.contrastive_projection import ContrastiveProjection, spread_targets
-from kcl.classifiers.ridge import RidgeReadout, ridge_weights
+from kcl.classifiers.ridge import RidgeReadout, cross_validated, ridge_weights
 from kcl.classifiers.statistics import Statistics
 
 LABELS = np.repeat(np.arange(4), [20, 9, 4, 1])
@@ -88,3 +88,10 @@ def test_any_order_or_split_gives_the_same_scores(name, parts, ids):
     np.testing.assert_allclose(actual[:, ids], expected, atol=1e-3)
     assert (actual[:, ids].argmax(axis=1) == expected.argmax(axis=1)).all()
     assert (expected.argmax(axis=1) == LABELS).mean() > 0.7
+
+
+def test_balancing_triples_the_chosen_penalty_for_such_uneven_classes():
+    gram = ALL.scatter + np.tril(ALL.scatter, -1).T + 8.5 * ALL.means.T @ ALL.means
+    values, vectors = np.linalg.eigh(gram)
+    chosen = cross_validated(values, ((8.5 * ALL.means @ vectors) ** 2).sum(axis=0), 34)
+    np.testing.assert_allclose(ridge_weights(ALL, None, True), ridge_weights(ALL, 3 * chosen, True))
