@@ -1,11 +1,12 @@
 """Size and time of save, load, export and predict for a learner of 1,000 classes.
 
-    python benchmarks/many_classes.py
+    python benchmarks/many_classes.py [METHOD]
 
 The classes are noise, two images each, at 32 pixels. Image size does not change what is stored,
 and at this size prediction shows the cost of the head rather than that of the backbone.
 """
 
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -26,7 +27,7 @@ def timed(name: str, action: Callable[[], object], folder: Path | None = None) -
 
 def main() -> None:
     images = np.random.default_rng(0).integers(0, 256, (2000, 32, 32, 3), np.uint8)
-    learner = kcl.Learner.create("hf://timm/resnet18.a1_in1k", image_size=32)
+    learner = kcl.Learner.create("hf://timm/resnet18.a1_in1k", *sys.argv[1:], image_size=32)
     learner.learn((images, np.arange(2000) // 2))
     with tempfile.TemporaryDirectory() as name:
         saved, exported = Path(name, "saved"), Path(name, "exported")

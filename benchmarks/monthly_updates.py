@@ -1,6 +1,6 @@
 """Twelve updates of one to three CIFAR-100 classes, each by `kcl.update` in a new process.
 
-    python benchmarks/monthly_updates.py
+    python benchmarks/monthly_updates.py [flags of kcl.update]
 
 A month brings 100 training and 50 test images of each new class. Earlier months' images are gone,
 and the accuracy over all classes so far comes from the features that the learner held out.
@@ -31,7 +31,7 @@ def main() -> None:
                 arrays[f"x_{split}"] = source.read(rows)
                 arrays[f"y_{split}"] = np.array(data.class_names)[source.labels[rows]]
             np.savez(month, **arrays)
-            flags = ["--backbone=hf://timm/resnet18.a1_in1k", "--image_size=128"]
+            flags = ["--backbone=hf://timm/resnet18.a1_in1k", "--image_size=128", *sys.argv[1:]]
             command = [sys.executable, "-m", "kcl.update", f"--model={folder}/model", *flags]
             table = subprocess.check_output([*command, f"--data={month}"], text=True)
             rows = [line.split() for line in table.splitlines() if line.endswith(" 50")]
