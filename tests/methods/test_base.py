@@ -15,7 +15,7 @@ def test_a_step_after_a_reload_leaves_the_teacher_alone(tiny, own_backbone, tmp_
     flags = tiny_flags(tiny, tmp_path, "ccl_fp", *own_backbone(), "--classes=4", "--tasks=2")
     train(flags)
     run = build_run(flags)
-    run.restore(RunDirectory(tmp_path))
+    run.restore(RunDirectory(tmp_path).checkpoints.newest())
     before = run.checkpoint().arrays
     run.method.train_step(next(iter(run.stream(range(1, 2)).batches())))
     after = run.checkpoint().arrays
@@ -75,7 +75,7 @@ def test_a_base_task_is_lent_only_with_a_memory_that_the_borrower_could_have_mad
 
     def borrow(*flags):
         run = build_run(tiny_flags(tiny, tmp_path, *flags, *small, f"--init_from={tmp_path}/er"))
-        run.restore(RunDirectory(tmp_path))
+        run.restore(RunDirectory(tmp_path).checkpoints.newest())
         return run
 
     assert len(borrow("ccl_fp").memory) == 46

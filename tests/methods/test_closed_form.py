@@ -90,8 +90,9 @@ def test_any_order_or_split_gives_the_same_scores(name, parts, ids):
     assert (expected.argmax(axis=1) == LABELS).mean() > 0.7
 
 
-def test_balancing_triples_the_chosen_penalty_for_such_uneven_classes():
+def test_balancing_raises_the_chosen_penalty_as_it_magnifies_the_noise():
     gram = ALL.scatter + np.tril(ALL.scatter, -1).T + 8.5 * ALL.means.T @ ALL.means
     values, vectors = np.linalg.eigh(gram)
     chosen = cross_validated(values, ((8.5 * ALL.means @ vectors) ** 2).sum(axis=0), 34)
-    np.testing.assert_allclose(ridge_weights(ALL, None, True), ridge_weights(ALL, 3 * chosen, True))
+    raised = chosen * np.mean(8.5 / np.array([20, 9, 4, 1]))
+    np.testing.assert_allclose(ridge_weights(ALL, None, True), ridge_weights(ALL, raised, True))

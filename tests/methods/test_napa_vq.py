@@ -90,7 +90,7 @@ def test_a_variant_gets_the_base_task_back_and_has_its_own_terms(
     flags, terms, lender, tiny, tmp_path
 ):
     run = build_run(tiny_flags(tiny, tmp_path, "napa_vq", f"--init_from={lender[0]}", *flags))
-    run.restore(RunDirectory(tmp_path))
+    run.restore(RunDirectory(tmp_path).checkpoints.newest())
     assert run.progress.tasks_done == 1
     begin(run.method, stream := run.stream(range(1, 2)))
     state, base = run.checkpoint().arrays, base_task(lender[0])

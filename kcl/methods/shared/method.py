@@ -65,7 +65,12 @@ class Method(keras.Model):
             cls.takes_stored_features = vars(cls).get("takes_stored_features", False)
 
     def __init__(
-        self, encoder: Encoder, options: Any, capacity: int, seed: int, precision: str = "float32"
+        self,
+        encoder: Encoder,
+        options: Any,
+        capacity: int,
+        seed: int = 0,
+        precision: str = "float32",
     ) -> None:
         super().__init__(dtype="float32")
         self.image_encoder, self.backbone = encoder, encoder.backbone
