@@ -59,7 +59,9 @@ def plan_of(memory, rows, **more):
 
 def tiny_flags(dataset, run_dir, method="ccl_fp_plus", *more):
     """Four small tasks, each with a short last batch."""
-    network = [] if any("--backbone" in flag for flag in more) else ["--backbone=mlp", "--width=16"]
+    network = (
+        [] if any("--backbone=" in flag for flag in more) else ["--backbone=mlp", "--width=16"]
+    )
     return [
         *(f"--dataset={dataset}", f"--run_dir={run_dir}", f"--method={method}", *network),
         *("--tasks=4", "--protocol=online", "--augmentation=none", "--xla=false", *more),

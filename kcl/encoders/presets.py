@@ -30,7 +30,7 @@ def load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model]:
             trained_with = _from_image_processor(options.backbone)
             side = options.image_size or trained_with["image_size"]
             network = load(options.backbone, image_shape=(side, side, 3))
-    except Exception as error:  # each hub's client raises errors of its trained_with
+    except Exception as error:  # each hub's client raises errors of its own
         raise InputError(
             f"Cannot load {options.backbone} with its preprocessing ({first_line(error)}).\n"
             "Check the name and the network, or give a .keras file and its input_range."

@@ -97,7 +97,7 @@ class DataOptions(Options):
         """Refuse an option that this stream would ignore."""
         rivals = {"tasks": "task_sizes", "base_classes": "task_sizes"}
         for name, rival in (rivals | {"class_order_seed": "class_order"}).items():
-            if name in given and given[name] != getattr(self, name):
+            if getattr(self, rival) and name in given and given[name] != getattr(self, name):
                 raise InputError(f"--{name} contradicts --{rival}. Remove one of them.")
         if "blur" in given and self.stream != "blurry":
             raise InputError("--blur applies to --stream=blurry alone. Give both.")

@@ -41,8 +41,9 @@ def candidates(comparison: Comparison) -> list[Group]:
 def check_baseline(comparisons: Sequence[Comparison], baseline: str) -> None:
     if not any(map(candidates, comparisons)):
         labels = [*dict.fromkeys(each.label(g) for each in comparisons for g in each.groups)]
+        known = {*labels, *(g.settings["method"] for each in comparisons for g in each.groups)}
         raise InputError(
-            f"There is no run of the baseline {baseline!r}.{did_you_mean(baseline, labels)} "
+            f"There is no run of the baseline {baseline!r}.{did_you_mean(baseline, known)} "
             f"The rows are {first_few(labels)}."
         )
 

@@ -144,6 +144,7 @@ def test_a_report_on_real_runs_is_one_page_and_replaces_only_its_own_files(tiny,
     output = tmp_path / "report"
     assert report.main([str(tmp_path / "runs"), f"--output={output}"]) == 0
     pictures = {"over_tasks", "accuracy_matrix", "by_batch_size", "features", "prototypes"}
+    pictures |= {"by_stored_bytes"}
     assert {path.stem for path in output.glob("*/*.png")} == pictures
     assert {path.suffix for path in output.glob("*/summary.*")} == {".md", ".csv", ".tex"}
     page = Page(output / "index.html")
