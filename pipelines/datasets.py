@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from .arrays import PixelRange, from_spools, spool_arrays, spool_dataset, spool_npz
 from .errors import InputError
-from .folders import load_folder
-from .images import FormatRequest
+from .folders import load_folder, load_loose_images
+from .images import FormatRequest, ImageFormat
 from .paths import local_path
 from .sources import Data
 from .tfds import spool_tfds
@@ -32,6 +32,19 @@ def load_named(
     # ImageNet-style sets may give two classes one name.
     names = [f"{n} ({i})" if class_names.count(n) > 1 else n for i, n in enumerate(class_names)]
     return from_spools(spools, request, names)
+
+
+def load_outside(
+    name: str, format: ImageFormat, pixel_range: PixelRange = None, data_dir: str | None = None
+) -> Data:
+    """Whatever `load_named` takes, for its images alone. So a folder needs no classes."""
+    request = FormatRequest.exactly(format)
+    try:
+        if (path := local_path(name, "The data set")).is_dir():
+            return load_loose_images(path, request)
+        return load_named(name, request, pixel_range, data_dir)
+    except InputError as error:
+        raise InputError(f"outside_dataset: {error}") from error
 
 
 def load(

@@ -33,7 +33,15 @@ class Photo(NamedTuple):
 
 
 def load_folder(root: Path, request: FormatRequest) -> Data:
-    listings = _list_splits(root)
+    return _load(root, _list_splits(root), request)
+
+
+def load_loose_images(root: Path, request: FormatRequest) -> Data:
+    """All images at any depth, as one class."""
+    return _load(root, [{"any folder": list(find_files(root))}], request)
+
+
+def _load(root: Path, listings: list[Listing], request: FormatRequest) -> Data:
     names = tuple(dict.fromkeys(name for listing in listings for name in listing))
     refuse_look_alikes(names)
     splits = [_inspect_classes(listing) for listing in listings]

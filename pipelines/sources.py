@@ -44,6 +44,12 @@ class Source:
         return cls(labels, format, read)
 
     @classmethod
+    def blank(cls, count: int, format: ImageFormat) -> "Source":
+        """Black images, which take no memory."""
+        black = np.broadcast_to(np.uint8(0), (count, *format.shape))
+        return cls.from_array(black, np.zeros(count, np.int32), format)
+
+    @classmethod
     def join(cls, parts: Sequence["Source"]) -> "Source":
         if len(parts) == 1:
             return parts[0]
@@ -73,6 +79,9 @@ class Source:
 
     def take(self, rows: np.ndarray) -> "Source":
         return Source(self.labels[rows], self.format, lambda at, crops: self.read(rows[at], crops))
+
+    def of_class(self, label: int) -> "Source":
+        return self.take(np.flatnonzero(self.labels == label))
 
     def relabel(self, new_label: np.ndarray) -> "Source":
         """Label l becomes `new_label[l]`; images whose new label is negative are left out."""
@@ -121,3 +130,11 @@ def rank_among_equals(values: np.ndarray) -> np.ndarray:
     rank = np.empty(len(values), np.int64)
     rank[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
     return rank
+
+
+def in_runs(labels: np.ndarray, length: int, random: np.random.Generator) -> np.ndarray:
+    """An order in which each class comes in evenly spread runs. Its shorter last run comes last."""
+    runs, whole_runs = rank_among_equals(labels) // length, (np.bincount(labels) // length)[labels]
+    _, run_numbers = np.unique(labels.astype(np.int64) << 32 | runs, return_inverse=True)
+    moments = runs + random.random(run_numbers.max() + 1)[run_numbers]
+    return np.lexsort((moments / np.maximum(whole_runs, 1), runs == whole_runs))

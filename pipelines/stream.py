@@ -17,7 +17,7 @@ from .memory import NOT_STORED, ReplayMemory, SlotHistory
 from .memory_plan import NO_MEMORY, MemoryPlan
 from .randomness import Noise, StepDraws, distinct_integers, generator
 from .reading import as_written, in_background, read_in_order, read_rows
-from .sources import Source
+from .sources import Source, in_runs
 
 
 class Call(NamedTuple):
@@ -51,6 +51,8 @@ class TaskStream:
     offers: bool = True  # its images to the memory
     new_rates: Mapping[str, np.ndarray] = field(default_factory=dict)  # by step; see `Batch`
     pauses: range = range(0)  # a call ends before each of these steps
+    images_per_class: int = 1  # come one after another
+    outside: Source | None = None  # images from beyond the benchmark, if the options name any
 
     def __post_init__(self) -> None:
         if self.epochs and not self.steps:
@@ -162,8 +164,11 @@ class TaskStream:
         return len(self._pool if self.plan.mixed_in else self.source)
 
     def _order(self, epoch: int) -> np.ndarray:
-        shuffled = generator(self.seed, "order", self.task, epoch).permutation(self._images)
-        return shuffled[: self.images_per_epoch] + len(self._pool) - self._images
+        random = generator(self.seed, "order", self.task, epoch)
+        rows = random.permutation(self._images) + len(self._pool) - self._images
+        if self.images_per_class > 1:
+            rows = rows[in_runs(self._pool.labels[rows], self.images_per_class, random)]
+        return rows[: self.images_per_epoch]
 
     @property
     def offering_epoch(self) -> int:

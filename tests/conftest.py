@@ -1,3 +1,4 @@
+import functools
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -14,7 +15,7 @@ from hypothesis import settings
 from keras import layers
 
 from kcl.callbacks.tensorboard import TensorBoard
-from tests.helpers import digits
+from tests.helpers import digits, write_folder
 
 tf.config.threading.set_intra_op_parallelism_threads(1)
 tf.config.set_logical_device_configuration(
@@ -47,9 +48,17 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def outside(tmp_path_factory):
+    """A folder of loose images of the two digits that `tiny` lacks, at another size."""
+    images = digits([8, 9], 10)[0].repeat(2, axis=1)
+    return write_folder(tmp_path_factory.mktemp("outside"), images, ["."] * len(images))
+
+
+@pytest.fixture(scope="session")
 def own_backbone(tmp_path_factory):
     """Flags for a user's small convolutional backbone with BatchNorm, by its dropout rate."""
 
+    @functools.cache
     def flags(dropout=0.0):
         path = tmp_path_factory.mktemp("backbone") / "net.keras"
         keras.utils.set_random_seed(1)

@@ -1,6 +1,7 @@
-"""A low-rank adapter (Hu et al., ICLR 2022), which is trained once and then folded away."""
+"""Adapters: trainable changes to a fixed backbone's kernels, which end up merged into those."""
 
 import math
+from collections.abc import Sequence
 
 import keras
 from keras import layers, ops
@@ -12,41 +13,65 @@ from kcl.pipelines.errors import InputError
 
 
 class Adapter(keras.Layer):
-    """A trainable product `down @ up` beside each dense kernel of a frozen backbone."""
+    """A subclass gives `changes`, one for each kernel. They are zero while all `ups` are."""
 
-    def __init__(self, encoder: Encoder, rank: int) -> None:
+    ups: list[keras.Variable]
+
+    def __init__(self, encoder: Encoder, kernels: Sequence[keras.Variable]) -> None:
         super().__init__(dtype="float32")
-        dense = [
-            e
-            for e in all_layers(encoder.backbone)
-            if isinstance(e, layers.Dense | layers.EinsumDense)
-        ]
-        kernels = [layer.kernel for layer in dense if layer.built]
-        if not (kernels and encoder.frozen):
-            raise InputError(
-                "adapter_rank needs a frozen backbone with dense layers, such as a transformer. "
-                "Remove it, or change the backbone."
-            )
         self._encoder, self._kernels = encoder, lambda: kernels  # a list would be tracked as ours
-        self.downs = [self.add_weight((k.shape[0], rank), "he_uniform") for k in kernels]
-        self.ups = [self.add_weight((rank, math.prod(k.shape[1:])), "zeros") for k in kernels]
         self.built = True
 
+    def changes(self) -> list[Tensor]:
+        raise TypeError(f"{type(self).__name__} must define changes().")
+
     def _adapted(self) -> list[tuple[keras.Variable, Tensor]]:
-        parts = zip(self._kernels(), self.downs, self.ups, strict=True)
-        return [(k, k + ops.reshape(ops.matmul(down, up), k.shape)) for k, down, up in parts]
+        pairs = zip(self._kernels(), self.changes(), strict=True)
+        return [(kernel, kernel + ops.reshape(change, kernel.shape)) for kernel, change in pairs]
 
     def features(self, inputs: Inputs) -> Tensor:
+        """Those of the changed backbone, in inference mode."""
+
         def embed(images: Tensor) -> Tensor:
             with keras.StatelessScope(self._adapted()):
                 return self._encoder.embed(images)
 
         return self._encoder.features(inputs, embed)
 
-    def fold(self) -> None:
+    def merge(self) -> None:
         """The backbone takes the change into its own weights, and costs no more than before."""
         for kernel, adapted in self._adapted():
             kernel.assign(adapted)
         for up in self.ups:
             up.assign(ops.zeros(up.shape))
         self._encoder.weights_changed()
+
+
+class LowRankAdapter(Adapter):
+    """A product `down @ up` beside each dense kernel (Hu et al., ICLR 2022)."""
+
+    def __init__(self, encoder: Encoder, rank: int) -> None:
+        kinds, built = layers.Dense | layers.EinsumDense, all_layers(encoder.backbone)
+        kernels = [layer.kernel for layer in built if isinstance(layer, kinds) and layer.built]
+        if not (kernels and encoder.frozen):
+            raise InputError(
+                "adapter_rank needs a frozen backbone with dense layers, such as a transformer. "
+                "Remove it, or change the backbone."
+            )
+        super().__init__(encoder, kernels)
+        self.downs = [self.add_weight((k.shape[0], rank), "he_uniform") for k in kernels]
+        self.ups = [self.add_weight((rank, math.prod(k.shape[1:])), "zeros") for k in kernels]
+
+    def changes(self) -> list[Tensor]:
+        return list(map(ops.matmul, self.downs, self.ups))
+
+
+class SideBranches(Adapter):
+    """A 1x1 convolution beside each 3x3 one, which at any stride adds to the kernel's centre."""
+
+    def __init__(self, encoder: Encoder, convolutions: Sequence[layers.Conv2D]) -> None:
+        super().__init__(encoder, [layer.kernel for layer in convolutions])
+        self.ups = [self.add_weight((1, 1, *c.kernel.shape[2:]), "zeros") for c in convolutions]
+
+    def changes(self) -> list[Tensor]:
+        return [ops.pad(branch, [[1, 1], [1, 1], [0, 0], [0, 0]]) for branch in self.ups]

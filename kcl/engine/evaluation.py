@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from kcl.methods.shared.method import Method
-from kcl.methods.shared.state import get_state, lasting_variables, set_state
+from kcl.methods.shared.state import all_variables, get_state, set_state
 from kcl.pipelines.sources import Source
 from kcl.pipelines.tasks import Benchmark
 
@@ -76,10 +76,7 @@ def accuracy_ahead(method: Method, source: Source) -> float:
 @contextlib.contextmanager
 def in_mid_task(method: Method, at_hand: Source) -> Iterator[None]:
     """The method predicts as if its task ended here, and is afterwards exactly as it was."""
-    if method.average is None and method.predictor is method.head:
-        yield
-        return
-    variables = lasting_variables(method)
+    variables = all_variables(method)
     before = get_state(method, variables)
     try:
         method.prepare_prediction(at_hand)

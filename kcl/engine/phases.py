@@ -23,7 +23,11 @@ def new_memory(method: Method) -> ReplayMemory | None:
 
 
 def task_stream(
-    method: Method, source: Source, task: int, memory: ReplayMemory | None
+    method: Method,
+    source: Source,
+    task: int,
+    memory: ReplayMemory | None,
+    outside: Source | None = None,
 ) -> TaskStream:
     options, encoder = method.options, method.image_encoder
     constant_features = encoder.frozen and options.augmentation == "none"
@@ -40,6 +44,7 @@ def task_stream(
         {name: Noise(*noise) for name, noise in method.noise().items()},
         encoder.embed_all if constant_features and method.takes_stored_features else None,
         method.needs_originals,
+        outside=outside,
     )
     if 0 < stream.steps < options.min_steps:
         return replace(stream, epochs=-(-options.min_steps // stream.steps_per_epoch))
@@ -52,7 +57,7 @@ def phase_streams(method: Method, task: TaskStream, progress: Progress) -> Itera
         method.begin_task(task)
     while progress.phase < len(phases := method.phases(task)):
         phase = phases[progress.phase]
-        main = phase is next((each for each in phases if each.data is None), None)
+        main = phase is next((p for p in phases if p.data is None and p.steps is None), None)
         stream = _begin_phase(method, phase, _stream_of(phase, task, main), progress.step > 0)
         yield stream
         if main:
@@ -69,10 +74,14 @@ def end_task(method: Method, task: TaskStream) -> None:
 
 def _stream_of(phase: Phase, task: TaskStream, main: bool) -> TaskStream:
     """The main phase draws as the task does, so that all methods see one stream."""
-    stream = task if phase.epochs is None else replace(task, epochs=phase.epochs)
+    epochs = task.epochs if phase.epochs is None else phase.epochs
+    stream = replace(task, epochs=epochs, images_per_class=phase.images_per_class)
     if not main:
         seed = int(generator(task.seed, f"phase {phase.name}").integers(2**31))
         stream = replace(stream, seed=seed, offers=False)
+    if phase.steps is not None:
+        blank = Source.blank(phase.steps, task.source.format)
+        return TaskStream(blank, task.task, stream.seed, 1, min(phase.steps, 1), noise=task.noise)
     if phase.data is None:
         return stream
     return replace(

@@ -34,7 +34,7 @@ from kcl.methods.shared.state import (
     set_state,
 )
 from kcl.options.experiment import ExperimentOptions
-from kcl.pipelines.datasets import load_named
+from kcl.pipelines.datasets import load_named, load_outside
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Source
@@ -99,6 +99,12 @@ class Run:
             self.method = experiment.method.method_class()(
                 encoder, options, classes, seed, experiment.run.precision
             )
+        fingerprints = {"data": fingerprint, "backbone": spec.fingerprint}
+        self._outside = None
+        if name := options.outside_images:
+            where = experiment.data.pixel_range, experiment.execution.data_dir
+            outside = load_outside(name, encoder.format, *where)
+            self._outside, fingerprints["outside_dataset"] = outside.train, outside.fingerprint
         self.memory = new_memory(self.method)
         if self.memory is not None:
             self.memory.share_among(sum(len(np.union1d(t.classes, t.train.labels)) for t in tasks))
@@ -109,8 +115,7 @@ class Run:
         self.stored_results: dict[str, Any] | None = None
         self.description: dict[str, Any] = {
             "settings": experiment.settings(),
-            "fingerprints": {"data": fingerprint, "backbone": spec.fingerprint}
-            | experiment.method.fingerprints,
+            "fingerprints": fingerprints | experiment.method.fingerprints,
             "evaluated_on": evaluated_on,
             "tasks": [
                 {
@@ -135,7 +140,7 @@ class Run:
 
     def stream(self, stage: range) -> TaskStream:
         source = Source.join([self.benchmark.tasks[task].train for task in stage])
-        return task_stream(self.method, source, stage.start, self.memory)
+        return task_stream(self.method, source, stage.start, self.memory, self._outside)
 
     @property
     def scoring(self) -> Scoring:

@@ -5,7 +5,7 @@ from keras import ops
 
 from kcl.methods.shared.stored_logits import WithStoredLogits
 from kcl.nn.graph import assign_rows
-from kcl.nn.losses import MASKED, Tensor, Terms, cross_entropy
+from kcl.nn.losses import MASKED, Tensor, Terms, cross_entropy, mean_where
 from kcl.options.baselines import DerppOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.stream import TaskStream
@@ -14,8 +14,7 @@ from kcl.pipelines.stream import TaskStream
 def squared_error(logits: Tensor, stored: Tensor) -> Tensor:
     """The mean over images and over the classes that both cover."""
     covered = ops.minimum(logits, stored) > MASKED
-    errors = ops.square(ops.where(covered, logits - stored, 0.0))
-    return ops.sum(errors) / ops.maximum(ops.sum(ops.cast(covered, "float32")), 1.0)
+    return mean_where(covered, ops.square(ops.where(covered, logits - stored, 0.0)))
 
 
 class Derpp(WithStoredLogits):

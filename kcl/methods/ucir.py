@@ -59,8 +59,6 @@ class Ucir(WithExemplars, WithOldHead):
         rows, old, source = np.array(self.head.kernel.numpy()), self.old.numpy() > 0, stream.source
         length = np.linalg.norm(rows[old], axis=1).mean()
         for label in stream.classes[~old[stream.classes]]:
-            features = self.image_encoder.embed_all(
-                source.take(np.flatnonzero(source.labels == label))
-            )
+            features = self.image_encoder.embed_all(source.of_class(label))
             rows[label] = length * unit_length(unit_length(features).mean(axis=0))
         self.head.kernel.assign(rows)

@@ -33,8 +33,20 @@ def pick(matrix: Tensor, columns: Tensor) -> Tensor:
     return ops.sum(matrix * ops.one_hot(columns, ops.shape(matrix)[1]), axis=1)
 
 
+def cross_entropies(logits: Tensor, labels: Tensor) -> Tensor:
+    """One for each row."""
+    return -pick(ops.log_softmax(logits), labels)
+
+
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return -ops.mean(pick(ops.log_softmax(logits), labels))
+    return ops.mean(cross_entropies(logits, labels))
+
+
+def mean_where(kept: Tensor, values: Tensor) -> Tensor:
+    """Of the values that the mask marks; zero if it marks none."""
+    return ops.sum(ops.where(kept, values, 0.0)) / ops.maximum(
+        ops.sum(ops.cast(kept, "float32")), 1.0
+    )
 
 
 def distillation(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:

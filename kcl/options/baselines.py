@@ -171,6 +171,42 @@ class LwfOptions(LwfMcOptions):
 
 
 @dataclass(frozen=True)
+class MucOptions(LwfMcOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("muc",)
+
+    outside_dataset: str | None = option(
+        None, "Images of other classes: whatever --dataset takes, or any folder. Required."
+    )
+    side_heads: int = option(3, "K: side heads for each task.", at_least=2, at_most=16, fixed=True)
+    side_epochs: int | None = option(None, "Passes that train them. Unset, epochs.", at_least=1)
+    distillation_temperature: float = redeclared(LwfOptions, "distillation_temperature")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.outside_dataset:
+            raise InputError(
+                "muc needs unlabelled images from outside the benchmark. Name some with "
+                "--outside_dataset, such as svhn_cropped or a folder."
+            )
+
+    @property
+    def outside_images(self) -> str | None:
+        return self.outside_dataset
+
+
+@dataclass(frozen=True)
+class AbdOptions(LwfMcOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("abd",)
+    runs_on_replicas: ClassVar[bool] = False
+
+    generator_steps: int = option(
+        300, "Steps that fit the generator before each later task.", at_least=1, at_most=10**6
+    )
+    generator_width: int = option(64, "The generator's first filters.", at_least=1, at_most=1024)
+    distillation_weight: float = redeclared(LwfOptions, "distillation_weight", 0.1)
+
+
+@dataclass(frozen=True)
 class ErMkdOptions(ErOptions):
     method_names: ClassVar[tuple[str, ...]] = ("er_mkd",)
     defaults: ClassVar[Defaults] = changed_defaults(

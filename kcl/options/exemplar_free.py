@@ -1,38 +1,51 @@
-"""The options of NAPA-VQ and PASS, which store prototypes and no images."""
+"""The options of NAPA-VQ and the other methods that store prototypes and no images."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from kcl.options.fields import option
+from kcl.options.fields import option, redeclared
 from kcl.options.methods import (
     NEW_CLASSES_ONLY,
+    WITHOUT_HEAD,
     Defaults,
     MethodOptions,
     changed_defaults,
 )
 from kcl.pipelines.errors import InputError
 
+_ADAM = {"optimizer": "adam", "learning_rate": 1e-3}
+
 
 @dataclass(frozen=True)
-class ExemplarFreeOptions(MethodOptions):
+class PrototypeOptions(MethodOptions):
+    """For a method that rehearses old classes by their mean features."""
+
+    defaults: ClassVar[Defaults] = changed_defaults(MethodOptions, offline={}, online=_ADAM)
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+    logit_scale: float = option(10.0, "tau: multiplies logits or negative distances.", above=0)
+    prototype_weight: float = option(
+        10.0, "lambda 1: weight of the cross-entropy on prototypes.", at_least=0, tuned=True
+    )
+    feature_distillation_weight: float = option(
+        10.0,
+        "lambda 2: weight of the distance to the previous task's features.",
+        at_least=0,
+        tuned=True,
+    )
+
+
+@dataclass(frozen=True)
+class ExemplarFreeOptions(PrototypeOptions):
     method_names: ClassVar[tuple[str, ...]] = ("pass",)
     defaults: ClassVar[Defaults] = changed_defaults(
-        MethodOptions,
+        PrototypeOptions,
         offline={"drop_short_batch": True},
-        online={"optimizer": "adam", "learning_rate": 1e-3},
         update={"rotation_labels": False},  # a pretrained backbone was not taught to see them
     )
-    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
     rotation_labels: bool = option(
         True, "Train on four quarter-turns of each image, as four classes.", fixed=True
-    )
-    logit_scale: float = option(10.0, "tau: multiplies logits or negative distances.", above=0)
-    prototype_weight: float = option(
-        10.0, "lambda 1: weight of the cross-entropy on augmented prototypes.", at_least=0
-    )
-    feature_distillation_weight: float = option(
-        10.0, "lambda 2: weight of the distance to the previous task's features.", at_least=0
     )
 
 
@@ -92,3 +105,52 @@ class NapaVqOptions(ExemplarFreeOptions):
                 "NA-PA needs the graph, which --neighbourhood_adaptation=false turns off. "
                 "Set --prototype_augmentation to gaussian or none."
             )
+
+
+@dataclass(frozen=True)
+class Il2aOptions(PrototypeOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("il2a",)
+    compiles: ClassVar[bool] = False
+
+    mixing_rounds: int = option(
+        4, "How often a batch's images are paired and mixed.", at_least=1, at_most=64
+    )
+    covariance_strength: float = option(
+        2.5, "rho: multiplies an old class's covariance.", at_least=0
+    )
+
+
+@dataclass(frozen=True)
+class SsreOptions(PrototypeOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("ssre",)
+
+    feature_distillation_weight: float = redeclared(
+        PrototypeOptions, "feature_distillation_weight", 1.0
+    )
+
+
+@dataclass(frozen=True)
+class SdcOptions(MethodOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("sdc",)
+    defaults: ClassVar[Defaults] = changed_defaults(
+        MethodOptions,
+        offline={"base_learning_rate": 1e-3, "learning_rate": 1e-4},
+        online=_ADAM,
+    )
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+    classifier: str = redeclared(
+        MethodOptions, "classifier", "prototypes", choices=("prototypes", *WITHOUT_HEAD)
+    )
+    images_per_class: int = option(
+        8, "In a batch, after the first task; at most half of it.", at_least=2
+    )
+    triplet_margin: float = option(
+        0.0, "By how much another class's image should lie further off.", at_least=0, tuned=True
+    )
+    embedding_distillation_weight: float = option(
+        1.0, "gamma: weight of the distance to the previous embeddings.", at_least=0, tuned=True
+    )
+    drift_radius: float = option(
+        0.2, "sigma: how near to a prototype an embedding must lie to move it.", above=0
+    )

@@ -130,6 +130,11 @@ class MethodOptions(Options):
         return NO_MEMORY
 
     @property
+    def outside_images(self) -> str | None:
+        """The data set whose images each task's stream holds as `outside`."""
+        return None
+
+    @property
     def averaging_rate(self) -> float:
         return 0.0
 

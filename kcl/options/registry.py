@@ -46,7 +46,8 @@ class Entry:
 def _entry(name: str, options: type[methods.MethodOptions]) -> Entry:
     """The method er_ace is the class ErAce of kcl/methods/er_ace.py."""
     module = f"{name}_" if keyword.iskeyword(name) else name
-    return Entry(name, f"kcl.methods.{module}:{name.title().replace('_', '')}", options)
+    class_name = "".join(map(str.capitalize, name.split("_")))
+    return Entry(name, f"kcl.methods.{module}:{class_name}", options)
 
 
 METHODS = {

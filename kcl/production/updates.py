@@ -15,6 +15,7 @@ from kcl.engine.strategies import connect
 from kcl.engine.tasks import Engine
 from kcl.options.learner import UpdateOptions
 from kcl.options.methods import MethodOptions
+from kcl.pipelines.datasets import load_outside
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.names import refuse_look_alikes
 from kcl.pipelines.sources import Data, Source
@@ -117,7 +118,7 @@ class Update:
         with _undone_on_error(old.method.backbone), _features_computed_once(new):
             features = features_of(old, validation if unchanging else self._validation(old.ids))
             before = score(old, old.held_out + features) if old.ids else Scores()
-            engine.teach(_stream_of(new, train))
+            engine.teach(_stream_of(new, train, self.how))
             steps = engine.progress.total_steps
             features = features if unchanging else features_of(new, validation)
             scored = old.held_out + features
@@ -164,13 +165,15 @@ def _features_computed_once(state: LearnerState) -> Iterator[None]:
         state.method.image_encoder.cache_features(None)
 
 
-def _stream_of(state: LearnerState, source: Source) -> TaskStream:
+def _stream_of(state: LearnerState, source: Source, how: UpdateOptions) -> TaskStream:
     method, memory = state.method, state.memory
     if memory is not None:
         memory.share_among(
             len({*zip(memory.tasks, memory.labels, strict=True)}) + len({*source.labels})
         )
-    return task_stream(method, source, method.tasks_begun, memory)
+    name = state.options.outside_images
+    outside = load_outside(name, state.format, how.pixel_range).train if name else None
+    return task_stream(method, source, method.tasks_begun, memory, outside)
 
 
 @contextlib.contextmanager

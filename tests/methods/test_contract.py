@@ -96,6 +96,7 @@ OWN_FLAGS = {
     "agem": ["--replay_batch_size=100"],
     "fdr": ["--function_distance_weight=5"],
     "ewc": ["--consolidation_weight=100", "--learning_rate=0.03"],
+    "abd": ["--generator_steps=12", "--generator_width=8"],
     "lwf": ["--cross_entropy_classes=new"],
     "ranpac": ["--projection_width=64"],
     "anacp": ["--projection_width=64", "--ridge_penalty=1"],
@@ -107,15 +108,23 @@ def retained(results):
     return np.mean(results["class_il"]["accuracy_matrix"][-1][:-1])
 
 
+@pytest.fixture
+def needs(own_backbone, outside):
+    """The flags without which a method refuses the tiny run."""
+    return lambda method: {"muc": [f"--outside_dataset={outside}"]}.get(
+        method, own_backbone() if method in ("ssre", "abd") else []
+    )
+
+
 @functools.cache
-def finetuned(tiny, rate):
-    flags = tiny_flags(tiny, tiny.parent / str(rate), "finetune", f"--learning_rate={rate}")
-    return train([*flags, *BUDGET])
+def finetuned(tiny, rate, *network):
+    folder = tiny.parent / f"{rate}-{len(network)}"
+    return train(tiny_flags(tiny, folder, "finetune", f"--learning_rate={rate}", *network, *BUDGET))
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_contract(method, tiny, tmp_path):
-    more = OWN_FLAGS.get(method, [])
+def test_contract(method, tiny, needs, tmp_path):
+    more = [*OWN_FLAGS.get(method, []), *needs(method)]
     results = check_contract(
         lambda folder: tiny_flags(tiny, folder, method, *BUDGET, *more), tmp_path
     )
@@ -123,7 +132,8 @@ def test_contract(method, tiny, tmp_path):
     rate = (
         results["settings"]["learning_rate"] if results["settings"]["optimizer"] == "sgd" else 0.1
     )
-    assert method == "finetune" or retained(results) >= retained(finetuned(tiny, rate)) + 5
+    rival = finetuned(tiny, rate, *(() if method == "muc" else needs(method)))
+    assert method == "finetune" or retained(results) >= retained(rival) + 5
 
 
 # Those whose loop differs most: replayed rows apart, several gradients, phases, no steps.
@@ -133,9 +143,9 @@ TYPICAL = ("derpp", "gem", "eeil", "napa_vq", "ridge", "joint")
 @pytest.mark.parametrize(
     "method", [pytest.param(m, marks=[] if m in TYPICAL else [pytest.mark.slow]) for m in METHODS]
 )
-def test_plain_fit_trains_as_the_engine_does(method, tiny, tmp_path):
-    flags = tiny_flags(tiny, tmp_path / "run", method, "--tasks=2", *OWN_FLAGS.get(method, []))
-    train(flags)
+def test_plain_fit_trains_as_the_engine_does(method, tiny, needs, tmp_path):
+    more = [*OWN_FLAGS.get(method, []), *needs(method)]
+    train(tiny_flags(tiny, tmp_path / "run", method, "--tasks=2", *more))
     experiment = kcl.Experiment(flagfile=tmp_path / "run/flags.cfg")
     for task in experiment.tasks:
         for dataset in experiment.phases(task):

@@ -2,7 +2,7 @@
 
 from kcl.classifiers.base import Classifier
 from kcl.classifiers.coding_vectors import CodingVectors
-from kcl.encoders.adapter import Adapter
+from kcl.encoders.adapter import LowRankAdapter
 from kcl.methods.shared.method import Method
 from kcl.nn.losses import Terms, cross_entropy, masked
 from kcl.pipelines.batch import Batch
@@ -21,7 +21,7 @@ class ClosedForm(Method):
     def build_parts(self) -> None:
         self.head = CodingVectors(self.capacity, 1, self.feature_width, self.seed, _COSINE_SCALE)
         rank = self.options.adapter_rank
-        self.adapter = Adapter(self.image_encoder, rank) if rank else None
+        self.adapter = LowRankAdapter(self.image_encoder, rank) if rank else None
 
     def own_classifier(self) -> Classifier:
         raise TypeError(f"{type(self).__name__} must define own_classifier().")
@@ -48,7 +48,7 @@ class ClosedForm(Method):
 
     def end_task(self, stream: TaskStream) -> None:
         if self.adapter is not None and self.first_task:
-            self.adapter.fold()
+            self.adapter.merge()
 
     def prepare_prediction(self, source: Source) -> None:
         super().prepare_prediction(

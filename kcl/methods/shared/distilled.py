@@ -1,4 +1,4 @@
-"""What LwF, LwF-MC, iCaRL, EEIL and UCIR share: the previous task's network, head included."""
+"""What the methods that distil logits share: the previous task's network, head included."""
 
 from typing import ClassVar
 

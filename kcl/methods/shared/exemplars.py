@@ -41,6 +41,6 @@ class WithExemplars(Method):
         memory.keep(~np.isin(memory.labels, stream.classes))
         memory.keep_first(share, memory.labels)
         for label in stream.classes:
-            images = candidates.take(np.flatnonzero(candidates.labels == label))
+            images = candidates.of_class(label)
             features = unit_length(self.image_encoder.embed_all(images))
             memory.add(images.take(herd(features, share)), stream.task)

@@ -85,6 +85,7 @@ class Method(keras.Model):
         )
         self.teacher: Any = self.add_teacher() if self.has_teacher else None
         self.task_weights: dict[str, keras.Variable] = {}
+        self._task_starts: dict[str, np.ndarray] = {}
         self.head: Any = None
         with building.seeded(seed):
             self.build_parts()
@@ -122,6 +123,8 @@ class Method(keras.Model):
         self.old.assign(self.learned.value)
         self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(stream.classes)))
         self.tasks_begun += 1
+        for name, values in self._task_starts.items():
+            self.task_weights[name].assign(values)
         if self.teacher is not None:
             self.teacher.take_snapshot()
 
@@ -237,6 +240,13 @@ class Method(keras.Model):
     def add_task_weight(self, name: str, shape: tuple[int, ...], dtype: str = "float32") -> None:
         """A variable in `task_weights`. Only checkpoints hold it, so `begin_task` must fill it."""
         self.task_weights[name] = self.add_weight(shape, "zeros", dtype, trainable=False)
+
+    def add_task_layer(self, name: str, layer: keras.Layer) -> Any:
+        """Returns the built layer, whose variables each task starts afresh as they are now."""
+        for index, variable in enumerate(layer.variables):
+            self.task_weights[f"{name}/{index}"] = variable
+            self._task_starts[f"{name}/{index}"] = np.array(variable.numpy())
+        return layer
 
     def fill_task_weight(self, name: str, values: np.ndarray, blank: float = 0.0) -> None:
         """`values` go into its leading rows and columns."""

@@ -17,9 +17,11 @@ class Phase:
     Args:
         name: Phases of one name share a traced step, so they must have the same loss and groups.
         data: The images, which are trained on as they are, without replay. By default, the
-            task's own with their replay. The first phase without `data` fills the memory.
+            task's own with their replay. The first phase on those fills the memory.
         loss: Takes a batch and returns named terms. By default, the method's `loss_terms`.
         epochs: Passes over the images. By default, as many as the task has.
+        steps: Take so many steps on the method's `noise` alone, in place of passes over images.
+        images_per_class: Images come in runs of so many of one class, and the classes take turns.
         rate_factor: Multiplies every learning rate.
         groups: The names of the optimizer groups that it trains. By default, all.
         begin: Called once before the first step, and not again when a run resumes.
@@ -40,6 +42,8 @@ class Phase:
     loss: Callable[[Batch], Terms] | None = None
     _: KW_ONLY
     epochs: int | None = None
+    steps: int | None = None
+    images_per_class: int = 1
     rate_factor: float = 1.0
     groups: Sequence[str] | None = None
     begin: Callable[[], None] | None = None

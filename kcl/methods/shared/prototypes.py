@@ -66,6 +66,21 @@ class Prototypes(PerClass):
         return shares[:, None] * base + (1 - shares[:, None]) * other
 
 
+class ClassGaussians(PerClass):
+    def initial_values(self) -> dict[str, np.ndarray]:
+        shape = self.rows, self.width
+        return {"means": np.zeros(shape), "covariances": np.zeros((*shape, self.width), np.float32)}
+
+    def fit(self, features_by_label: Iterable[tuple[int, np.ndarray]]) -> None:
+        means, covariances = np.array(self.means.numpy()), np.array(self.covariances.numpy())
+        for label, features in features_by_label:
+            means[label] = features.mean(axis=0)
+            offsets = features - means[label]
+            covariances[label] = offsets.T @ offsets / max(len(features) - 1, 1)
+        self.means.assign(means)
+        self.covariances.assign(covariances)
+
+
 def choose_among(candidates: Tensor, uniforms: Tensor) -> Tensor:
     """For each uniform draw, one of the true columns of its row, all equally likely."""
     running = ops.cumsum(ops.cast(candidates, "float32"), axis=-1)

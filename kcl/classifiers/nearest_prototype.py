@@ -1,0 +1,30 @@
+"""SDC's classifier: the nearest of the classes' mean embeddings."""
+
+import numpy as np
+from keras import ops
+
+from kcl.classifiers.base import NO_IMAGES, Classifier, FeatureBatches
+from kcl.classifiers.class_means import unit_length
+from kcl.nn.losses import Tensor, squared_distances, unit_rows
+
+_DISTANCE_SCALE = 8.0  # spreads the scores out; it cannot change a label
+
+
+class NearestPrototype(Classifier):
+    """An embedding is a feature at unit length. The means are not scaled again."""
+
+    def initial_values(self) -> dict[str, np.ndarray]:
+        return {"means": np.zeros((self.rows, self.width)), "sizes": np.zeros(self.rows)}
+
+    def include(self, batches: FeatureBatches) -> None:
+        sizes = self.sizes.numpy().astype(np.float64)
+        sums = self.means.numpy() * sizes[:, None]
+        for features, labels in batches:
+            np.add.at(sums, labels, unit_length(features))
+            np.add.at(sizes, labels, 1)
+        self.means.assign(sums / np.maximum(sizes, 1)[:, None])
+        self.sizes.assign(sizes)
+
+    def call(self, features: Tensor) -> Tensor:
+        squared = squared_distances(unit_rows(features), self.means)
+        return -_DISTANCE_SCALE * squared + ops.where(self.sizes > 0, 0.0, NO_IMAGES)
