@@ -89,6 +89,8 @@ class Encoder:
         return self._embed_array(images)
 
     def _embed_array(self, images: Tensor) -> np.ndarray:
+        if len(images) == 1:  # see `execution._convolve`
+            return self._embed_array(np.concatenate([images, images]))[:1]
         return self._traced_embed(tf.cast(images, tf.float32)).numpy()
 
     def cache_features(self, where: str | None) -> None:

@@ -116,6 +116,8 @@ def cpu_convolutions(backbone: keras.Model) -> Iterator[None]:
 
 
 def _convolve(layer: Any, images: Tensor, kernel: Tensor) -> Tensor:
+    if images.shape[0] == 1:  # for one image, oneDNN may take a path that is 40 times slower
+        return _convolve(layer, tf.concat([images, images], axis=0), kernel)[:1]
     kernel, kind = tf.convert_to_tensor(kernel), (layer.kernel_size, layer.strides, layer.padding)
     keeps_size = kind == ((3, 3), (1, 1), "same")
     if keeps_size and images.dtype == tf.float32 and winograd.pays_off(*images.shape[1:]):
