@@ -55,6 +55,12 @@ class Encoder:
         return features
 
     @property
+    def name(self) -> str:
+        """For messages: that of the network within the preprocessing."""
+        inner = (each for each in self.backbone.layers if isinstance(each, keras.Model))
+        return next(inner, self.backbone).name
+
+    @property
     def frozen(self) -> bool:
         return not self.backbone.trainable
 

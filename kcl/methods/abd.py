@@ -32,7 +32,7 @@ class Abd(WithOldHead):
         if not batch_norms(self.backbone) or min(format.height, format.width) < 3:
             raise InputError(
                 "abd needs BatchNormalization layers and images of 3 pixels or more, which the "
-                f"backbone {self.backbone.name!r} lacks. Choose another, such as resnet18."
+                f"backbone {self.image_encoder.name!r} lacks. Choose another, such as resnet18."
             )
         generator = build_generator(format, self.options.generator_width)
         self.generator = self.add_task_layer("generator", generator)

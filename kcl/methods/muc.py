@@ -18,7 +18,7 @@ from kcl.nn.losses import (
     masked,
     mean_where,
 )
-from kcl.nn.optimization import Group
+from kcl.nn.optimization import Group, OptimizerConfig
 from kcl.options.baselines import MucOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -45,9 +45,12 @@ class Muc(WithOldHead):
 
     def variable_groups(self) -> dict[str, Group]:
         network = [*self.backbone.trainable_variables, *self.head.trainable_variables]
+        side = OptimizerConfig.of(self.options, first_task=False)
+        if self.options.side_decay_epochs is not None:
+            side = replace(side, decay_epochs=self.options.side_decay_epochs)
         return {
             "network": self.group_from_options(network),
-            "side_heads": self.group_from_options(self.side_heads.trainable_variables),
+            "side_heads": Group(self.side_heads.trainable_variables, side, side),
         }
 
     def begin_task(self, stream: TaskStream) -> None:
@@ -92,7 +95,7 @@ class Muc(WithOldHead):
 
     def side_terms(self, batch: Batch) -> Terms:
         features = ops.stop_gradient(self.image_encoder.features(batch, self.image_encoder.embed))
-        heads, outside = self.side_logits(features, self.current), batch.labels < 0
+        heads, outside = self.side_logits(features, self.current), batch.labels == _OUTSIDE
         errors = sum(cross_entropies(logits, batch.labels) for logits in heads)
         pairs = itertools.combinations(map(ops.softmax, heads), 2)
         gaps = sum(ops.sum(ops.abs(first - second), axis=1) for first, second in pairs)

@@ -1,11 +1,11 @@
 """Self-sustaining representation expansion (Zhu et al., CVPR 2022)."""
 
-import keras
 from keras import layers, ops
 
 from kcl.classifiers.linear import LinearHead
 from kcl.encoders.adapter import SideBranches
 from kcl.encoders.batch_norm import batch_norms, convolution_before, fold
+from kcl.encoders.encoder import Encoder
 from kcl.encoders.execution import all_layers
 from kcl.methods.shared.method import Method
 from kcl.methods.shared.phase import Phase
@@ -20,15 +20,17 @@ from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 
 
-def expandable(backbone: keras.Model) -> list[layers.Conv2D]:
+def expandable(encoder: Encoder) -> list[layers.Conv2D]:
     """The 3x3 convolutions after the stem, once it is clear that the backbone can be rewritten."""
-    convolutions = [each for each in all_layers(backbone) if type(each) is layers.Conv2D]
+    convolutions = [each for each in all_layers(encoder.backbone) if type(each) is layers.Conv2D]
     found = [each for each in convolutions[1:] or convolutions if each.kernel_size == (3, 3)]
-    stray = [norm.name for norm in batch_norms(backbone) if convolution_before(norm) is None]
+    stray = [
+        norm.name for norm in batch_norms(encoder.backbone) if convolution_before(norm) is None
+    ]
     if stray or not found:
         cause = f"{stray[0]} does not follow a plain Conv2D" if stray else "it has no 3x3 Conv2D"
         raise InputError(
-            f"ssre cannot rewrite the backbone {backbone.name!r}: {cause}. "
+            f"ssre cannot rewrite the backbone {encoder.name!r}: {cause}. "
             "Choose a ResNet, or freeze the backbone."
         )
     return found
@@ -44,7 +46,7 @@ class Ssre(Method):
         shape, encoder = (self.capacity, 1, self.feature_width), self.image_encoder
         self.head = LinearHead(*shape, self.seed, self.options.logit_scale)
         self.prototypes = Prototypes(*shape)
-        branches = SideBranches(encoder, [] if encoder.frozen else expandable(self.backbone))
+        branches = SideBranches(encoder, [] if encoder.frozen else expandable(encoder))
         self.branches = self.add_task_layer("branches", branches)
 
     def variable_groups(self) -> dict[str, Group]:

@@ -179,6 +179,9 @@ class MucOptions(LwfMcOptions):
     )
     side_heads: int = option(3, "K: side heads for each task.", at_least=2, at_most=16, fixed=True)
     side_epochs: int | None = option(None, "Passes that train them. Unset, epochs.", at_least=1)
+    side_decay_epochs: tuple[int, ...] | None = option(
+        None, "decay_epochs, for those passes.", at_least=0
+    )
     distillation_temperature: float = redeclared(LwfOptions, "distillation_temperature")
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import math
 import numbers
+import os
 import types
 import typing
 from collections.abc import Collection, Iterable, Sequence
@@ -102,6 +103,7 @@ class Field:
         return tuple(self._check_item(str(item) if self.rules.names else item) for item in value)
 
     def _check_item(self, value: Any) -> Any:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
         accepted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)
         if not isinstance(value, accepted) or (self.kind is float and not math.isfinite(value)):  # type: ignore[arg-type]
             raise self._wrong_kind(value)

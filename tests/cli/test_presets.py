@@ -8,7 +8,7 @@ import pytest
 from kcl.experiments import reading
 from kcl.options import flags
 from kcl.options.flagfiles import presets
-from tests.helpers import build_run, teach, tiny_flags, train
+from tests.helpers import build_run, flat_weights, teach, tiny_flags, train
 
 SHAPES = {  # classes, side, channels
     "mnist": (10, 28, 1),
@@ -48,13 +48,19 @@ CLOSED_FORM = [name for name in presets() if re.search("_patches|_vit_|_dinov2_"
 )
 def test_a_flagfile_takes_steps_in_a_later_task(name, tmp_path):
     few = ("--batch_size=1", "--train_images_per_task=2", "--epochs=1", "--xla=false")
+    few += ("--outside_dataset=mnist_sample", "--side_epochs=1") if "_muc" in name else ()
+    few += ("--generator_steps=1",) if "_abd" in name else ()
+    few += ("--balancing_epochs=0",) if "_eeil" in name else ()
+    few += ("--batch_size=4", "--train_images_per_task=8") if "_sdc" in name else ()
     run = build_run([f"--preset={name}", noise_like(name, tmp_path), *few])
     base = run.stream(run.stages[0])
     run.method.begin_task(base)
     base.update_memory()
-    before = run.method.backbone.trainable_weights[0].numpy()
+    if run.memory is not None and not len(run.memory):
+        run.memory.add(base.source, 0)
+    before = flat_weights(run.method.backbone)
     teach(run.runner, run.stream(run.stages[1]))
-    after = run.method.backbone.trainable_weights[0].numpy()
+    after = flat_weights(run.method.backbone)
     assert np.isfinite(after).all()
     assert (after != before).any()
     assert [int(g.optimizer(False).iterations) for g in run.method.groups.values()][0] == 2  # noqa: RUF015

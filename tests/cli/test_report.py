@@ -8,7 +8,6 @@ import pytest
 
 from kcl import report
 from kcl.experiments.metrics import summarize
-from kcl.options.registry import METHODS
 from kcl.reporting import formats
 from kcl.reporting.published import _defining_settings, _rows
 from kcl.reporting.runs import compare, find_runs
@@ -95,7 +94,7 @@ def test_two_swept_flags_make_a_table_with_the_published_figures(tmp_path):
 
 def test_every_published_figure_belongs_to_a_setting_that_can_be_run():
     for row in _rows():
-        swap = f"--method={row['method']} {row['flags']}" if row["method"] in METHODS else ""
+        swap = f"--method={row['method']} {row['flags']}"
         assert _defining_settings(row["preset"], swap)["method"] in (row["method"], "napa_vq")
 
 

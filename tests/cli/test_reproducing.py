@@ -42,6 +42,9 @@ def test_a_sweep_and_its_report_at_toy_size(flags, tmp_path, monkeypatch):
 
     few = [*(cut(flag, 1) for flag in flags[:-1]), cut(flags[-1], 2)]
     network = ["--backbone=resnet18", "--width=2"] if "--final_relu=false" in flags else []
+    if "--generator_width=128" in flags:
+        network = ["--backbone=resnet18", "--width=2", "--generator_steps=2"]
+        few = [flag for flag in few if "--outside_dataset" not in flag]
     assert sweep.main([*few, *TOY, *network, "--dataset=toy.npz"]) == 0
     assert report.main(["runs"]) == 0
     assert list(tmp_path.glob("report/*/over_tasks.png"))

@@ -28,9 +28,15 @@ def labels(learner, images=TEST[0]):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_learns_three_classes_and_then_one_and_exports(method, tmp_path):
-    small = {"projection_width": 64} if method in ("ranpac", "anacp") else {}
-    learner = new_learner(method, min_steps=200, learning_rate=0.02, **small)
+def test_every_method_learns_three_classes_and_then_one_and_exports(method, outside, tmp_path):
+    options = {"input_range": (0, 1), "min_steps": 200, "learning_rate": 0.02} | {
+        "ranpac": {"projection_width": 64},
+        "anacp": {"projection_width": 64},
+        "muc": {"outside_dataset": outside},
+        "abd": {"generator_width": 8, "generator_steps": 20},
+    }.get(method, {})
+    norm = [keras.layers.BatchNormalization()] if method == "abd" else []
+    learner = kcl.Learner.create(keras.Sequential([small_network(), *norm]), method, **options)
     learner.learn(named(range(3)))
     report = learner.learn(named([4], 7), eval_data=TEST)
     assert learner.class_names == ["one", "two", "zero", "four"]
