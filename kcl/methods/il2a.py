@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from keras import ops
+from keras import layers, ops
 
 from kcl.classifiers.linear import LinearHead
 from kcl.methods.shared.method import Method
@@ -11,7 +11,7 @@ from kcl.methods.shared.prototypes import ClassGaussians, choose_among
 from kcl.nn.losses import Tensor, Terms, cross_entropy, masked, norm
 from kcl.options.exemplar_free import Il2aOptions
 from kcl.pipelines.batch import Batch
-from kcl.pipelines.randomness import Noise, generator
+from kcl.pipelines.randomness import Noise
 from kcl.pipelines.stream import TaskStream
 
 _BETA, _LARGEST_IMBALANCE = 20, 0.1
@@ -42,8 +42,9 @@ class Il2a(Method):
         self.head = LinearHead(*shape, self.seed, self.options.logit_scale)
         self.gaussians = ClassGaussians(*shape, self.seed)
         pairs = min(max(math.comb(self.capacity, 2), 1), _MOST_PAIRS)
-        seed = int(generator(self.seed, "pair head").integers(2**31))
-        self.pair_head = self.add_task_layer("pair_head", LinearHead(pairs, *shape[1:], seed))
+        pair_head = layers.Dense(pairs, kernel_initializer="zeros")
+        pair_head.build((None, self.feature_width))
+        self.pair_head = self.add_task_layer("pair_head", pair_head)
         self.add_task_weight("places", (self.capacity,), "int32")  # among the task's classes
         self.add_task_weight("pairs", (), "int32")
 
@@ -75,7 +76,7 @@ class Il2a(Method):
     def loss_terms(self, batch: Batch) -> Terms:
         (images, labels), options = self.with_mixed_classes(batch), self.options
         features, scale = self.features(images), options.logit_scale
-        in_use = ops.arange(self.pair_head.rows, dtype="int32") < self.task_weights["pairs"]
+        in_use = ops.arange(self.pair_head.units, dtype="int32") < self.task_weights["pairs"]
         of_classes = masked(scale * self.head(features), self.learned > 0)
         logits = ops.concatenate([of_classes, masked(scale * self.pair_head(features), in_use)], 1)
         terms = {"cross_entropy": cross_entropy(logits, labels)}

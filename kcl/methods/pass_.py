@@ -4,13 +4,13 @@ from kcl.classifiers.linear import LinearHead
 from kcl.methods.shared.exemplar_free import ExemplarFree
 from kcl.methods.shared.prototypes import Prototypes
 from kcl.nn.losses import Tensor, Terms, cross_entropy, masked
-from kcl.options.exemplar_free import ExemplarFreeOptions
+from kcl.options.exemplar_free import PassOptions
 
 
 class Pass(ExemplarFree):
     """A linear head that rehearses old classes as their means plus Gaussian noise."""
 
-    options_class = ExemplarFreeOptions
+    options_class = PassOptions
 
     def build_parts(self) -> None:
         super().build_parts()

@@ -203,7 +203,7 @@ class AbdOptions(LwfMcOptions):
     runs_on_replicas: ClassVar[bool] = False
 
     generator_steps: int = option(
-        300, "Steps that fit the generator before each later task.", at_least=1, at_most=10**6
+        150, "Steps that fit the generator before each later task.", at_least=1, at_most=10**6
     )
     generator_width: int = option(64, "The generator's first filters.", at_least=1, at_most=1024)
     distillation_weight: float = redeclared(LwfOptions, "distillation_weight", 0.1)

@@ -37,7 +37,8 @@ class PrototypeOptions(MethodOptions):
 
 @dataclass(frozen=True)
 class ExemplarFreeOptions(PrototypeOptions):
-    method_names: ClassVar[tuple[str, ...]] = ("pass",)
+    """What NAPA-VQ and PASS share."""
+
     defaults: ClassVar[Defaults] = changed_defaults(
         PrototypeOptions,
         offline={"drop_short_batch": True},
@@ -46,6 +47,16 @@ class ExemplarFreeOptions(PrototypeOptions):
 
     rotation_labels: bool = option(
         True, "Train on four quarter-turns of each image, as four classes.", fixed=True
+    )
+
+
+@dataclass(frozen=True)
+class PassOptions(ExemplarFreeOptions):
+    method_names: ClassVar[tuple[str, ...]] = ("pass",)
+    # The weight acts as a prior for the old classes. At the authors' 10, it outweighs whatever
+    # a small network's features say of a new one.
+    defaults: ClassVar[Defaults] = changed_defaults(
+        ExemplarFreeOptions, offline={"prototype_weight": 0.5}
     )
 
 
@@ -123,20 +134,21 @@ class Il2aOptions(PrototypeOptions):
 @dataclass(frozen=True)
 class SsreOptions(PrototypeOptions):
     method_names: ClassVar[tuple[str, ...]] = ("ssre",)
+    # A small network's features all resemble an old class, which leaves new images little weight.
+    defaults: ClassVar[Defaults] = changed_defaults(
+        PrototypeOptions, offline={}, update={"prototype_weight": 1.0}
+    )
 
+    prototype_weight: float = redeclared(PrototypeOptions, "prototype_weight", 0.05)
     feature_distillation_weight: float = redeclared(
-        PrototypeOptions, "feature_distillation_weight", 1.0
+        PrototypeOptions, "feature_distillation_weight", 0.1
     )
 
 
 @dataclass(frozen=True)
 class SdcOptions(MethodOptions):
     method_names: ClassVar[tuple[str, ...]] = ("sdc",)
-    defaults: ClassVar[Defaults] = changed_defaults(
-        MethodOptions,
-        offline={"base_learning_rate": 1e-3, "learning_rate": 1e-4},
-        online=_ADAM,
-    )
+    defaults: ClassVar[Defaults] = PrototypeOptions.defaults
     scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
     classifier: str = redeclared(
@@ -146,10 +158,10 @@ class SdcOptions(MethodOptions):
         8, "In a batch, after the first task; at most half of it.", at_least=2
     )
     triplet_margin: float = option(
-        0.0, "By how much another class's image should lie further off.", at_least=0, tuned=True
+        0.2, "By how much another class's image should lie further off.", at_least=0, tuned=True
     )
     embedding_distillation_weight: float = option(
-        1.0, "gamma: weight of the distance to the previous embeddings.", at_least=0, tuned=True
+        0.05, "gamma: weight of the distance to the previous embeddings.", at_least=0, tuned=True
     )
     drift_radius: float = option(
         0.2, "sigma: how near to a prototype an embedding must lie to move it.", above=0

@@ -173,7 +173,7 @@ def test_il2as_mixtures_and_its_loss(after_tasks):
                 images.append(shares[round, a] * images[a] + (1 - shares[round, a]) * images[b])
                 labels.append(labels[a] + labels[b])  # the pairs of 2, 3 and 4 are 5, 6 and 7
     now, then = method.features(np.array(images)), method.teacher(np.array(images))
-    logits = np.hstack([linear(method.head, now)[:, :5], linear(method.pair_head, now)[:, :3]])
+    logits = np.hstack([linear(method.head, now)[:, :5], method.pair_head(now)[:, :3]])
     old, rows = (batch.noise["class"].numpy() * 2).astype(int), method.head.kernel.numpy()[:5]
     spreads = method.gaussians.covariances.numpy()
     margins = [[(w - rows[y]) @ spreads[y] @ (w - rows[y]) for w in rows] for y in old]
