@@ -14,6 +14,7 @@ from kcl.cli.help import help_text
 from kcl.cli.models import ModelOptions
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
+from kcl.options.learner import UpdateOptions
 from kcl.pipelines.errors import InputError
 
 
@@ -22,13 +23,18 @@ class PredictOptions(ModelOptions):
     top_k: int = option(1, "Above 1, each line also lists this many labels as `top`.", at_least=1)
 
 
-@command(lambda: help_text(__doc__, {"Flags": fields_of(PredictOptions).values()}))
+_FIELDS = fields_of(PredictOptions) | {"pixel_range": fields_of(UpdateOptions)["pixel_range"]}
+
+
+@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
 def main(arguments: Sequence[str]) -> None:
-    values, paths = flags.parse_all(arguments, fields_of(PredictOptions))
+    values, paths = flags.parse_all(arguments, _FIELDS)
     options = PredictOptions.pick(values)
     if not paths:
         raise InputError("Name at least one image or folder after the flags.")
-    for prediction in options.load().predict(paths, top_k=options.top_k):
+    for prediction in options.load().predict(
+        paths, top_k=options.top_k, pixel_range=values.get("pixel_range")
+    ):
         line: dict[str, Any] = {
             name: getattr(prediction, name)
             for name in ("path", "label", "score", "novelty", "unknown")

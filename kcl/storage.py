@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -46,22 +48,38 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="backslashreplace"))  # for a path that is not UTF-8
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def read_json(path: Path, format_version: int) -> dict[str, Any]:
-    try:
+def read_json(path: Path, format_version: int, kinds: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """`kinds` gives the type of each key that must be there."""
+    with blaming(path):
         content = json.loads(path.read_text(encoding="utf-8-sig"))
         check_format(path, content["format_version"], format_version)
+        for key, kind in kinds.items():
+            if not isinstance(content[key], kind):
+                raise TypeError(f"{key} is of the wrong type")
+    return content
+
+
+class Damaged(InputError):
+    """A stored file is not as it was written."""
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """For code that can fail only by what this file holds."""
+    try:
+        yield
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}). Restore a copy.") from error
-    return content
+    except (ValueError, LookupError, TypeError, AttributeError, OSError, RecursionError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise Damaged(f"{path} is damaged ({reason}). Restore a copy.") from error
 
 
 def check_format(path: Path, found: int, known: int) -> None:
@@ -96,14 +114,35 @@ def exclusive(folder: Path, busy: str) -> Iterator[None]:
 @contextlib.contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yields a folder beside `path` to fill, which then takes its name."""
-    partial = path.with_name(f".{path.name}{PARTIAL}{os.getpid()}")
-    try:
-        with writing(path):
-            partial.mkdir(parents=True)
+    partial = path.with_name(f".{path.name}{PARTIAL}{uuid.uuid4().hex[:8]}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _clear_abandoned(path.parent)
+        with _claimed(partial):
+            partial.mkdir()
             yield partial
             for file in filter(Path.is_file, partial.rglob("*")):
                 with file.open("rb+") as opened:
                     os.fsync(opened.fileno())
             partial.rename(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _claimed(partial: Path) -> Iterator[None]:
+    """Holds a lock beside the folder, and removes both at the end."""
+    lock = partial.with_name(partial.name + LOCK)
+    with FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                lock.unlink()
+
+
+def _clear_abandoned(folder: Path) -> None:
+    """The partial folders that no living process holds."""
+    for path in list(folder.iterdir()):
+        if path.is_dir() and re.fullmatch(rf"\..+\{PARTIAL}[0-9a-f]+", path.name):
+            with contextlib.suppress(OSError), _claimed(path):  # a Timeout is an OSError
+                pass

@@ -1,30 +1,35 @@
 """Data sets from arrays, `.npz` files and `tf.data.Dataset`s."""
 
 import hashlib
+import itertools
 import json
+import logging
+import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .errors import InputError, first_line
-from .images import FormatRequest, to_uint8, with_channel_axis
-from .names import number_labels
+from .errors import InputError, first_few, first_line
+from .images import FormatRequest
+from .limits import check_limit
+from .names import ClassNames, as_label, number_labels
+from .pixels import PixelRange, PixelReader
 from .sources import Data
 from .spool import Spool, write_spool
 
 MAX_STREAMED_IMAGES = 5_000_000
-PixelRange = tuple[float, ...] | None
+_ENDLESS = "Remove .repeat(), or bound the data set with .take()."
+# Steps of a data set that cannot change what a label means.
+_KEEP_LABELS = re.compile("Prefetch|Cache|Shuffle|Take|Skip|Shard|Repeat|[Bb]atch|Filter|Options")
 
 
-def from_spools(
-    spools: Sequence[Spool], request: FormatRequest, class_names: Sequence[str] | None
-) -> Data:
+def from_spools(spools: Sequence[Spool], request: FormatRequest, class_names: ClassNames) -> Data:
     """A data set from a training spool and, optionally, a test spool."""
     if not all(len(spool.labels) for spool in spools):
         raise InputError("The data holds no images.")
@@ -36,11 +41,35 @@ def from_spools(
     return Data(names, train, test[0] if test else None, digest.hexdigest())
 
 
-def spool_arrays(images: Any, labels: Any, pixel_range: PixelRange) -> Spool:
-    """`images` is an array, or a list of arrays of any sizes."""
+def checked_pair(images: Any, labels: Any) -> tuple[Any, Any]:
+    """Each as something with a length."""
+
+    def sized(items: Any, what: str) -> Any:
+        if isinstance(items, Iterator):
+            items = list(itertools.islice(items, MAX_STREAMED_IMAGES + 1))
+            _check_streamed(len(items))
+        scalar = getattr(items, "ndim", 1) == 0
+        if scalar or isinstance(items, str | bytes | dict | set) or not isinstance(items, Sized):
+            raise InputError(
+                f"Expected a list or an array of {what}. Received {type(items).__name__}."
+            )
+        return items.to_numpy() if hasattr(items, "to_numpy") else items  # a table goes by rows
+
+    images, labels = sized(images, "images"), sized(labels, "labels")
     if len(images) != len(labels):
         raise InputError(f"There are {len(images)} images but {len(labels)} labels.")
-    return _spool(zip(images, labels, strict=True), pixel_range)
+    check_limit("images", len(images))
+    return images, labels
+
+
+def _check_streamed(count: int) -> None:
+    if count > MAX_STREAMED_IMAGES:
+        raise InputError(f"The data set has over {MAX_STREAMED_IMAGES:,} images. {_ENDLESS}")
+
+
+def spool_arrays(images: Any, labels: Any, pixel_range: PixelRange) -> Spool:
+    """`images` is an array, or a list of images of any sizes."""
+    return _spool(zip(*checked_pair(images, labels), strict=True), pixel_range)
 
 
 def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
@@ -71,9 +100,8 @@ def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
 
 def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
     """`dataset` yields (image, label) pairs, singly or in batches, and is read once."""
-    endless = "Remove .repeat(), or bound the data set with .take()."
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY or _repeats_forever(dataset):
-        raise InputError(f"The tf.data.Dataset is infinite. {endless}")
+        raise InputError(f"The tf.data.Dataset is infinite. {_ENDLESS}")
     if not (isinstance(dataset.element_spec, tuple) and len(dataset.element_spec) == 2):
         raise InputError(
             f"Expected a tf.data.Dataset of (image, label) pairs. Received {dataset.element_spec}."
@@ -82,13 +110,34 @@ def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
     def examples() -> Iterator[tuple[np.ndarray, Any]]:
         count = 0
         for images, labels in dataset.as_numpy_iterator():
-            batched = np.ndim(images) == 4 or np.shape(labels) == (len(images),)
-            count += len(images) if batched else 1
-            if count > MAX_STREAMED_IMAGES:
-                raise InputError(f"The data set has over {MAX_STREAMED_IMAGES:,} images. {endless}")
-            yield from zip(images, labels, strict=True) if batched else [(images, labels)]
+            rows = np.shape(images)[:1] == np.shape(labels)[:1] != ()
+            single = np.ndim(images) == 2 or np.shape(images)[2:] in ((1,), (3,), (4,))
+            batched = np.ndim(images) == 4 or (rows and not single)
+            _check_streamed(count := count + (len(images) if batched else 1))
+            yield from (
+                zip(*checked_pair(images, labels), strict=True) if batched else [(images, labels)]
+            )
 
-    return _spool(examples(), pixel_range)
+    try:
+        return _spool(examples(), pixel_range)
+    except tf.errors.OpError as error:
+        reason = re.sub(r"\{\{.*?\}\}+", "", error.message).strip().partition("\n")[0][:400]
+        raise InputError(f"The tf.data.Dataset failed as it was read: {reason}") from error
+
+
+def carried_names(dataset: tf.data.Dataset) -> list[str] | None:
+    """The `class_names` of Keras's image_dataset_from_directory, which later steps drop."""
+    labels_kept = True
+    while not hasattr(dataset, "class_names") and len(dataset._inputs()) == 1:
+        labels_kept &= bool(_KEEP_LABELS.search(type(dataset).__name__))
+        [dataset] = dataset._inputs()
+    names = getattr(dataset, "class_names", None)
+    if names and not labels_kept:
+        logging.getLogger("kcl").warning(
+            f"The data set's labels stood for {first_few(names, 3)}, but a later step may have "
+            "changed them, so their numbers serve as names. Pass class_names to keep the names."
+        )
+    return names if labels_kept else None
 
 
 def _repeats_forever(dataset: tf.data.Dataset) -> bool:
@@ -101,8 +150,7 @@ def _repeats_forever(dataset: tf.data.Dataset) -> bool:
 
 def _spool(examples: Iterator[tuple[Any, Any]], pixel_range: PixelRange) -> Spool:
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the spool closes it)
-    pixels = (
-        (with_channel_axis(to_uint8(np.asarray(image), pixel_range)), label)
-        for image, label in examples
-    )
-    return Spool(file, write_spool(pixels, file))
+    read = PixelReader(pixel_range)
+    index = write_spool(((read(image), as_label(label)) for image, label in examples), file)
+    read.check()
+    return Spool(file, index)

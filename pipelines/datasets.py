@@ -1,17 +1,20 @@
 """One entry point for every kind of data set."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from .arrays import PixelRange, from_spools, spool_arrays, spool_dataset, spool_npz
+from .arrays import carried_names, checked_pair, from_spools, spool_arrays, spool_dataset, spool_npz
 from .errors import InputError
-from .folders import load_folder, load_loose_images
+from .folders import load_files
 from .images import FormatRequest, ImageFormat
-from .paths import local_path
+from .layouts import Listing, find_files, list_splits
+from .names import ClassNames, as_label, names_by_label, number_labels
+from .paths import local_path, names_a_path
+from .pixels import PixelRange, is_path
 from .sources import Data
 from .tfds import spool_tfds
 
@@ -25,8 +28,7 @@ def load_named(
     if name == "mnist_sample":
         return load(_MNIST_SAMPLE, request)
     path = local_path(name, "The data set")
-    looks_like_a_path = name.startswith((".", "/", "~")) or "\\" in name or path.suffix == ".npz"
-    if path.exists() or looks_like_a_path:
+    if names_a_path(name):
         return load(path, request, pixel_range)
     spools, class_names = spool_tfds(name, data_dir)
     # ImageNet-style sets may give two classes one name.
@@ -41,7 +43,7 @@ def load_outside(
     request = FormatRequest.exactly(format)
     try:
         if (path := local_path(name, "The data set")).is_dir():
-            return load_loose_images(path, request)
+            return load_files([{"any folder": [*find_files(path)]}], request, pixel_range, path)
         return load_named(name, request, pixel_range, data_dir)
     except InputError as error:
         raise InputError(f"outside_dataset: {error}") from error
@@ -51,23 +53,40 @@ def load(
     data: Any,
     request: FormatRequest,
     pixel_range: PixelRange = None,
-    class_names: Sequence[str] | None = None,
+    class_names: ClassNames = None,
+    known: Collection[str] = (),
 ) -> Data:
-    """A folder, an `.npz` file, a pair (images, labels) or a `tf.data.Dataset` of such pairs."""
-    if isinstance(data, str | os.PathLike):
+    """A folder, an `.npz` file, a pair (images, labels) or a `tf.data.Dataset` of such pairs.
+
+    A folder with a `known` name is a class, however its images are nested.
+    """
+    if is_path(data):
         path = local_path(data, "The data")
         if path.is_dir():
-            return load_folder(path, request)
+            listings = list_splits(path, {*known, *names_by_label(class_names).values()})
+            return load_files(listings, request, pixel_range, path)
         if not path.exists():
             raise InputError(f"{path} does not exist. Give a folder of classes or an .npz file.")
         spools = spool_npz(path, pixel_range)
     elif isinstance(data, tf.data.Dataset):
+        class_names = carried_names(data) if class_names is None else class_names
         spools = [spool_dataset(data, pixel_range)]
     elif isinstance(data, tuple | list) and len(data) == 2:
-        spools = [spool_arrays(data[0], data[1], pixel_range)]
+        images, labels = checked_pair(*data)
+        if len(images) and all(map(is_path, images)):
+            return load_files([_listing(images, labels, class_names)], request, pixel_range, None)
+        spools = [spool_arrays(images, labels, pixel_range)]
     else:
         raise InputError(
             "Expected a folder, an .npz file, a pair (images, labels) or a tf.data.Dataset. "
             f"Received {type(data).__name__}."
         )
     return from_spools(spools, request, class_names)
+
+
+def _listing(paths: Sequence, labels: Sequence, class_names: ClassNames) -> Listing:
+    names, [numbers] = number_labels([np.array([*map(as_label, labels)])], class_names)
+    listing: Listing = {name: [] for name in names}
+    for path, number in zip(paths, numbers, strict=True):
+        listing[names[number]].append(str(local_path(path, "An image")))
+    return listing

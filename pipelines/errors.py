@@ -1,7 +1,9 @@
 """The error that bad input raises, and help with wording it."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 
 class InputError(ValueError):
@@ -25,3 +27,15 @@ def first_line(error: BaseException) -> str:
     """A library's error, cut to fit inside a message of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(".") if lines else type(error).__name__
+
+
+@contextlib.contextmanager
+def through_tf_data() -> Iterator[None]:
+    """An `InputError` that is raised within a pipeline comes out as TensorFlow's. Raise it anew."""
+    try:
+        yield
+    except Exception as error:
+        inner = re.search(r"(?:InputError|UnknownFormat): (.*)", getattr(error, "message", ""))
+        if inner is None:
+            raise
+        raise InputError(f"An image has changed since it was checked: {inner[1]}.") from error

@@ -1,60 +1,13 @@
-"""From files and arrays of any shape to the uint8 images that a network takes."""
+"""The shape of a network's input, and how uint8 images of any shape are brought to it."""
 
-import io
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image, ImageOps
 
-from .errors import InputError
-
-MAX_PIXELS = 80_000_000
 DEFAULT_SIZE = 224
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
 _CENTRAL_SHARE = {"crop": 1.0, "crop_margin": 224 / 256}
-
-
-def decode(file: str | Path | io.BytesIO) -> np.ndarray:
-    """An image file as upright RGB, whatever its extension says."""
-    with Image.open(file, formats=_FORMATS) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError(f"more than {MAX_PIXELS:,} pixels")
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16"):  # Pillow's conversion clips these to white
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        return np.asarray(upright.convert("RGB"))
-
-
-def to_uint8(values: np.ndarray, pixel_range: tuple[float, ...] | None) -> np.ndarray:
-    """Pixels as 0..255. Only uint8 says what its range is; for other types the caller does."""
-    if pixel_range is None:
-        if values.dtype == np.uint8:
-            return values
-        raise InputError(
-            f"The images are {values.dtype}, so their range must be stated: "
-            "set pixel_range, for example to 0,1 or 0,255."
-        )
-    low, high = pixel_range
-    scaled = np.rint((values.astype(np.float32) - low) * (255 / (high - low)))
-    if not ((scaled >= 0) & (scaled <= 255)).all():
-        raise InputError(
-            f"Pixels run from {values.min():g} to {values.max():g}, outside the stated "
-            f"pixel_range of {low:g},{high:g}. Correct the range or the data."
-        )
-    return scaled.astype(np.uint8)
-
-
-def with_channel_axis(image: np.ndarray) -> np.ndarray:
-    shaped = image[..., None] if image.ndim == 2 else image
-    if shaped.ndim != 3 or shaped.shape[-1] not in (1, 3, 4) or not shaped.size:
-        raise InputError(
-            "Expected images of shape (height, width) or (height, width, channels) with 1, 3 or "
-            f"4 channels. Received one of shape {image.shape}."
-        )
-    return shaped
 
 
 @dataclass(frozen=True)

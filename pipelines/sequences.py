@@ -10,23 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import PixelRange
 from .datasets import load
 from .errors import InputError
-from .folders import visible
 from .images import FormatRequest
+from .layouts import subfolders
+from .limits import check_limit
+from .pixels import PixelRange
 from .sources import Data
 
 _Loader = Callable[[FormatRequest], Data]
 
 
-def load_task_folders(root: Path, request: FormatRequest) -> dict[str, Data]:
+def load_task_folders(
+    root: Path, request: FormatRequest, pixel_range: PixelRange
+) -> dict[str, Data]:
     """Each subfolder's data under a title for messages. Numbers in names go by their value."""
-    folders = [path for path in visible(root) if path.is_dir()] if root.is_dir() else []
+    folders = subfolders(root) if root.is_dir() else []
     if not folders:
         raise InputError(f"--stream=folders needs a subfolder for each task, and {root} has none.")
     folders.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
-    return _in_one_format({f"The task {f.name}": partial(load, f) for f in folders}, request)
+    loaders = {f"The task {f.name}": partial(load, f, pixel_range=pixel_range) for f in folders}
+    return _in_one_format(loaders, request)
 
 
 def load_task_pairs(
@@ -45,7 +49,9 @@ def _load_pair(pair: Any, pixel_range: PixelRange, request: FormatRequest) -> Da
     train = load(pair[0], request, pixel_range)
     if pair[1] is None:
         return train
-    test = load(pair[1], FormatRequest.exactly(train.train.format), pixel_range)
+    test = load(
+        pair[1], FormatRequest.exactly(train.train.format), pixel_range, None, train.class_names
+    )
     labels = {name: label for label, name in enumerate(train.class_names)}
     new_label = np.array([labels.setdefault(name, len(labels)) for name in test.class_names])
     return replace(
@@ -67,6 +73,7 @@ def _in_one_format(loaders: Mapping[str, _Loader], request: FormatRequest) -> di
         except InputError as error:
             raise InputError(f"{title}: {error}") from error
 
+    check_limit("tasks", len(loaders))
     parts = {title: named_on_error(title, request) for title in loaders}
     common = request.settle({data.train.format.shape for data in parts.values()})
     again = [title for title, data in parts.items() if data.train.format != common]

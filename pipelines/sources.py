@@ -16,6 +16,7 @@ class Source:
     labels: np.ndarray
     format: ImageFormat
     reader: Reader
+    origins: np.ndarray | None = None  # each image's path, or its row in what the user gave
 
     @classmethod
     def from_loader(
@@ -78,7 +79,15 @@ class Source:
         return self.reader(rows, crops)
 
     def take(self, rows: np.ndarray) -> "Source":
-        return Source(self.labels[rows], self.format, lambda at, crops: self.read(rows[at], crops))
+        def read(at: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
+            return self.read(rows[at], crops)
+
+        origins = rows if self.origins is None else self.origins[rows]
+        return Source(self.labels[rows], self.format, read, origins)
+
+    def name_of(self, row: int) -> str:
+        origin = row if self.origins is None else self.origins[row]
+        return origin if isinstance(origin, str) else f"image {origin}"
 
     def of_class(self, label: int) -> "Source":
         return self.take(np.flatnonzero(self.labels == label))
@@ -104,13 +113,7 @@ class Source:
         return Source(self.labels, self.format, lambda *at: self.read(*at)[:, :, ::-1])
 
     def hold_out(self, fraction: float, seed: int) -> tuple["Source", "Source"]:
-        """Split every class in two. Where it has two images or more, both parts get some."""
-        held = np.zeros(len(self), bool)
-        random = generator(seed, "validation")
-        for label in np.unique(self.labels):
-            rows = np.flatnonzero(self.labels == label)
-            count = min(max(1, round(fraction * len(rows))), len(rows) - 1)
-            held[random.choice(rows, count, replace=False)] = True
+        held = held_out_rows(self.labels, fraction, seed)
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
 
@@ -122,6 +125,22 @@ class Data:
     train: Source
     test: Source | None
     fingerprint: str
+
+
+def held_out_rows(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """A mask that splits every class. Where one has two images or more, both parts get some."""
+    held, random = np.zeros(len(labels), bool), generator(seed, "validation")
+    for rows in rows_by_value(labels).values():
+        count = min(max(1, round(fraction * len(rows))), len(rows) - 1)
+        held[random.choice(rows, count, replace=False)] = True
+    return held
+
+
+def rows_by_value(values: np.ndarray) -> dict[int, np.ndarray]:
+    """In order of value, at a cost that does not grow with the number of distinct ones."""
+    order = np.argsort(values, kind="stable")
+    distinct, starts = np.unique(values[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def rank_among_equals(values: np.ndarray) -> np.ndarray:

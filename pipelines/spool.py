@@ -1,7 +1,6 @@
 """Random access to images that arrive in sequence, by way of one file on disk."""
 
 import hashlib
-import io
 import threading
 import weakref
 from collections.abc import Iterable
@@ -9,7 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from .images import ImageFormat, decode
+from .images import ImageFormat
+from .pixels import PixelReader
 from .sources import Source
 
 _ENCODED = (0, 0, 3)  # stands for the shape of an image that is stored as its file's bytes
@@ -62,5 +62,5 @@ class Spool:
             self._file.seek(self._offsets[row])
             content = self._file.read(self._offsets[row + 1] - self._offsets[row])
         if tuple(self._shapes[row]) == _ENCODED:
-            return decode(io.BytesIO(content))
+            return PixelReader()(content)
         return np.frombuffer(content, np.uint8).reshape(self._shapes[row])

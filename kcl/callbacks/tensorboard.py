@@ -68,7 +68,9 @@ class TensorBoard(RunCallback):
 
     def _record_start(self) -> None:
         settings = {
-            name: value if isinstance(value, int | float) else as_text(value)
+            name: value
+            if isinstance(value, int | float)
+            else as_text(value).encode(errors="replace").decode()
             for name, value in self.run.experiment.settings().items()
             if value is not None  # as text, it would clash with other runs' numbers
         }

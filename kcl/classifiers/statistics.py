@@ -10,6 +10,7 @@ from scipy.linalg import blas, lapack
 from kcl.classifiers.base import FeatureBatches
 from kcl.nn.losses import Tensor
 from kcl.nn.per_class import PerClass
+from kcl.pipelines.sources import rows_by_value
 
 _VALUES_PER_BLOCK = 2**23  # a block of a thousand rows or more keeps the product efficient
 
@@ -32,8 +33,8 @@ class Statistics:
     def of(cls, rows: np.ndarray, labels: np.ndarray, classes: int) -> "Statistics":
         rows, counts = rows.astype(np.float64), np.bincount(labels, minlength=classes).astype(float)
         means = np.zeros((classes, rows.shape[1]))
-        for label in np.flatnonzero(counts):
-            means[label] = rows[labels == label].mean(axis=0)
+        for label, of_class in rows_by_value(labels).items():
+            means[label] = rows[of_class].mean(axis=0)
         rows -= means[labels]
         return cls(counts, means, blas.dsyrk(1.0, rows.T, lower=True))
 

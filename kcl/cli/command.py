@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import logging
 import os
 import sys
@@ -19,6 +20,8 @@ def command(help: Callable[[], str]) -> Callable[[Work], Callable[[Sequence[str]
     def decorate(work: Work) -> Callable[[Sequence[str]], int]:
         @functools.wraps(work)
         def main(arguments: Sequence[str]) -> int:
+            if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it lacks must cost no work
+                sys.stdout.reconfigure(errors="backslashreplace")
             try:
                 if {"--help", "-h", "--helpfull"} & set(arguments):
                     print(help())

@@ -16,7 +16,10 @@ def print_report(report: Report, kept: bool) -> None:
         return
     for kind, names in (("New", report.new_classes), ("Known", report.known_classes)):
         print(f"{kind} classes ({len(names)}): {', '.join(names) or 'none'}")
-    print(f"Training images: {report.images}")
+    known = f", of which {report.known_images} were known" if report.known_images else ""
+    print(f"Training images: {report.images}{known}")
+    if moved := [f"{image} (was {label})" for image, label in report.relabelled.items()]:
+        print(f"Learned before under another label: {first_few(moved)}")
     if report.calibration_error is not None:
         print(f"Scores are calibrated, with an error of {report.calibration_error:.3f}.")
     elif kept:

@@ -82,6 +82,17 @@ def over_replicas(network: Any, images: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
+def in_float32() -> Iterator[None]:
+    """Layers that are made in here ignore the host program's precision policy."""
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
+
+
+@contextlib.contextmanager
 def computing_in(backbone: keras.Model, precision: str) -> Iterator[None]:
     """Functions traced in here run the backbone in this precision. Its weights stay float32."""
     layers = [] if precision == "float32" else all_layers(backbone)

@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-import tempfile
-import zipfile
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,8 @@ from keras import layers
 
 from kcl.encoders.backbones import build_backbone, standardize
 from kcl.encoders.encoder import Encoder
+from kcl.encoders.execution import all_layers, in_float32
+from kcl.encoders.files import CustomObjects, load_model, round_trip
 from kcl.encoders.patches import LARGEST_SIDE, build_patch_backbone
 from kcl.encoders.presets import load_preset
 from kcl.options.experiment import NetworkOptions
@@ -22,9 +23,6 @@ from kcl.pipelines.images import DEFAULT_SIZE, FormatRequest
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
 from kcl.startup import check_keras
-
-CustomObjects = dict[str, Any] | None
-_UNLOADABLE = (ValueError, TypeError, KeyError, OSError, ImportError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,10 @@ class EncoderSpec:
         cls, options: NetworkOptions, model: keras.Model | None, custom_objects: CustomObjects
     ) -> "EncoderSpec":
         """The backbone that the options name, unless the caller has a model in hand."""
+        if max(options.pixel_mean) > 1 or max(options.pixel_std) > 10:
+            raise InputError(
+                "pixel_mean and pixel_std are for pixels from 0 to 1. Divide them by 255."
+            )
         if model is not None:
             return cls.around(model, options, custom_objects)
         if options.backbone_kind == "built in":
@@ -87,6 +89,7 @@ class EncoderSpec:
         weights = [] if self.network is None else self.network.get_weights()
         return not any(np.ptp(weight) for weight in weights if weight.ndim == 1)
 
+    @in_float32()
     def build(self, first_task: Source, seed: int) -> Encoder:
         format = first_task.format
         if self.options.backbone == "patches":
@@ -99,6 +102,9 @@ class EncoderSpec:
             backbone = keras.Model(pixels, _features(self.network, inputs), name="backbone")
             # The copy leaves the caller's model alone, and shows now that it will load later.
             backbone = round_trip(backbone, self.custom_objects)
+            if not backbone.trainable_weights:  # one that is only partly frozen stays so
+                for layer in all_layers(backbone):
+                    layer.trainable = True
             random = generator(seed, "dropout")
             for state in random_states(backbone):
                 state.assign([random.integers(2**31), 0])
@@ -111,43 +117,17 @@ def name_and_model(backbone: Any) -> tuple[Any, keras.Model | None]:
     """A model in memory goes by the name of a file, and takes a file's options."""
     if isinstance(backbone, keras.Model):
         return "model.keras", backbone
-    return (os.fspath(backbone) if isinstance(backbone, os.PathLike) else backbone), None
+    if not isinstance(backbone, str | os.PathLike):
+        raise InputError(
+            f"backbone must be a keras.Model, a path or a name. Received {backbone!r:.60}."
+        )
+    return os.fspath(backbone), None
 
 
 def random_states(model: keras.Model) -> list[keras.Variable]:
     """The variables, such as Dropout's seed, that a `.keras` file does not hold."""
     weights = set(map(id, model.weights))
     return [variable for variable in model.variables if id(variable) not in weights]
-
-
-def load_model(path: Path, custom_objects: CustomObjects, what: str | None = None) -> keras.Model:
-    check_keras()
-    path = path.expanduser()
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Give the path of a .keras file.")
-    try:
-        return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=True)
-    except _UNLOADABLE as error:
-        cause: BaseException = error
-        while deeper := cause.__cause__ or cause.__context__:
-            cause = deeper
-        raise InputError(
-            f"{what or path} does not load ({first_line(cause)}).\nIt must be a whole .keras model "
-            "without Lambda layers. Name your own layers in custom_objects, or register them in a "
-            "module and give --import_module."
-        ) from error
-
-
-def round_trip(model: keras.Model, custom_objects: CustomObjects) -> keras.Model:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.keras")
-        try:
-            model.save(path)
-        except (TypeError, ValueError, NotImplementedError) as error:
-            raise InputError(
-                f"The backbone cannot be saved ({first_line(error)}). Give its layers get_config()."
-            ) from error
-        return load_model(path, custom_objects, "A saved copy of the backbone")
 
 
 def _input_shape(network: keras.Model | None) -> tuple[int | None, int | None, int | None]:
@@ -169,7 +149,16 @@ def _features(network: keras.Model, images: keras.KerasTensor) -> keras.KerasTen
     if inputs and len(inputs[0].shape) == 3:
         images = layers.Reshape(images.shape[1:3])(images)
     structure = network.input if inputs and not isinstance(network, keras.Sequential) else images
-    outputs = keras.tree.flatten(network(keras.tree.pack_sequence_as(structure, [images])))
+    try:
+        outputs = keras.tree.flatten(network(keras.tree.pack_sequence_as(structure, [images])))
+        if any(0 in output.shape for output in outputs):
+            raise ValueError("nothing is left of them")
+    except ValueError as error:
+        reason = re.sub(r"(?s)^Exception encountered.*?\n|\x1b\[\d*m", "", str(error)).strip()
+        raise InputError(
+            f"The backbone cannot take images of shape {images.shape[1:]} "
+            f"({first_line(ValueError(reason))}). Set image_size to a size that it takes."
+        ) from error
     if len(outputs) > 1 or not 2 <= len(outputs[0].shape) <= 4:
         raise InputError(
             "Expected a backbone with one output of features, feature maps or tokens. "

@@ -13,6 +13,7 @@ from kcl.engine.checkpoints import Progress
 from kcl.engine.phases import end_task, phase_streams
 from kcl.engine.steps import StepRunner
 from kcl.errors import Diverged
+from kcl.pipelines.errors import InputError
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 
@@ -40,6 +41,11 @@ class Engine:
     ) -> None:
         self._runner, self._method, self._pauses = runner, runner.method, pauses
         self.progress = progress or Progress()
+        listed = isinstance(callbacks, Sequence)
+        if not (listed and all(isinstance(each, keras.callbacks.Callback) for each in callbacks)):
+            raise InputError(
+                f"callbacks must be a list of Keras callbacks. Received {callbacks!r}."
+            )
         self._callbacks = keras.callbacks.CallbackList(list(callbacks), model=self._method)
         self._begun = self._method.stop_training = False
         self._logs: dict[str, float] = {}

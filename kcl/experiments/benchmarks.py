@@ -52,7 +52,8 @@ def _load(experiment: ExperimentOptions, request: FormatRequest, load: Loader) -
     if experiment.given.tasks is not None:
         return sequences.load_task_pairs(experiment.given.tasks, request, options.pixel_range)
     if options.stream == "folders":
-        return sequences.load_task_folders(local_path(options.dataset, "--dataset"), request)
+        root = local_path(options.dataset, "--dataset")
+        return sequences.load_task_folders(root, request, options.pixel_range)
     data = load(options.dataset, request, options.pixel_range, experiment.execution.data_dir)
     selection = options.class_order_seed, options.classes, options.class_order
     return {options.dataset: tasks.select_classes(data, *selection)}

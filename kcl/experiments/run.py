@@ -35,7 +35,7 @@ from kcl.methods.shared.state import (
 )
 from kcl.options.experiment import ExperimentOptions
 from kcl.pipelines.datasets import load_named, load_outside
-from kcl.pipelines.errors import InputError
+from kcl.pipelines.errors import InputError, through_tf_data
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
@@ -157,7 +157,7 @@ class Run:
         watchers = [callback for callback in callbacks if isinstance(callback, RunCallback)]
         pauses = every and Pauses(every, lambda at_hand: scoring.within_task(stage, at_hand))
         engine = Engine(self.runner, callbacks, self.progress, pauses or None)
-        with contextlib.ExitStack() as watching:
+        with through_tf_data(), contextlib.ExitStack() as watching:
             for watcher in watchers:
                 watching.enter_context(watcher.watching(self))
             for stage in self.stages_left:

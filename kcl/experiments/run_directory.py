@@ -16,6 +16,11 @@ FORMAT_VERSION = 1  # of run.json and results.json
 _AFFECT_ROUNDING = ("xla", "onednn", "threads")
 
 
+def _read(path: Path) -> dict[str, Any] | None:
+    kinds = dict.fromkeys(("settings", "fingerprints", "execution", "versions"), dict)
+    return read_json(path, FORMAT_VERSION, kinds | {"tasks": list}) if path.exists() else None
+
+
 class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -25,10 +30,10 @@ class RunDirectory:
 
     def description(self) -> dict[str, Any] | None:
         """What `begin` recorded, or None if no run has begun here."""
-        return read_json(self._description, FORMAT_VERSION) if self._description.exists() else None
+        return _read(self._description)
 
     def results(self) -> dict[str, Any] | None:
-        return read_json(self._results, FORMAT_VERSION) if self._results.exists() else None
+        return _read(self._results)
 
     def check_settings(self, experiment: ExperimentOptions) -> None:
         """Refuse a folder that holds another experiment, or someone else's files."""

@@ -9,6 +9,7 @@ class Finetune(Method):
     """Cross-entropy on whatever comes, with nothing against forgetting."""
 
     takes_stored_features = True
+    relearns_known_images = True  # they are all that stands against forgetting
 
     def loss_terms(self, batch: Batch) -> Terms:
         return {"cross_entropy": self.classification_loss(batch)}

@@ -38,6 +38,7 @@ class Sdc(Finetune):
 
     options_class = SdcOptions
     has_teacher = True
+    relearns_known_images = False
 
     def build_parts(self) -> None:
         super().build_parts()

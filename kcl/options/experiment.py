@@ -1,13 +1,17 @@
 """Everything that defines a run: data, network, method and how it is executed."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, Entry, find_method
 from kcl.pipelines.errors import InputError, did_you_mean
+from kcl.pipelines.limits import LIMITS
+from kcl.pipelines.paths import names_a_path
 
 OWN_TASKS = "a list of tasks"  # the name of such a data set
 _BUILT_IN = ("mlp", "resnet18", "patches")
@@ -45,7 +49,9 @@ class DataOptions(Options):
         "folders makes a task of each subfolder of dataset.",
         choices=("split", "blurry", "permuted", "rotated", "folders"),
     )
-    tasks: int = option(5, "Equal tasks, not counting a base task.", at_least=1, at_most=10_000)
+    tasks: int = option(
+        5, "Equal tasks, not counting a base task.", at_least=1, at_most=LIMITS["tasks"]
+    )
     task_sizes: tuple[int, ...] | None = option(
         None, "The number of classes in each task, in place of equal tasks.", at_least=1
     )
@@ -68,7 +74,7 @@ class DataOptions(Options):
         0.0, "Hold out this share of the training data and evaluate on it.", at_least=0, below=1
     )
     pixel_range: tuple[float, ...] | None = option(
-        None, "Black and white in an .npz that is not uint8, such as 0,1."
+        None, "Black and white in images that are not 8-bit, such as 0,1 or 0,4095."
     )
 
     def __post_init__(self) -> None:
@@ -101,6 +107,14 @@ class DataOptions(Options):
                 raise InputError(f"--{name} contradicts --{rival}. Remove one of them.")
         if "blur" in given and self.stream != "blurry":
             raise InputError("--blur applies to --stream=blurry alone. Give both.")
+
+    @property
+    def is_mnist(self) -> bool:
+        """One of its family in tensorflow-datasets, or a file or folder of just such a name."""
+        name = self.dataset.lower()
+        if self.dataset != "mnist_sample" and names_a_path(self.dataset):
+            return bool(re.fullmatch(r"(fashion.?|[ekq])?mnist(_sample)?", Path(name).stem))
+        return "mnist" in name
 
     @property
     def cut_by_user(self) -> bool:
@@ -179,7 +193,10 @@ class NetworkOptions(Options):
     def backbone_kind(self) -> str:
         if "://" in self.backbone:
             return "preset"
-        return "file" if self.backbone.lower().endswith(".keras") else "built in"
+        if self.backbone in _BUILT_IN:
+            return "built in"
+        written_as_path = re.search(r"(?i)[/\\]|\.(keras|h5|hdf5|pb)$", self.backbone)
+        return "file" if written_as_path or names_a_path(self.backbone) else "built in"
 
     def check_applies(self, given: Iterable[str]) -> None:
         """Refuse an option that this backbone would ignore."""
@@ -279,7 +296,7 @@ class ExperimentOptions:
     @classmethod
     def from_values(cls, values: dict[str, Any], given: Given) -> "ExperimentOptions":
         run, data = RunOptions.pick(values), DataOptions.resolved(values)
-        digits, method = "mnist" in data.dataset.lower(), given.find_method(run.method)
+        digits, method = data.is_mnist, given.find_method(run.method)
         check_scenario(method, data.scenario, f"--stream={data.stream}")
         of_method = {name: value for name, value in values.items() if name not in COMMON_FIELDS}
         augmentation = "none" if digits else method.options.usual_augmentation

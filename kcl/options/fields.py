@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import io
 import math
 import numbers
@@ -142,7 +143,9 @@ def differences(stored: dict, current: dict, names: Iterable[str]) -> list[str]:
     ]
 
 
+@functools.lru_cache(256)
 def fields_of(options: type) -> dict[str, Field]:
+    """Callers share the result, and must not change it."""
     hints = typing.get_type_hints(options)
     fields = {}
     for field in dataclasses.fields(options):

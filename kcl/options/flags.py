@@ -61,15 +61,18 @@ def parse(
     keywords = {n: fields[n].check(value) for n, value in passage.keywords.items() if n in fields}
     if not passage.arguments:
         return keywords, []
-    for name, option in fields.items():
+    words = {argument.lstrip("-").partition("=")[0] for argument in passage.arguments}
+    named = [name for name in fields if name in words or f"no{name}" in words]
+    for name in named:
         # Values stay text, so that a bad one gets the same message here as in Python.
-        parser, help = flags.ArgumentParser(), option.rules.help
-        flag = flags.Flag(parser, None, name, None, help, boolean=option.kind is bool)
+        flag = flags.Flag(
+            flags.ArgumentParser(), None, name, None, "", None, fields[name].kind is bool
+        )
         flags.DEFINE_flag(flag, defined, module_name=__name__)
     where = f" (in {passage.flagfile})" if passage.flagfile else ""
     try:
         rest = defined(["kcl", *passage.arguments], known_only=known_only)[1:]
-        given = (name for name in fields if defined[name].present)
+        given = (name for name in named if defined[name].present)
         return {name: fields[name].parse(defined[name].value) for name in given} | keywords, rest
     except flags.UnrecognizedFlagError as error:
         hint = did_you_mean(error.flagname, [*fields, "flagfile"], "--")

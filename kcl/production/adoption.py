@@ -1,6 +1,6 @@
 """Taking over a Keras classifier that is in service."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import keras
@@ -8,7 +8,7 @@ import numpy as np
 
 from kcl.encoders.spec import EncoderSpec
 from kcl.pipelines.errors import InputError, first_few
-from kcl.pipelines.names import normalize, refuse_look_alikes
+from kcl.pipelines.names import ClassNames, names_by_label, refuse_look_alikes
 from kcl.pipelines.reading import read_in_order
 from kcl.pipelines.sources import Data, Source
 from kcl.production.state import LearnerState
@@ -24,22 +24,41 @@ def without_classifier(model: keras.Model, classes: int, feature_layer: str | No
     outputs = model.outputs[0].shape[-1]
     if max(outputs, 2) != classes:  # one sigmoid output stands for two classes
         raise InputError(f"The model has {outputs} outputs, but there are {classes} class names.")
-    names = [layer.name for layer in model.layers]
-    dense = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
-    if feature_layer not in names and (feature_layer or not dense):
-        raise InputError(
-            f"Set feature_layer to the layer that gives features: {first_few(names[::-1])}."
-        )
+
+    def wanted(layer: keras.Layer) -> bool:
+        dense = isinstance(layer, keras.layers.Dense)
+        return layer.name == feature_layer if feature_layer else dense
+
+    if _last_with(wanted, model) is None:
+        names = first_few([layer.name for layer in model.layers[::-1]])
+        raise InputError(f"Set feature_layer to the layer that gives features: {names}.")
+    return _cut(model, wanted, including=bool(feature_layer))
+
+
+def _last_with(wanted: Callable[[keras.Layer], bool], model: keras.Layer) -> keras.Layer | None:
+    """The model's last layer that is wanted, or that is a model with such a layer in it."""
+    layers = (
+        model.layers if isinstance(model, keras.Model) and getattr(model, "inputs", None) else []
+    )
+    return next((each for each in layers[::-1] if wanted(each) or _last_with(wanted, each)), None)
+
+
+def _cut(model: keras.Model, wanted: Callable[[keras.Layer], bool], including: bool) -> keras.Model:
     # A layer that was called several times has several outputs. Take the one in this graph.
-    wanted = model.get_layer(feature_layer) if feature_layer else dense[-1]
-    graph = getattr(model, "_functional", model)
+    layer, graph = _last_with(wanted, model), getattr(model, "_functional", model)
     nodes = (node for depth in graph._nodes_by_depth.values() for node in depth)
-    node = next(node for node in nodes if node.operation is wanted)
-    return keras.Model(model.inputs[0], (node.outputs if feature_layer else node.input_tensors)[0])
+    node = next(node for node in nodes if node.operation is layer)
+    features = (node.outputs if including and wanted(layer) else node.input_tensors)[0]
+    if not wanted(layer):
+        features = _cut(layer, wanted, including)(features)
+    if features is model.inputs[0]:
+        features = keras.layers.Identity()(features)
+    return keras.Model(model.inputs[0], features, name=model.name)
 
 
-def checked_names(class_names: Sequence[str]) -> list[str]:
-    names = [normalize(str(name)) for name in class_names]
+def checked_names(class_names: ClassNames) -> list[str]:
+    by_label = names_by_label(class_names)
+    names = [by_label[label] for label in sorted(by_label)]
     refuse_look_alikes(names)
     if len(set(names)) < len(names):
         raise InputError("class_names holds a name twice. Give one name for each output.")
@@ -78,4 +97,7 @@ def agreement(original: EncoderSpec, state: LearnerState, source: Source) -> flo
 
 
 def _ends_in_sigmoid(model: keras.Model) -> bool:
-    return getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid
+    while isinstance(model, keras.Model):
+        model = (getattr(model, "operations", None) or model.layers)[-1]
+    sigmoid = getattr(model, "activation", None) is keras.activations.sigmoid
+    return sigmoid or type(model).__name__ == "Sigmoid"  # as keras.ops.sigmoid leaves it

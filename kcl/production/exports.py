@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from kcl.methods.shared.building import portable_model
 from kcl.production.novelty import UNKNOWN_ABOVE
+from kcl.production.serving_files import decode
 from kcl.production.state import LearnerState
 
 
@@ -39,7 +40,7 @@ def write_saved_model(state: LearnerState, folder: Path) -> None:
         fitted = tf.TensorSpec(format.shape, tf.uint8)
         return classify(
             tf.map_fn(
-                lambda file: format.fit(_decode(file)), image_bytes, fn_output_signature=fitted
+                lambda file: format.fit(decode(file)), image_bytes, fn_output_signature=fitted
             )
         )
 
@@ -60,16 +61,6 @@ def write_saved_model(state: LearnerState, folder: Path) -> None:
         tf.saved_model.save(module, str(folder), signatures)
     except tf.errors.OpError as error:  # TensorFlow's way of saying that the disk is full
         raise OSError(error.message) from error
-
-
-def _decode(file: tf.Tensor) -> tf.Tensor:
-    image = tf.cond(
-        tf.io.is_jpeg(file),
-        # TensorFlow's default method differs from Pillow's by up to 22 levels.
-        lambda: tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE"),
-        lambda: tf.io.decode_image(file, 3, expand_animations=False),
-    )
-    return tf.ensure_shape(image, [None, None, 3])
 
 
 def write_keras(state: LearnerState, folder: Path) -> None:

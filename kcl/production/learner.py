@@ -2,25 +2,30 @@
 
 import copy
 import logging
+import numbers
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import keras
+import numpy as np
 
-from kcl.encoders.spec import CustomObjects, EncoderSpec, load_model, name_and_model
+from kcl.encoders.files import CustomObjects, load_model
+from kcl.encoders.spec import EncoderSpec, name_and_model
+from kcl.engine.housekeeping import leaving_no_kernels
 from kcl.options.learner import LearnerSettings, UpdateOptions, options_for_update
 from kcl.options.methods import MethodOptions
-from kcl.options.registry import METHODS, find_method
+from kcl.options.registry import METHODS, Entry, find_method
 from kcl.pipelines import datasets
-from kcl.pipelines.errors import InputError, did_you_mean
+from kcl.pipelines.errors import InputError, did_you_mean, first_few, through_tf_data
 from kcl.pipelines.images import FormatRequest
-from kcl.pipelines.names import normalize, refuse_look_alikes
+from kcl.pipelines.names import ClassNames, normalize, refuse_look_alikes
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data
 from kcl.production import adoption, updates
 from kcl.production.exports import WRITERS
+from kcl.production.lessons import under_ids
 from kcl.production.prediction import predictions, unlabelled
 from kcl.production.reports import Prediction, Report, Scores
 from kcl.production.state import EmptyState, LearnerState
@@ -84,6 +89,7 @@ class Learner:
         return cls(EmptyState(spec, settings))
 
     @classmethod
+    @leaving_no_kernels()
     def adopt(
         cls,
         model: PathLike | keras.Model,
@@ -121,15 +127,20 @@ class Learner:
         assert isinstance(learner._state, EmptyState)
         original = replace(learner._state.spec, network=model)
         how = UpdateOptions(pixel_range=pixel_range, validation_fraction=validation_fraction)
-        data = adoption.in_order_of(names, learner._read_for_training(examples, how, names))
+        data = adoption.in_order_of(names, learner._read(examples, how, names))
         judged = data if eval_data is None else learner._read(eval_data, how, names, data)
         learner._update(learner._state, data, None, how, learner._state.options, ())
+        if eval_data is None and validation_fraction:
+            judged = replace(
+                data, test=data.train.hold_out(validation_fraction, learner._state.seed)[1]
+            )
         state = learner._taught
         agreement = adoption.agreement(original, state, judged.test or judged.train)
         state.history[-1] |= {"action": "adopt", "agreement": agreement}
         return learner
 
     @classmethod
+    @leaving_no_kernels()
     def load(
         cls,
         path: PathLike,
@@ -150,19 +161,18 @@ class Learner:
             The learner.
         """
         store = Store(local_path(path, "A learner's folder"))
-        version = store.version(previous)
-        named = version.description()["method"]
-        if named not in METHODS and method is None:
-            raise InputError(
-                f"{path} was made with the method {named!r}. If you trust that code, "
-                "name it with the method option."
-            )
-        if named in METHODS and method not in (None, named):
-            raise InputError(f"{path} uses {named}, and its method cannot change.")
-        learner = cls(LearnerState.read(version, find_method(method or named), custom_objects))
-        replaceable = [version, store.version()] if previous else [version]
-        learner._revisions = {each.description()["revision"] for each in replaceable}
-        return learner
+
+        def read() -> Self:
+            version = store.version(previous)
+            stored = version.description()
+            entry = _method_to_load(path, stored["method"], method)
+            learner = cls(LearnerState.read(version, entry, custom_objects))
+            learner._revisions = {stored["revision"]}
+            if previous:
+                learner._revisions.add(store.version().summary()[0])
+            return learner
+
+        return store.reading(read)
 
     @property
     def class_names(self) -> list[str]:
@@ -184,12 +194,13 @@ class Learner:
         """For an adopted model: on what percentage of images it gave the original's label."""
         return self.history[0].get("agreement") if self.history else None
 
+    @leaving_no_kernels()
     def learn(
         self,
         data: Any,
         *,
         eval_data: Any = None,
-        class_names: Sequence[str] | None = None,
+        class_names: ClassNames = None,
         pixel_range: Range = None,
         validation_fraction: float = 0.0,
         max_forgetting: float | None = None,
@@ -204,10 +215,10 @@ class Learner:
 
         Args:
             data: A folder of class folders, an `.npz` file, a pair `(images, labels)` or a
-                `tf.data.Dataset` of such pairs.
+                `tf.data.Dataset` of such pairs. The images of a pair may be paths.
             eval_data: More images to score the update on, in any of those forms.
             class_names: The names that integer labels stand for.
-            pixel_range: Black and white, for arrays that are not uint8.
+            pixel_range: Black and white, for images that are not 8-bit.
             validation_fraction: Hold out this share of each class to score the update.
             max_forgetting: The most points that the old classes' mean accuracy may fall.
             dry_run: Report the new and the known classes, and change nothing.
@@ -230,15 +241,16 @@ class Learner:
         if isinstance(start, EmptyState):
             start = EmptyState(start.spec, start.settings.for_first_update(options))
         changed = options_for_update(start.entry, start.options, options)
-        train = self._read_for_training(data, how, class_names)
+        train = self._read(data, how, class_names)
         extra = None if eval_data is None else self._read(eval_data, how, class_names, train)
         return self._update(start, train, extra, how, changed, callbacks)
 
+    @leaving_no_kernels()
     def evaluate(
         self,
         data: Any = None,
         *,
-        class_names: Sequence[str] | None = None,
+        class_names: ClassNames = None,
         pixel_range: Range = None,
     ) -> Scores:
         """Scores the known classes.
@@ -256,10 +268,19 @@ class Learner:
         if data is None:
             return updates.score(state, state.held_out)
         loaded = self._read(data, UpdateOptions(pixel_range), class_names)
-        source = updates.under_ids(loaded.test or loaded.train, loaded.class_names, state.ids)
+        given, names, ids = loaded.test or loaded.train, loaded.class_names, state.ids
+        source = under_ids(given, names, ids)
         if not len(source):
             raise InputError("The data has none of the learner's classes. Check their names.")
-        return updates.score(state, updates.features_of(state, source))
+        counts = zip(names, np.bincount(given.labels).tolist(), strict=False)
+        if unscored := {name: count for name, count in counts if count and name not in ids}:
+            logging.getLogger("kcl").warning(
+                f"The learner does not know {first_few([*map(repr, unscored)])}, so the accuracy "
+                f"leaves out their {sum(unscored.values())} images."
+            )
+        with through_tf_data():
+            scores = updates.score(state, updates.features_of(state, source))
+        return replace(scores, unscored=unscored)
 
     def predict(
         self, images: Any, *, top_k: int = 1, pixel_range: Range = None
@@ -267,18 +288,20 @@ class Learner:
         """Labels images.
 
         Args:
-            images: A file, a folder, a list of those, or a batch or list of arrays.
+            images: A file, a folder, a Pillow image or a file's bytes; a list of those or of
+                arrays; or a batch.
             top_k: How many of the best classes to list in `top`.
             pixel_range: As in `learn`.
 
         Returns:
             A `Prediction` for each image, in order.
         """
-        if top_k < 1:
-            raise InputError(f"top_k must be at least 1. Received {top_k}.")
+        if not isinstance(top_k, numbers.Integral) or top_k < 1:
+            raise InputError(f"top_k must be a whole number, at least 1. Received {top_k!r}.")
         state = self._taught
         source, paths = unlabelled(images, state.format, UpdateOptions(pixel_range).pixel_range)
-        return list(predictions(state, source, paths, top_k))
+        with through_tf_data():
+            return list(predictions(state, source, paths, top_k))
 
     def rename(self, name: str, new_name: str) -> None:
         """Gives the class `name` the name `new_name`, which no other class may have."""
@@ -308,6 +331,7 @@ class Learner:
         store = Store(local_path(path, "A learner's folder"))
         self._revisions.add(self._taught.save(store, None if overwrite else self._revisions))
 
+    @leaving_no_kernels()
     def export(self, path: PathLike, *, format: str = "saved_model") -> None:
         """Writes what prediction needs, for serving without kcl.
 
@@ -330,27 +354,17 @@ class Learner:
         return self._state
 
     def _id(self, name: str) -> int:
-        ids = self._taught.ids
-        if normalize(name) not in ids:
+        ids, name = self._taught.ids, normalize(name)
+        if name not in ids:
             raise InputError(f"There is no class {name!r}.{did_you_mean(name, ids)}")
-        return ids[normalize(name)]
+        return ids[name]
 
     def _read(
-        self, data: Any, how: UpdateOptions, names: Sequence[str] | None, like: Data | None = None
+        self, data: Any, how: UpdateOptions, names: ClassNames, like: Data | None = None
     ) -> Data:
         request = FormatRequest.exactly(like.train.format) if like else self._state.request
-        return datasets.load(data, request, how.pixel_range, names)
-
-    def _read_for_training(
-        self, data: Any, how: UpdateOptions, names: Sequence[str] | None
-    ) -> Data:
-        loaded = self._read(data, how, names)
-        if not how.validation_fraction:
-            return loaded
-        if loaded.test is not None:
-            raise InputError("The data has a test split of its own. Remove validation_fraction.")
-        train, held_out = loaded.train.hold_out(how.validation_fraction, self._state.seed)
-        return replace(loaded, train=train, test=held_out)
+        known = {*self._state.ids, *(like.class_names if like else ())}
+        return datasets.load(data, request, how.pixel_range, names, known)
 
     def _update(
         self,
@@ -361,9 +375,20 @@ class Learner:
         options: MethodOptions,
         callbacks: Sequence,
     ) -> Report:
-        state = state.build(data.train) if isinstance(state, EmptyState) else state
-        update = updates.Update(state, data, extra, options, how)
-        if how.dry_run:
-            return update.plan()
-        self._state, report = update.apply(callbacks)
+        with through_tf_data():
+            taught = state.build(data.train) if isinstance(state, EmptyState) else state
+            updated, report = updates.Update(taught, data, extra, options, how).apply(callbacks)
+        if not how.dry_run:
+            self._state = updated
         return report
+
+
+def _method_to_load(path: PathLike, stored: str, given: str | type | None) -> Entry:
+    if stored not in METHODS and given is None:
+        raise InputError(
+            f"{path} was made with the method {stored!r}. If you trust that code, "
+            "name it with the method option."
+        )
+    if stored in METHODS and given not in (None, stored):
+        raise InputError(f"{path} uses {stored}, and its method cannot change.")
+    return find_method(given or stored)

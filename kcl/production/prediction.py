@@ -1,16 +1,20 @@
 """From images in any form to labels and scores."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from keras import ops
+from PIL import Image
 
 from kcl.pipelines.errors import InputError
-from kcl.pipelines.folders import find_files, inspect
-from kcl.pipelines.images import ImageFormat, decode, to_uint8, with_channel_axis
+from kcl.pipelines.folders import inspect
+from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.layouts import find_files
+from kcl.pipelines.limits import check_limit
+from kcl.pipelines.paths import local_path
+from kcl.pipelines.pixels import PixelRange, PixelReader, is_path
 from kcl.pipelines.sources import Source
 from kcl.production.novelty import UNKNOWN_ABOVE
 from kcl.production.reports import Prediction
@@ -18,32 +22,36 @@ from kcl.production.state import LearnerState
 
 
 def unlabelled(
-    images: Any, format: ImageFormat, pixel_range: tuple[float, ...] | None
+    images: Any, format: ImageFormat, pixel_range: PixelRange
 ) -> tuple[Source, list[str | None]]:
-    """A source for files, folders or arrays, and each image's path if it has one."""
-    items: Any = [images] if isinstance(images, str | os.PathLike) else images
-    if len(items) and isinstance(items[0], str | os.PathLike):
-        paths = [path for item in items for path in _image_files(Path(item).expanduser())]
-        return Source.from_loader(
-            lambda row: decode(paths[row]), np.zeros(len(paths), np.int32), format
-        ), [*paths]
-
-    def load(row: int) -> np.ndarray:
-        return with_channel_axis(to_uint8(np.asarray(items[row]), pixel_range))
-
-    if getattr(items, "ndim", None) == 3 and items.shape[-1] in (1, 3, 4):
+    """A source for files, folders or images in memory, and each image's path if it has one."""
+    if getattr(images, "ndim", None) == 3 and images.shape[-1] in (1, 3, 4):
         raise InputError(
-            f"Expected a batch of images. For one of shape {items.shape}, pass [image]."
+            f"Expected a batch of images. For one of shape {images.shape}, pass [image]."
         )
-    for row in range(len(items)):  # so that an error is raised here, not inside tf.data
-        load(row)
-    return Source.from_loader(load, np.zeros(len(items), np.int32), format), [None] * len(items)
+    if is_path(images) or isinstance(images, Image.Image | bytes):
+        images = [images]
+    if not isinstance(images, Iterable) or getattr(images, "ndim", 1) == 0:
+        raise InputError(f"Expected images, their paths or a folder. Received {images!r:.60}.")
+    read, items = PixelReader(pixel_range), list[Any]()
+    for item in images:
+        if is_path(item):
+            items += _image_files(local_path(item, "An image"), read)
+        else:
+            read(item)  # so that an error is raised here, not inside tf.data
+            items.append(item)
+        check_limit("images", len(items))
+    read.check()
+    source = Source.from_loader(
+        lambda row: read(items[row]), np.zeros(len(items), np.int32), format
+    )
+    return source, [item if is_path(item) else None for item in items]
 
 
-def _image_files(path: Path) -> list[str]:
+def _image_files(path: Path, read: PixelReader) -> list[str]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give image files or folders.")
-    photos = inspect(list(find_files(path)) if path.is_dir() else [str(path)])
+    photos = inspect([*find_files(path)] if path.is_dir() else [str(path)], read, skip_notes=True)
     if not photos:
         raise InputError(f"{path} {'holds no images' if path.is_dir() else 'is not an image'}.")
     return [photo.path for photo in photos]

@@ -36,10 +36,13 @@ class Scores:
     Attributes:
         per_class: Accuracy in percent, for each class that had images.
         counts: The number of those images.
+        unscored: The number of images of each class that the learner does not know. They are left
+            out of the accuracy.
     """
 
     per_class: dict[str, float] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
+    unscored: dict[str, int] = field(default_factory=dict)
 
     @property
     def accuracy(self) -> float | None:
@@ -60,13 +63,16 @@ class Report:
         new_classes: Those that it added.
         known_classes: The old classes that it had more images of.
         old_classes: All that the learner knew before it.
-        images: The number of training images.
+        images: The number of training images that it was given.
         steps: The number of gradient steps.
         before: The scores on the validation data before it.
         after: Those after it.
         already_learned: The data had been learned before, so nothing changed.
         calibration_error: The mean gap between score and accuracy on the validation data, from 0
             to 1. None if the scores could not be calibrated.
+        known_images: How many of `images` it had learned before, under the same labels.
+        relabelled: Each image that it had learned under another label, by its path or its number
+            in the data, with that label. Such an image now counts for both classes.
     """
 
     new_classes: tuple[str, ...]
@@ -78,6 +84,8 @@ class Report:
     after: Scores = Scores()
     already_learned: bool = False
     calibration_error: float | None = None
+    known_images: int = 0
+    relabelled: dict[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def new_accuracy(self) -> float | None:

@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.encoders.encoder import Encoder
-from kcl.encoders.spec import CustomObjects, EncoderSpec, round_trip
+from kcl.encoders.files import CustomObjects, round_trip
+from kcl.encoders.spec import EncoderSpec
 from kcl.engine.migrations import up_to_date
 from kcl.engine.phases import new_memory
 from kcl.methods.shared.method import Method
@@ -30,27 +31,33 @@ from kcl.pipelines.memory import ReplayMemory
 from kcl.pipelines.sources import Source
 from kcl.production.calibration import calibration_error, fit_sharpness
 from kcl.production.novelty import Novelty
+from kcl.production.repeats import SeenImages
 from kcl.production.store import Store, Version
+from kcl.storage import Damaged, blaming
 
 
 @dataclass(frozen=True)
 class Features:
-    """Features with their class ids."""
+    """Features with their class ids, and the digests of their images where those are known."""
 
     values: np.ndarray
     labels: np.ndarray
+    digests: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, labels: np.ndarray) -> "Features":
+        return cls(values, labels, np.zeros(len(labels), np.uint64))
 
     @classmethod
     def none(cls, width: int) -> "Features":
-        return cls(np.zeros((0, width), np.float32), np.zeros(0, np.int32))
+        return cls.of(np.zeros((0, width), np.float32), np.zeros(0, np.int32))
 
     def take(self, rows: np.ndarray) -> "Features":
-        return Features(self.values[rows], self.labels[rows])
+        return Features(self.values[rows], self.labels[rows], self.digests[rows])
 
     def __add__(self, other: "Features") -> "Features":
-        return Features(
-            np.vstack([self.values, other.values]), np.append(self.labels, other.labels)
-        )
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Features(*map(np.concatenate, pairs))
 
 
 @dataclass
@@ -65,6 +72,7 @@ class LearnerState:
     custom_objects: CustomObjects = None  # with which the backbone can be copied
     novelty: Novelty | None = None  # if the features have stayed fixed since the first class came
     sharpness: float | None = None  # multiplies the logits, if the scores are calibrated
+    seen: SeenImages = field(default_factory=SeenImages.none)
 
     @classmethod
     def around(cls, entry: Entry, method: Method) -> "LearnerState":
@@ -78,13 +86,26 @@ class LearnerState:
         stored, backbone = version.description(), version.backbone(custom_objects)
         if stored["frozen_backbone"]:
             backbone.trainable = False
-        encoder, names = Encoder(backbone, ImageFormat(**stored["image_format"])), stored["classes"]
-        options = entry.options(**stored["options"])
+        with blaming(version.description_path):
+            format, names = ImageFormat(**stored["image_format"]), stored["classes"]
+            if format.shape != backbone.input_shape[1:]:
+                raise ValueError("its image_format is not that of backbone.keras")
+            try:
+                options = entry.options(**stored["options"])
+            except InputError as error:
+                raise ValueError(error) from error
+        encoder = Encoder(backbone, format)
         state = cls.around(
             entry, entry.method_class()(encoder, options, len(names), stored["seed"])
         )
         arrays, variables = version.arrays(), state._variables()
-        state.restore(up_to_date(arrays, stored["format_version"], entry.name, variables))
+        try:
+            with blaming(version.path / "state.npz"):
+                state.restore(up_to_date(arrays, stored["format_version"], entry.name, variables))
+        except InputError as error:
+            raise Damaged(
+                f"{version.path / 'state.npz'} does not go with learner.json. {error}"
+            ) from error
         state.names, state.history, state.network = names, stored["history"], stored["network"]
         return replace(state, custom_objects=custom_objects, sharpness=stored.get("sharpness"))
 
@@ -132,14 +153,13 @@ class LearnerState:
         """Add a version on top of one of these revisions, or of any. Returns its revision."""
         with store.locked():
             checked = replaceable is not None and store.versions()
-            current = store.version().description() if checked else {}
-            if current and current["revision"] not in (replaceable or ()):
+            current, before = store.version().summary() if checked else (None, None)
+            if current and current not in (replaceable or ()):
                 raise InputError(
                     f"{store.path} holds a version that this learner did not start from. Load "
                     "that one and learn again, save elsewhere, or pass overwrite=True."
                 )
-            # What lies there unread may hold any class.
-            before = current.get("classes", [""] * len(self.names))
+            before = before or [""] * len(self.names)  # what lies there unread may hold any class
             pairs = zip(before, self.names, strict=False)
             holds_forgotten = any(then is not None and now is None for then, now in pairs)
             description = self.description() | {"revision": (revision := uuid.uuid4().hex)}
@@ -161,17 +181,19 @@ class LearnerState:
 
     def arrays(self) -> Arrays:
         arrays = get_state(self.method, self._variables())
-        arrays |= {
+        arrays |= self.seen.arrays() | {
             "held_out/features": self.held_out.values,
             "held_out/labels": self.held_out.labels,
+            "held_out/digests": self.held_out.digests,
         }
         arrays |= {} if self.novelty is None else self.novelty.arrays()
         return arrays | ({} if self.memory is None else self.memory.state())
 
     def restore(self, arrays: Arrays) -> None:
         set_state(self.method, self._variables(), arrays)
-        self.held_out = Features(arrays["held_out/features"], arrays["held_out/labels"])
-        self.novelty = Novelty.restored(arrays)
+        held_out = Features.of(arrays["held_out/features"], arrays["held_out/labels"])
+        self.held_out = replace(held_out, digests=arrays.get("held_out/digests", held_out.digests))
+        self.novelty, self.seen = Novelty.restored(arrays), SeenImages.restored(arrays)
         if self.memory is not None:
             self.memory.restore(arrays)
 
@@ -184,6 +206,7 @@ class LearnerState:
         self.method.forget(label)
         self.names[label] = None
         self.held_out = self.held_out.take(self.held_out.labels != label)
+        self.seen = self.seen.take(self.seen.labels != label)
         if self.memory is not None:
             self.memory.keep(self.memory.labels != label)
         if self.novelty is not None:

@@ -4,45 +4,95 @@
     versions/000002/backbone.keras   the network with its preprocessing
     versions/000002/state.npz        the method's arrays, the memory, held-out features
 
-A version appears, and goes, by one rename.
+A version appears, and goes, by one rename. Its learner.json holds the other files' digests.
 """
 
 import contextlib
+import hashlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
 
-from kcl.encoders.spec import CustomObjects, load_model
+from kcl.encoders.files import CustomObjects, load_model
 from kcl.engine.checkpoints import DAMAGE, read_arrays
 from kcl.pipelines.errors import InputError, first_line
-from kcl.storage import LOCK, PARTIAL, atomic_folder, exclusive, read_json, write_json, writing
+from kcl.storage import (
+    LOCK,
+    PARTIAL,
+    Damaged,
+    atomic_folder,
+    blaming,
+    exclusive,
+    read_json,
+    write_json,
+    writing,
+)
 
 FORMAT_VERSION = 2
+
+
+_KINDS = {"method": str, "revision": str, "seed": int, "frozen_backbone": bool}
+_KINDS |= {"options": dict, "image_format": dict, "network": dict, "classes": list, "history": list}
+_FILES = ("backbone.keras", "state.npz")
+_WAY_BACK = "Go back to the previous version, or restore a copy."
+
+T = TypeVar("T")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
 class Version:
     path: Path
 
+    @property
+    def description_path(self) -> Path:
+        return self.path / "learner.json"
+
     def description(self) -> dict[str, Any]:
-        return read_json(self.path / "learner.json", FORMAT_VERSION)
+        stored = read_json(self.description_path, FORMAT_VERSION, _KINDS)
+        with blaming(self.description_path):
+            names = [name for name in stored["classes"] if name is not None]
+            if not names or len({*map(str.strip, names)}) < len(names):
+                raise ValueError("its classes are missing, or one comes twice")
+            if not all({"time", "action"} <= entry.keys() for entry in stored["history"]):
+                raise ValueError("its history is incomplete")
+        return stored
+
+    def summary(self) -> tuple[str, list[str | None] | None]:
+        """Its revision and classes. A damaged version can still be told apart, and replaced."""
+        try:
+            stored = self.description()
+        except Damaged:
+            return f"damaged {self.path.name}", None
+        return stored["revision"], stored["classes"]
+
+    def _checked(self, name: str) -> Path:
+        stored, path = self.description(), self.path / name
+        if stored["format_version"] > 1:
+            with blaming(self.description_path):
+                expected = stored["digests"][name]
+            if not path.is_file() or _digest(path) != expected:
+                raise Damaged(f"{path} is damaged, missing or another version's. {_WAY_BACK}")
+        return path
 
     def backbone(self, custom_objects: CustomObjects) -> keras.Model:
-        return load_model(self.path / "backbone.keras", custom_objects)
+        return load_model(self._checked("backbone.keras"), custom_objects)
 
     def arrays(self) -> dict[str, np.ndarray]:
+        path = self._checked("state.npz")
         try:
-            return read_arrays(self.path / "state.npz")
+            return read_arrays(path)
         except DAMAGE as error:
-            raise InputError(
-                f"{self.path / 'state.npz'} is damaged ({first_line(error)}). "
-                "Go back to the previous version, or restore a copy."
-            ) from error
+            raise Damaged(f"{path} is damaged ({first_line(error)}). {_WAY_BACK}") from error
 
 
 class Store:
@@ -62,6 +112,16 @@ class Store:
             raise InputError(f"{self.path} holds no previous version.")
         return versions[-2 if previous else -1]
 
+    def reading(self, read: Callable[[], T]) -> T:
+        """A reader takes no lock. If a save has come between, it reads again."""
+        while True:
+            before = self.versions()
+            try:
+                return read()
+            except (InputError, OSError):
+                if self.versions() == before:
+                    raise
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         if self.path.is_dir() and not (self.path / "versions").is_dir():  # noqa: SIM102
@@ -78,12 +138,14 @@ class Store:
         """Make a new version current. The caller holds the lock."""
         earlier = self.versions()
         number = int(earlier[-1].path.name) + 1 if earlier else 1
-        for leftover in self.path.glob(f"versions/*{PARTIAL}*"):
+        for leftover in self.path.glob(f"versions/*{PARTIAL}"):
             shutil.rmtree(leftover)
         with atomic_folder(self.path / "versions" / f"{number:06d}") as folder:
-            write_json(folder / "learner.json", {"format_version": FORMAT_VERSION, **description})
             backbone.save(folder / "backbone.keras")
             np.savez(folder / "state.npz", allow_pickle=False, **arrays)
+            digests = {name: _digest(folder / name) for name in _FILES}
+            header = {"format_version": FORMAT_VERSION, "digests": digests}
+            write_json(folder / "learner.json", header | description)
         for version in earlier[:-1] if keep_previous else earlier:
             self._remove(version)
 

@@ -2,9 +2,13 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kcl.options.flagfiles import flagfile_text, read_flagfile
 from kcl.train import main, read_experiment
@@ -126,6 +130,19 @@ def test_lines_as_people_type_them(line, argument, tmp_path):
 def test_a_written_flagfile_reads_back(value, tmp_path):
     (tmp_path / "f.cfg").write_text(flagfile_text({"dataset": value}), "utf-8")
     assert read_flagfile(tmp_path / "f.cfg") == [f"--dataset={value}"]
+
+
+@given(
+    st.text(st.sampled_from("a #'\"=-é花/\\,"), max_size=8),
+    st.sampled_from(["", "  ", "\t"]),
+    st.sampled_from(["\n", "\r\n", "  # a note\n\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_any_value_reads_back_however_its_file_is_saved(value, indent, ending, encoding):
+    with tempfile.TemporaryDirectory() as folder:
+        line = flagfile_text({"dataset": value}).removesuffix("\n")
+        (path := Path(folder, "f.cfg")).write_bytes((indent + line + ending).encode(encoding))
+        assert read_flagfile(path) == [f"--dataset={value}"]
 
 
 @pytest.mark.parametrize(

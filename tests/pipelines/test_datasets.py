@@ -11,7 +11,8 @@ from PIL import Image
 from kcl import InputError
 from kcl.pipelines import arrays
 from kcl.pipelines.datasets import load, load_named
-from kcl.pipelines.images import FormatRequest, ImageFormat, decode
+from kcl.pipelines.decoding import decode
+from kcl.pipelines.images import FormatRequest, ImageFormat
 from tests.helpers import digits, write_folder
 
 ANY = FormatRequest()
@@ -156,7 +157,9 @@ def test_tiny_imagenets_official_layout(tmp_path):
     )
     data = load_named(str(tmp_path), ANY)
     assert data.class_names == ("n01", "n02")
-    assert_holds(data.test, [decode(tmp_path / f"val/images/{i}.JPEG") for i in (1, 0)], [0, 1])
+    assert_holds(
+        data.test, [decode(tmp_path / f"val/images/{i}.JPEG").repeat(3, -1) for i in (1, 0)], [0, 1]
+    )
 
 
 # Arrays and tf.data
@@ -199,7 +202,7 @@ def test_every_form_gives_the_same_data(form):
         (lambda: ((IMAGES * np.nan, LABELS), (0, 1)), "outside the stated"),
         (lambda: ((IMAGES, LABELS[1:]), None), "6 images but 5 labels"),
         (lambda: ((IMAGES[:0], LABELS[:0]), None), "no images"),
-        (lambda: ((IMAGES, np.eye(6)), None), "one class name or integer"),
+        (lambda: ((IMAGES, np.eye(6) / 2), None), "one class name or integer"),
         (lambda: ((IMAGES.transpose(0, 3, 1, 2), LABELS), None), "Expected images of shape"),
         (lambda: (pairs().repeat(), None), "infinite"),
         (lambda: (pairs().repeat().filter(lambda *_: True).batch(2), None), "infinite"),

@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 from keras.src.backend.common import global_state
 
-from kcl.encoders.execution import all_layers
+from kcl.encoders.execution import all_layers, in_float32
 from kcl.methods.shared.state import parts_of, tracked_variables
 from kcl.nn.graph import Spec, UntrackedVariable
 from kcl.pipelines.batch import Batch
@@ -69,6 +69,7 @@ def check_variables(method: Any) -> None:
         )
 
 
+@in_float32()
 def portable_model(method: Any, sharpness: float = 1.0) -> keras.Model:
     """From pixels to the learned classes' scores, by the method's own `class_logits`."""
     features = keras.Input((method.feature_width,))
@@ -82,4 +83,6 @@ def portable_model(method: Any, sharpness: float = 1.0) -> keras.Model:
             "Write it with those and keras.ops, or export a SavedModel."
         ) from error
     pixels = keras.Input(method.image_encoder.format.shape, name="pixels")
-    return keras.Model(pixels, keras.layers.Softmax()(head(method.backbone(pixels))))
+    return keras.Model(
+        pixels, keras.layers.Softmax()(head(method.backbone(pixels, training=False)))
+    )

@@ -14,7 +14,7 @@ from kcl.classifiers.covariance import Covariances
 from kcl.classifiers.linear import LinearHead
 from kcl.classifiers.ridge import RidgeReadout
 from kcl.encoders.encoder import Encoder, Inputs, Teacher
-from kcl.encoders.execution import computing_in, cpu_convolutions
+from kcl.encoders.execution import computing_in, cpu_convolutions, in_float32
 from kcl.methods.shared import building
 from kcl.methods.shared.phase import Phase
 from kcl.methods.shared.state import tracked_variables
@@ -56,6 +56,7 @@ class Method(keras.Model):
     options_class: ClassVar[type[MethodOptions]] = MethodOptions
     has_teacher: ClassVar[bool] = False
     takes_stored_features: bool = False
+    relearns_known_images: ClassVar[bool] = False  # in a Learner, beside new ones
     needs_originals: ClassVar[bool] = False  # fills `batch.originals`
     reads_replay_apart: ClassVar[bool] = True  # false saves a trace, but breaks `batch.has_replay`
 
@@ -87,7 +88,7 @@ class Method(keras.Model):
         self.task_weights: dict[str, keras.Variable] = {}
         self._task_starts: dict[str, np.ndarray] = {}
         self.head: Any = None
-        with building.seeded(seed):
+        with building.seeded(seed), in_float32():
             self.build_parts()
             building.build_lazy_layers(self)
         self.predictor = self.make_classifier()

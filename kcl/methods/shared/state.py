@@ -93,7 +93,7 @@ def mismatches(variables: Variables, arrays: Arrays) -> list[str]:
 
 def spare_names(variables: Variables, arrays: Arrays) -> list[str]:
     """Of the arrays that belong to a method, those that none of these variables takes."""
-    others = "tasks_begun", "memory/", "held_out/", "novelty/"
+    others = "tasks_begun", "memory/", "held_out/", "novelty/", "images/"
     return [name for name in arrays if name not in variables and not name.startswith(others)]
 
 

@@ -1,0 +1,63 @@
+"""Keras models in files, and copies that are made by way of one."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+
+from kcl.pipelines.errors import InputError, first_line
+from kcl.startup import check_keras
+
+CustomObjects = dict[str, Any] | None
+_RESAVE = "Load it in the program that made it, and save it from Keras 3 as a .keras file."
+
+
+def load_model(path: Path, custom_objects: CustomObjects, what: str | None = None) -> keras.Model:
+    check_keras()
+    path = path.expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the path of a .keras or .h5 file.")
+    if (
+        path.suffix == ".pb"
+        or any(path.glob("saved_model.pb"))
+        or any(path.glob("*/saved_model.pb"))
+    ):
+        raise InputError(f"{path} is a SavedModel, whose layers Keras 3 cannot read.\n{_RESAVE}")
+    try:
+        return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=True)
+    except Exception as error:  # a layer's own code may raise anything
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        message = f"{what or path} does not load ({first_line(cause)}).\n{_advice(path)}"
+        raise InputError(message) from error
+
+
+def _advice(path: Path) -> str:
+    own_layers = (
+        "Name your own layers in custom_objects, or register them in a module and give "
+        "--import_module."
+    )
+    if not (path.is_file() and h5py.is_hdf5(path)):
+        return f"It must be a whole .keras or .h5 model without Lambda layers. {own_layers}"
+    with h5py.File(path) as file:
+        if "model_config" not in file.attrs:
+            return "It holds weights alone. Load them into their model, and pass that."
+        version = str(file.attrs.get("keras_version", "")).lstrip("b'")
+    if version.startswith("2"):
+        return f"Keras 2 wrote it. {_RESAVE} {own_layers}"
+    return f"Its name must end in .h5, and it may hold no Lambda layer. {own_layers}"
+
+
+def round_trip(model: keras.Model, custom_objects: CustomObjects) -> keras.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.keras")
+        try:
+            model.save(path)
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise InputError(
+                f"The backbone cannot be saved ({first_line(error)}). Give its layers get_config()."
+            ) from error
+        return load_model(path, custom_objects, "A saved copy of the backbone")
