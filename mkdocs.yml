@@ -52,6 +52,7 @@ nav:
       - scaling.md
   - Production:
       - production.md
+      - data.md
   - Methods:
       - methods/ccl-fp.md
       - methods/napa-vq.md

@@ -123,6 +123,10 @@ class Il2aOptions(PrototypeOptions):
     method_names: ClassVar[tuple[str, ...]] = ("il2a",)
     compiles: ClassVar[bool] = False
 
+    prototype_weight: float = redeclared(PrototypeOptions, "prototype_weight", 0.3)  # as for PASS
+    feature_distillation_weight: float = redeclared(
+        PrototypeOptions, "feature_distillation_weight", 1.0
+    )
     mixing_rounds: int = option(
         4, "How often a batch's images are paired and mixed.", at_least=1, at_most=64
     )
