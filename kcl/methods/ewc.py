@@ -32,8 +32,14 @@ class Ewc(Finetune):
         parts = zip(
             self.fisher.weights, self.trainable_variables, self.earlier.weights, strict=True
         )
-        penalty = sum(ops.sum(fisher * ops.square(now - then)) for fisher, now, then in parts)
-        return terms | {"consolidation": self.options.consolidation_weight * penalty}
+        weight = self.options.consolidation_weight
+        # Any stiffer, and a step would carry a weight past its old value.
+        stiffest = 1 / (2 * self.options.learning_rate)
+        penalty = sum(
+            ops.sum(ops.minimum(weight * fisher, stiffest) * ops.square(now - then))
+            for fisher, now, then in parts
+        )
+        return terms | {"consolidation": penalty}
 
     def information(self, images: Tensor, labels: Tensor) -> list[Tensor]:
         """The sum over the images of p(y|x) times the squared gradient of log p(y|x)."""

@@ -139,7 +139,7 @@ class ErAceOptions(ReplayOptions):
 class EwcOptions(MethodOptions):
     method_names: ClassVar[tuple[str, ...]] = ("ewc",)
 
-    consolidation_weight: float = option(10.0, "lambda: weight of the penalty.", at_least=0)
+    consolidation_weight: float = option(1000.0, "lambda: weight of the penalty.", at_least=0)
     fisher_decay: float = option(
         1.0, "gamma: multiplies earlier tasks' Fisher information.", at_least=0, at_most=1
     )

@@ -162,6 +162,14 @@ def test_ewc_weights_its_penalty_by_each_images_own_gradient(after_tasks):
     )
 
 
+def test_ewc_stays_stable_under_any_weight(after_tasks):
+    run, stream = after_tasks("ewc", 1, "--consolidation_weight=1e9")
+    batch, earlier = first_batch(run, stream), flat_weights(run.method)
+    for _ in range(8):
+        run.method.train_step(batch)
+    assert np.abs(flat_weights(run.method) - earlier).max() < 1
+
+
 def test_hals_anchors_start_between_0_and_1_as_the_network_sees_them(after_tasks):
     more = ("--pixel_mean=0.5", "--pixel_std=0.25", "--anchor_steps=1", "--learning_rate=1e-9")
     method = after_tasks("hal", 1, *more)[0].method
