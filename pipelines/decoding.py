@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
@@ -55,7 +55,7 @@ def _orientation(image: Image.Image) -> int:
     return 1
 
 
-def _opened(file: File) -> Image.Image:
+def _opened(file: File) -> ImageFile.ImageFile:
     try:
         image = Image.open(file, formats=FORMATS)
     except ValueError as error:  # Pillow's limit on metadata is global, and so the host's to set
@@ -79,10 +79,10 @@ def _png_without_text(file: File) -> io.BytesIO:
     return io.BytesIO(b"".join(kept))
 
 
-def _as_low_bytes(image: Image.Image) -> list:
+def _as_low_bytes(image: ImageFile.ImageFile) -> list:
     """Of 16-bit colour, Pillow reads the high bytes. With these tiles it reads the others."""
     tiles = []
-    for tile in getattr(image, "tile", ()):
+    for tile in image.tile:
         layout, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]
         channels, _, depth = str(layout).partition(";")
         if channels not in ("RGB", "RGBA") or depth not in _OTHER_BYTE:

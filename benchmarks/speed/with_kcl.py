@@ -18,8 +18,8 @@ from kcl.train import read_experiment
 
 import_tensorflow_quietly()
 
-from kcl.engine.tasks import Engine  # noqa: E402
 from kcl.engine.strategies import set_threads  # noqa: E402
+from kcl.engine.tasks import Engine  # noqa: E402
 from kcl.experiments.run import Run  # noqa: E402
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -25,6 +25,10 @@ Axes = dict[str, list[str]]
 class Job:
     folder: Path  # within the sweep's own
     experiment: ExperimentOptions
+
+    def with_seed(self, seed: int) -> "Job":
+        run = replace(self.experiment.run, seed=seed)
+        return Job(self.folder.with_name(f"seed{seed}"), replace(self.experiment, run=run))
 
 
 def read_axes(varied: Sequence[str]) -> Axes:
@@ -52,14 +56,15 @@ def plan(shared: Sequence[flags.Passage], axes: Axes, seeds: Sequence[int]) -> l
         raise InputError(f"The sweep has {count:,} runs. The most is {MOST_RUNS:,}.")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     bases = [_base(shared, point) for point in points]
-    known = {name: field for base in bases for name, field in _fields(base).items()}
-    jobs: dict[str, Job] = {}
-    for seed, (base, point) in itertools.product(seeds, zip(bases, points, strict=True)):
-        job = _job(base, point, seed, known)
-        jobs.setdefault(repr(job.experiment.settings()), job)
-    if len({job.folder for job in jobs.values()}) < len(jobs):
+    fields = [*map(_fields, bases)]
+    known = {name: field for each in fields for name, field in each.items()}
+    settings: dict[str, Job] = {}
+    for base, point, of_method in zip(bases, points, fields, strict=True):
+        job = _job(base, point, of_method, known)
+        settings.setdefault(repr(job.experiment.settings()), job)
+    if len({job.folder for job in settings.values()}) < len(settings):
         raise InputError("Two of the varied flagfiles have one name. Rename one.")
-    return list(jobs.values())
+    return [job.with_seed(seed) for seed in dict.fromkeys(seeds) for job in settings.values()]
 
 
 def _base(shared: Sequence[flags.Passage], point: dict[str, str]) -> list[flags.Passage]:
@@ -74,15 +79,12 @@ def _fields(passages: Sequence[flags.Passage]) -> dict[str, Any]:
     return fields_of(find_method(reading.method_named(passages)).options)
 
 
-def _job(
-    base: Sequence[flags.Passage], point: dict[str, str], seed: int, known: dict[str, Any]
-) -> Job:
+def _job(base: Sequence[flags.Passage], point: dict[str, str], of_method: dict, known: dict) -> Job:
     varied = {name: value for name, value in point.items() if name not in (*_FILES, "method")}
-    last = flags.Passage(None, [*(f"--{n}={v}" for n, v in varied.items()), f"--seed={seed}"])
-    of_method = _fields(base)
+    last = flags.Passage(None, [f"--{name}={value}" for name, value in varied.items()])
     of_others = {name: field for name, field in known.items() if name not in of_method}
     passages = [
-        flags.take([passage], of_others)[1][0] if passage.flagfile is None else passage
+        flags.take([passage], of_others)[1][0] if of_others and not passage.flagfile else passage
         for passage in [*base, last]
     ]
     experiment, _ = reading.read(passages)
@@ -96,4 +98,4 @@ def _job(
             if n in of_method | COMMON_FIELDS
         ),
     ]
-    return Job(Path(*parts, f"seed{seed}"), experiment)
+    return Job(Path(*parts, "seed"), experiment)

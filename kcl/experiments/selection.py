@@ -19,15 +19,9 @@ class Winner(NamedTuple):
 
     def on_test(self, seeds: Sequence[int]) -> list[Job]:
         """With all of the training images."""
-        experiment = self.job.experiment
-        data = replace(experiment.data, validation_fraction=0.0)
-        return [
-            Job(
-                Path("test", self.job.folder.parent, f"seed{seed}"),
-                replace(experiment, data=data, run=replace(experiment.run, seed=seed)),
-            )
-            for seed in seeds
-        ]
+        data = replace(self.job.experiment.data, validation_fraction=0.0)
+        job = Job(Path("test", self.job.folder), replace(self.job.experiment, data=data))
+        return [job.with_seed(seed) for seed in seeds]
 
 
 def main_scores(results: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from kcl.pipelines.randomness import Noise
 from kcl.pipelines.stream import TaskStream
 
 _CONTENT_TEMPERATURE, _STATISTICS_WEIGHT, _ROUGHNESS_WEIGHT = 1000, 50, 1e-3
-_GENERATOR_OPTIMIZER = OptimizerConfig("adam", 1e-3)
+_ADAM = OptimizerConfig("adam", 1e-3)
 _SAMPLED_IMAGES = 100
 
 
@@ -43,7 +43,7 @@ class Abd(WithOldHead):
         network = [*self.backbone.trainable_variables, *self.head.trainable_variables]
         return {
             "network": self.group_from_options(network),
-            "generator": Group(self.generator.trainable_variables, *[_GENERATOR_OPTIMIZER] * 2),
+            "generator": Group(self.generator.trainable_variables, _ADAM, _ADAM),
         }
 
     def noise(self) -> dict[str, Noise]:

@@ -99,5 +99,5 @@ class Il2a(Method):
         return self.head(ops.take(gaussians.means, classes, axis=0)) + margins
 
     def end_task(self, stream: TaskStream) -> None:
-        embed, new = self.image_encoder.embed_all, np.flatnonzero(self.learned > self.old)
+        embed, new = self.image_encoder.embed_all, np.flatnonzero(self.learned > self.old).tolist()
         self.gaussians.fit((label, embed(stream.source.of_class(label))) for label in new)

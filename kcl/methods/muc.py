@@ -86,7 +86,7 @@ class Muc(WithOldHead):
         old_features, previous = self.teacher(batch), self.task_weights["previous"]
         now, then = (masked(each, self.old > 0) for each in (logits, self.old_head(old_features)))
         sides = zip(*(self.side_logits(f, previous) for f in (features, old_features)), strict=True)
-        of_sides = sum(distillation(*pair, temperature) for pair in sides) / self.options.side_heads
+        of_sides = sum(distillation(a, b, temperature) for a, b in sides) / self.options.side_heads
         return {
             "cross_entropy": (1 - share) * of_new,
             "distillation": share * distillation(now, then, temperature),

@@ -121,7 +121,8 @@ class NapaVqOptions(ExemplarFreeOptions):
 @dataclass(frozen=True)
 class Il2aOptions(PrototypeOptions):
     method_names: ClassVar[tuple[str, ...]] = ("il2a",)
-    compiles: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False  # the number of mixtures differs from step to step
+    runs_on_replicas: ClassVar[bool] = False
 
     prototype_weight: float = redeclared(PrototypeOptions, "prototype_weight", 0.3)  # as for PASS
     feature_distillation_weight: float = redeclared(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -328,4 +328,4 @@ class ExperimentOptions:
     def settings(self) -> dict[str, Any]:
         """The experimental settings: all that can change a result by more than rounding."""
         groups = (self.run, self.data, self.network, self.options)
-        return {name: value for group in groups for name, value in asdict(group).items()}
+        return {name: value for group in groups for name, value in vars(group).items()}

@@ -104,9 +104,10 @@ class Field:
         return tuple(self._check_item(str(item) if self.rules.names else item) for item in value)
 
     def _check_item(self, value: Any) -> Any:
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = os.fspath(value) if self.kind is str and isinstance(value, os.PathLike) else value
         accepted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)
-        if not isinstance(value, accepted) or (self.kind is float and not math.isfinite(value)):  # type: ignore[arg-type]
+        given: Any = value if isinstance(value, (self.kind, accepted)) else None
+        if given is None or (self.kind is float and not math.isfinite(given)):
             raise self._wrong_kind(value)
         value = self.kind(value)
         choices = self.rules.choices
@@ -143,9 +144,12 @@ def differences(stored: dict, current: dict, names: Iterable[str]) -> list[str]:
     ]
 
 
-@functools.lru_cache(256)
 def fields_of(options: type) -> dict[str, Field]:
-    """Callers share the result, and must not change it."""
+    return dict(_fields_of(options))
+
+
+@functools.lru_cache(256)
+def _fields_of(options: type) -> dict[str, Field]:
     hints = typing.get_type_hints(options)
     fields = {}
     for field in dataclasses.fields(options):

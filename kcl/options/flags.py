@@ -1,5 +1,6 @@
 """From a command line, with its flagfiles, to option values."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,26 +55,18 @@ def parse(
     passage: Passage, fields: Mapping[str, Field], known_only: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
     """The values that a passage sets, and its arguments that are no flags."""
-    defined = _FlagValues()
     for name in () if known_only else sorted(passage.keywords.keys() - fields.keys()):
         hint = did_you_mean(name, [*fields, "flagfile", "preset", "callbacks", "verbose"])
         raise InputError(f"Unknown option {name}.{hint}")
     keywords = {n: fields[n].check(value) for n, value in passage.keywords.items() if n in fields}
     if not passage.arguments:
         return keywords, []
-    words = {argument.lstrip("-").partition("=")[0] for argument in passage.arguments}
-    named = [name for name in fields if name in words or f"no{name}" in words]
-    for name in named:
-        # Values stay text, so that a bad one gets the same message here as in Python.
-        flag = flags.Flag(
-            flags.ArgumentParser(), None, name, None, "", None, fields[name].kind is bool
-        )
-        flags.DEFINE_flag(flag, defined, module_name=__name__)
+    arguments = tuple(passage.arguments)
+    kinds = tuple((name, fields[name].kind is bool) for name in _names(arguments) if name in fields)
     where = f" (in {passage.flagfile})" if passage.flagfile else ""
     try:
-        rest = defined(["kcl", *passage.arguments], known_only=known_only)[1:]
-        given = (name for name in named if defined[name].present)
-        return {name: fields[name].parse(defined[name].value) for name in given} | keywords, rest
+        texts, rest = _split(arguments, kinds, known_only)
+        return {name: fields[name].parse(text) for name, text in texts} | keywords, list(rest)
     except flags.UnrecognizedFlagError as error:
         hint = did_you_mean(error.flagname, [*fields, "flagfile"], "--")
         raise InputError(
@@ -81,6 +74,25 @@ def parse(
         ) from error
     except (flags.Error, InputError) as error:
         raise InputError(f"{str(error).rstrip('.')}{where}.") from error
+
+
+@functools.lru_cache(256)  # a sweep's runs share most of their passages
+def _names(arguments: tuple[str, ...]) -> list[str]:
+    """Of all flags that the arguments may set."""
+    words = {argument.lstrip("-").partition("=")[0] for argument in arguments}
+    return sorted(words | {word.removeprefix("no") for word in words})
+
+
+@functools.lru_cache(256)
+def _split(
+    arguments: tuple[str, ...], kinds: tuple[tuple[str, bool], ...], known_only: bool
+) -> tuple[list[tuple[str, str]], list[str]]:
+    """Values stay text, so that a bad one gets the same message here as in Python."""
+    defined = _FlagValues()
+    for name, boolean in kinds:
+        defined[name] = flags.Flag(flags.ArgumentParser(), None, name, None, "", boolean=boolean)
+    rest = defined(["kcl", *arguments], known_only=known_only)[1:]
+    return [(name, defined[name].value) for name, _ in kinds if defined[name].present], rest
 
 
 def only_flags(values: dict[str, Any], rest: list[str]) -> dict[str, Any]:
@@ -110,7 +122,8 @@ def take(
 
 def peek(passages: Sequence[Passage], fields: Mapping[str, Field]) -> dict[str, Any]:
     """The values of some flags, before it is known which others exist."""
-    return take(passages, fields)[0]
+    parsed = (parse(p, fields, known_only=True)[0] for p in passages if p.arguments or p.keywords)
+    return {name: value for values in parsed for name, value in values.items()}
 
 
 def parse_with_method(

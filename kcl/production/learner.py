@@ -162,7 +162,7 @@ class Learner:
         """
         store = Store(local_path(path, "A learner's folder"))
 
-        def read() -> Self:
+        def read() -> Any:
             version = store.version(previous)
             stored = version.description()
             entry = _method_to_load(path, stored["method"], method)

@@ -121,7 +121,7 @@ def test_runs_hold_one_class_and_every_image_comes_once(sizes, length):
 
 
 def test_sdcs_batches_are_balanced_and_its_loss_takes_every_triplet(after_tasks):
-    run, stream = after_tasks("sdc", 1, "--triplet_margin=0.2")
+    run, stream = after_tasks("sdc", 1, "--embedding_distillation_weight=1")
     batch, method = next(batches_by_phase(run, stream)), run.method
     labels = batch.labels.numpy()
     assert np.bincount(labels).tolist() == [0, 0, 5, 5]
@@ -309,7 +309,7 @@ def test_a_learner_keeps_no_scaffolding(method, more, tiny, own_backbone, tmp_pa
     assert not [name for name in stored_state(run.learner()) if name.startswith(scaffolding)]
 
 
-@pytest.mark.parametrize("method", ["muc", "sdc", "il2a", "ssre"])
+@pytest.mark.parametrize("method", ["muc", "sdc", "ssre"])
 def test_two_devices_train_as_one_does(method, tiny, outside, own_backbone, tmp_path):
     more = [*own_backbone(), "--classes=4", "--tasks=2", "--optimizer=sgd", "--learning_rate=0.003"]
     more += [f"--outside_dataset={outside}"] if method == "muc" else []

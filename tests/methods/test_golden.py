@@ -212,7 +212,9 @@ def test_golden_predict(run):
 
 def end_task_on(method, images, classes):
     batch = floats(images), tf.constant(classes)
-    method.end_task(SimpleNamespace(one_pass=lambda purpose, augmented: [batch]))
+    method.end_task(
+        SimpleNamespace(augmentation="flip", one_pass=lambda purpose, augmented: [batch])
+    )
 
 
 def test_golden_rotation_and_prototypes(run):
