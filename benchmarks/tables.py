@@ -10,6 +10,7 @@ under benchmarks/results that holds seeds is a row, and is named by its folder.
 import json
 import re
 import shutil
+import statistics
 import sys
 from pathlib import Path
 
@@ -22,10 +23,13 @@ ROOT = Path(__file__).parents[1]
 RESULTS, PAGES = ROOT / "benchmarks/results", (ROOT / "README.md", ROOT / "docs/results.md")
 SCORES = {
     "accuracy": ("class_il", "average_accuracy"),
+    "final accuracy": ("class_il", "final_accuracy"),
+    "average incremental accuracy": ("class_il", "average_incremental_accuracy"),
     "forgetting": ("class_il", "forgetting"),
     "anytime accuracy": ("class_il", "anytime_accuracy"),
     "worst case": ("class_il", "worst_case_accuracy"),
     "task-IL accuracy": ("task_il", "average_accuracy"),
+    "task-IL forgetting": ("task_il", "forgetting"),
 }
 
 
@@ -47,6 +51,9 @@ def cell(group: Group, column: str) -> str:
         return str(len(group.runs))
     if column == "stored MB":
         return f"{max(group.values('cost', 'stored_bytes')) / 1e6:.1f}"
+    if column == "new classes":
+        later_tasks = (scores[1:] for scores in group.values("class_il", "new_task_accuracy"))
+        return formats.text(Mean.of([statistics.mean(scores) for scores in later_tasks]))
     if column.startswith("published "):
         return " or ".join(published(group, *SCORES[column.removeprefix("published ")]))
     return formats.text(Mean.of(group.values(*SCORES[column])))

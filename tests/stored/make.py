@@ -13,6 +13,7 @@ import kcl
 from kcl.errors import Stopped
 from tests.helpers import Interrupt, digits, train
 
+CONVOLUTIONAL = {"backbone": "resnet18", "width": 2, "image_size": 8}
 STATE_SHAPES = {
     "linear": {"method": "finetune"},
     "replay": {"method": "ccl_fp_plus", "buffer_size": 8},
@@ -34,6 +35,11 @@ STATE_SHAPES = {
     "icarl": {"method": "icarl", "buffer_size": 8},
     "eeil": {"method": "eeil", "buffer_size": 8},
     "ucir": {"method": "ucir", "buffer_size": 8},
+    "sdc": {"method": "sdc"},
+    "il2a": {"method": "il2a"},
+    "abd": {"method": "abd", "generator_steps": 2, "generator_width": 4} | CONVOLUTIONAL,
+    "ssre": {"method": "ssre"} | CONVOLUTIONAL,
+    "muc": {"method": "muc", "outside_dataset": "mnist_sample", "side_epochs": 1},
 }
 RUN = [
     *("--dataset=mnist_sample", "--image_size=4", "--width=6", "--classes=4", "--tasks=2"),
@@ -48,7 +54,7 @@ def main(folder):
     for name, options in STATE_SHAPES.items():
         if name in expected:
             continue
-        learner = kcl.Learner.create("mlp", width=6, min_steps=20, **options)
+        learner = kcl.Learner.create(**{"backbone": "mlp", "width": 6} | options, min_steps=20)
         learner.learn(digits(range(3), 8), validation_fraction=0.25)
         learner.learn(digits([3], 8))
         learner.forget("1")
