@@ -25,6 +25,9 @@ def write_run(folder, flags, accuracy=None, data="same", split="test"):
         "settings": read_experiment(flags)[0].settings(),
         "fingerprints": {"data": data, "backbone": None},
         "evaluated_on": split,
+        "execution": {},
+        "versions": {},
+        "tasks": [],
     }
     if accuracy is not None:
         scores = summarize([[100.0], [accuracy, accuracy]], [1, 1])
