@@ -123,6 +123,11 @@ class Il2aOptions(PrototypeOptions):
     method_names: ClassVar[tuple[str, ...]] = ("il2a",)
     compiles: ClassVar[bool] = False  # the number of mixtures differs from step to step
     runs_on_replicas: ClassVar[bool] = False
+    defaults: ClassVar[Defaults] = changed_defaults(
+        PrototypeOptions,
+        offline={},
+        online={"prototype_weight": 1.0, "feature_distillation_weight": 3.0},
+    )
 
     prototype_weight: float = redeclared(PrototypeOptions, "prototype_weight", 0.3)  # as for PASS
     feature_distillation_weight: float = redeclared(
@@ -141,7 +146,10 @@ class SsreOptions(PrototypeOptions):
     method_names: ClassVar[tuple[str, ...]] = ("ssre",)
     # A small network's features all resemble an old class, which leaves new images little weight.
     defaults: ClassVar[Defaults] = changed_defaults(
-        PrototypeOptions, offline={}, update={"prototype_weight": 1.0}
+        PrototypeOptions,
+        offline={},
+        online={"prototype_weight": 0.15, "feature_distillation_weight": 1.0},
+        update={"prototype_weight": 1.0},
     )
 
     prototype_weight: float = redeclared(PrototypeOptions, "prototype_weight", 0.05)
