@@ -80,7 +80,8 @@ class Muc(WithOldHead):
     def loss_terms(self, batch: Batch) -> Terms:
         features, share = self.features(batch), self.task_weights["old_share"]
         logits, temperature = self.head(features), self.options.distillation_temperature
-        of_new = cross_entropy(masked(logits, self.current > 0), batch.labels)
+        covered = self.current if self.options.cross_entropy_classes == "new" else self.learned
+        of_new = cross_entropy(masked(logits, covered > 0), batch.labels)
         if self.first_task:
             return {"cross_entropy": of_new}
         old_features, previous = self.teacher(batch), self.task_weights["previous"]

@@ -173,6 +173,10 @@ class LwfOptions(LwfMcOptions):
 @dataclass(frozen=True)
 class MucOptions(LwfMcOptions):
     method_names: ClassVar[tuple[str, ...]] = ("muc",)
+    # An update may bring a single class, which has none of its own task to compete with.
+    defaults: ClassVar[Defaults] = changed_defaults(
+        LwfMcOptions, online={}, update={"cross_entropy_classes": "seen"}
+    )
 
     outside_dataset: str | None = option(
         None, "Images of other classes: whatever --dataset takes, or any folder. Required."
@@ -183,6 +187,12 @@ class MucOptions(LwfMcOptions):
         None, "decay_epochs, for those passes.", at_least=0
     )
     distillation_temperature: float = redeclared(LwfOptions, "distillation_temperature")
+    cross_entropy_classes: str = redeclared(
+        LwfOptions,
+        "cross_entropy_classes",
+        "new",
+        help="The cross-entropy covers all classes so far, or the task's own.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
