@@ -52,6 +52,9 @@ nav:
       - scaling.md
   - Production:
       - production.md
+      - corrections.md
+      - exports.md
+      - learner-options.md
       - data.md
   - Methods:
       - methods/ccl-fp.md

@@ -12,7 +12,9 @@ COMMANDS = {
     "report": "make tables and figures from runs",
     "update": "create a classifier, or teach it more",
     "evaluate": "show what a classifier holds, and how it scores",
+    "info": "show its classes, its size and its versions",
     "predict": "label images",
+    "embed": "write the features of images",
     "export": "write a classifier for serving",
 }
 

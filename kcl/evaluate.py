@@ -3,25 +3,25 @@
 Show a classifier's classes, its history, how many images it stores, and how it scores.
 """
 
+import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.models import ModelOptions
+from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading
 from kcl.cli.summaries import print_learner
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
-from kcl.options.learner import UpdateOptions
 
 
 @dataclass(frozen=True)
 class EvaluateOptions(ModelOptions):
-    data: str | None = option(None, "Class folders or an .npz file; its test split, if it has one.")
+    data: str | None = option(None, "As in update; its test split, if it has one.")
 
 
-_FIELDS = fields_of(EvaluateOptions) | {"pixel_range": fields_of(UpdateOptions)["pixel_range"]}
+_FIELDS = fields_of(EvaluateOptions) | READING_FIELDS | fields_of(Printing)
 
 
 @command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
@@ -29,9 +29,12 @@ def main(arguments: Sequence[str]) -> None:
     values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     options = EvaluateOptions.pick(values)
     learner = options.load()
-    method = options.store().version().description()["method"]
-    scores = learner.evaluate(options.data, pixel_range=values.get("pixel_range"))
-    print_learner(learner, method, scores)
+    scores = learner.evaluate(options.data, **reading(values))
+    if Printing.pick(values).json:
+        print(json.dumps(scores.to_dict() | {"version": learner.version}))
+    else:
+        method = options.store().version(number=options.version).description()["method"]
+        print_learner(learner, method, scores)
 
 
 if __name__ == "__main__":

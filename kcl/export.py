@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.models import ModelOptions
+from kcl.cli.models import READING_FIELDS, ModelOptions
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
 from kcl.pipelines.errors import InputError
@@ -18,19 +18,31 @@ from kcl.pipelines.errors import InputError
 @dataclass(frozen=True)
 class ExportOptions(ModelOptions):
     output: str = option("", "A new folder, such as serving/2.")
-    format: str = option("saved_model", "What to write.", choices=("saved_model", "keras"))
-
-
-@command(lambda: help_text(__doc__, {"Flags": fields_of(ExportOptions).values()}))
-def main(arguments: Sequence[str]) -> None:
-    options = ExportOptions.pick(
-        flags.only_flags(*flags.parse_all(arguments, fields_of(ExportOptions)))
+    format: str = option(
+        "saved_model", "What to write.", choices=("saved_model", "keras", "litert", "onnx")
     )
+    quantize: bool = option(False, "Store LiteRT's weights in 8 bits. Needs --eval_data.")
+    eval_data: str | None = option(None, "Labelled images on which to check and score the export.")
+
+
+_FIELDS = fields_of(ExportOptions) | {"pixel_range": READING_FIELDS["pixel_range"]}
+
+
+@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
+def main(arguments: Sequence[str]) -> None:
+    values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
+    options = ExportOptions.pick(values)
     if not options.output:
         raise InputError("Name a new folder with --output.")
     learner = options.load()
-    learner.export(options.output, format=options.format)
+    how = {name: value for name, value in values.items() if name not in fields_of(ModelOptions)}
+    record = learner.export(how.pop("output"), **how)
     print(f"Exported {len(learner.class_names)} classes to {options.output}")
+    if options.eval_data:
+        print(
+            f"It scores {record['accuracy']:.2f} on {record['images']} images, which is "
+            f"{record['accuracy_loss']:.2f} points below the learner."
+        )
 
 
 if __name__ == "__main__":

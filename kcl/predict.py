@@ -1,29 +1,33 @@
 """usage: python -m kcl.predict --model DIR IMAGE_OR_FOLDER...
 
-Print a line of JSON for each image: its path, label and score.
+Give a line of JSON or CSV for each image: its path, label and score. A folder may be of any size.
 """
 
-import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.models import ModelOptions
+from kcl.cli.models import READING_FIELDS, ModelOptions, reading
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
-from kcl.options.learner import UpdateOptions
 from kcl.pipelines.errors import InputError
+from kcl.pipelines.layouts import files_at
+from kcl.pipelines.paths import local_path
+from kcl.storage import atomic_file
 
 
 @dataclass(frozen=True)
 class PredictOptions(ModelOptions):
     top_k: int = option(1, "Above 1, each line also lists this many labels as `top`.", at_least=1)
+    output: str | None = option(None, "A file, which appears when it is whole. Unset, it prints.")
+    format: str | None = option(
+        None, "Unset, csv if the output's name ends so, else jsonl.", choices=("jsonl", "csv")
+    )
 
 
-_FIELDS = fields_of(PredictOptions) | {"pixel_range": fields_of(UpdateOptions)["pixel_range"]}
+_FIELDS = fields_of(PredictOptions) | READING_FIELDS
 
 
 @command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
@@ -32,16 +36,22 @@ def main(arguments: Sequence[str]) -> None:
     options = PredictOptions.pick(values)
     if not paths:
         raise InputError("Name at least one image or folder after the flags.")
-    for prediction in options.load().predict(
-        paths, top_k=options.top_k, pixel_range=values.get("pixel_range")
-    ):
-        line: dict[str, Any] = {
-            name: getattr(prediction, name)
-            for name in ("path", "label", "score", "novelty", "unknown")
-        }
-        if options.top_k > 1:
-            line["top"] = [{"label": label, "score": score} for label, score in prediction.top]
-        print(json.dumps(line))
+    output = local_path(options.output, "--output") if options.output else None
+    total = sum(1 for path in paths for _ in files_at(path))
+    learner = options.load()
+    from kcl.cli.predictions import csv_lines, json_lines
+    from kcl.cli.terminal import counted
+
+    made = learner.predict_files(*paths, top_k=options.top_k, **reading(values))
+    suffix = output.suffix.lower() if output else ""
+    as_lines = csv_lines if (options.format or suffix[1:]) == "csv" else json_lines
+    top_k = min(options.top_k, max(2, len(learner.class_names)))
+    lines = as_lines(counted(made, "Predicting", total), top_k)
+    if output is None:
+        sys.stdout.writelines(lines)
+    else:
+        with atomic_file(output) as file:
+            file.writelines(line.encode(errors="backslashreplace") for line in lines)
 
 
 if __name__ == "__main__":

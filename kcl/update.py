@@ -1,47 +1,78 @@
 """usage: python -m kcl.update --model DIR --data FOLDER [--backbone B] [flags]
 
-Create a classifier, or teach it more classes or more images of known ones. Exits 2 on bad input
-and 3 if --max_forgetting rejects the update; the stored model is then untouched.
+Create a classifier, teach it more, or correct it. Exits 2 on bad input and 3 if a limit such as
+--max_forgetting rejects the update; the stored model is then untouched.
 """
 
 import contextlib
+import json
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text, method_sections
-from kcl.cli.models import ModelOptions
-from kcl.cli.summaries import print_report
+from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading
+from kcl.cli.summaries import details, print_report
 from kcl.experiments.reading import prepare_for_own_method
 from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, NetworkOptions
 from kcl.options.fields import Options, differences, fields_of, option
-from kcl.options.learner import UpdateOptions
+from kcl.options.learner import SaveOptions, UpdateOptions
 from kcl.pipelines.errors import InputError
-from kcl.production.reports import UpdateRejected
+from kcl.pipelines.paths import local_path
+from kcl.production.report_page import page
+from kcl.production.reports import Report, UpdateRejected
+from kcl.storage import write_text
+
+if TYPE_CHECKING:
+    from kcl.production.learner import Learner
+
+# Each action but --data, with the flags that it takes beside the common ones.
+_EDITS = {
+    "unlearn": set(READING_FIELDS),
+    "merge": set(),
+    "merge_classes": {"into"},
+    "forget": set(),
+    "rename": {"to"},
+    "roll_back": set(),
+}
 
 
 @dataclass(frozen=True)
 class Action(Options):
-    data: str | None = option(None, "A folder of class folders, or an .npz file.")
+    data: str | None = option(None, "A folder of class folders, a CSV file or an .npz file.")
     eval_data: str | None = option(None, "Images of old and new classes to score the update on.")
+    report: str | None = option(None, "Write the update's report to this HTML file.")
+    unlearn: str | None = option(None, "Take this data out again, and delete all older versions.")
+    merge: str | None = option(None, "Add all that the learner in this folder knows.")
+    merge_classes: str = option("", "Count this class's images for another; see --into.")
+    into: str = option("", "That other class.")
     forget: str | None = option(None, "Remove this class and its stored images.")
     rename: str = option("", "Rename this class; see --to.")
     to: str = option("", "The new name.")
-    roll_back: bool = option(False, "Go back to the previous version, and delete the current one.")
+    roll_back: bool = option(
+        False,
+        "Go back to the previous version, and delete the current one. With --version, save that "
+        "one again as the newest instead.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if sum(map(bool, (self.data, self.forget, self.rename, self.roll_back))) != 1:
-            raise InputError("Give one of --data, --forget, --rename and --roll_back.")
+        if sum(bool(getattr(self, name)) for name in ("data", *_EDITS)) != 1:
+            raise InputError(f"Give one of --data, --{', --'.join(_EDITS)}.")
         if bool(self.rename) != bool(self.to):
             raise InputError("--rename=NAME and --to=NEW_NAME go together. Give both.")
+        if bool(self.merge_classes) != bool(self.into):
+            raise InputError("--merge_classes=NAME and --into=OTHER go together. Give both.")
+        if self.report and local_path(self.report, "--report").is_dir():
+            raise InputError(f"{self.report} is a folder. Give --report the name of a file.")
 
 
 _CREATION = {"seed": COMMON_FIELDS["seed"]} | fields_of(NetworkOptions)
-_PER_CALL = fields_of(ModelOptions) | fields_of(Action) | fields_of(UpdateOptions)
+_COMMON = fields_of(ModelOptions) | fields_of(SaveOptions) | fields_of(Printing)
+_PER_CALL = _COMMON | fields_of(Action) | fields_of(UpdateOptions)
 
 
 def _help() -> str:
@@ -59,29 +90,52 @@ def main(arguments: Sequence[str]) -> None:
     prepare_for_own_method(passages)
     values, _ = flags.parse_with_method(passages, _PER_CALL | _CREATION)
     model, action = ModelOptions.pick(values), Action.pick(values)
-    editing = {*fields_of(ModelOptions), "forget", "rename", "to", "roll_back"}
-    if not action.data and (extra := sorted(values.keys() - editing)):
-        raise InputError(f"--{extra[0]} applies only together with --data. Remove it.")
+    for edit in (name for name in _EDITS if getattr(action, name)):
+        if extra := sorted(values.keys() - {*_COMMON, *_EDITS, *_EDITS[edit]}):
+            raise InputError(f"--{extra[0]} applies only together with --data. Remove it.")
     store, how = model.store(), UpdateOptions.pick(values)
-    if not action.data:
-        store.version()
+    if not action.data or model.version:
+        store.version(number=model.version)
     with contextlib.nullcontext() if how.dry_run else store.locked():
         if action.data:
             options = {name: value for name, value in values.items() if name not in _PER_CALL}
             if exists := bool(store.versions()):
-                options = _without_creation(options, store.version().description())
-            _learn(model, action, how, options, exists)
-        elif action.roll_back:
+                options = _without_creation(
+                    options, store.version(number=model.version).description()
+                )
+            _learn(values, options, exists)
+        elif action.roll_back and not model.version:
             store.roll_back()
-            print(f"{model.model} is back at its previous version.")
+            facts = {"action": "roll_back", "version": store.version().number}
+            _say(values, facts, f"{model.model} is back at its previous version.")
         else:
-            learner = model.load()
-            if action.forget:
-                learner.forget(action.forget)
-            else:
-                learner.rename(action.rename, action.to)
-            learner.save(model.model)
-            print(f"{model.model} now has {len(learner.class_names)} classes.")
+            _edit(values)
+
+
+def _say(values: dict[str, Any], facts: dict[str, Any], sentence: str) -> None:
+    print(json.dumps(facts) if Printing.pick(values).json else sentence)
+
+
+def _edit(values: dict[str, Any]) -> None:
+    model, action = ModelOptions.pick(values), Action.pick(values)
+    learner = model.load()
+    if action.unlearn:
+        learner.unlearn(action.unlearn, **reading(values))
+    elif action.merge:
+        learner.merge(replace(model, model=action.merge, version=None).load())
+    elif action.merge_classes:
+        learner.merge_classes(action.merge_classes, into=action.into)
+    elif action.forget:
+        learner.forget(action.forget)
+    elif action.rename:
+        learner.rename(action.rename, action.to)
+    learner.save(model.model, keep_versions=values.get("keep_versions"))
+    change = learner.history[-1]
+    done = f"{change['action']}: {details(change)}"
+    if action.roll_back:
+        change, done = {"action": "roll_back"}, f"Version {model.version} is current again"
+    facts = change | {"version": learner.version, "classes": learner.class_names}
+    _say(values, facts, f"{done}\n{model.model} now has {len(learner.class_names)} classes.")
 
 
 def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
@@ -92,13 +146,12 @@ def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> d
     return {name: value for name, value in options.items() if name not in _CREATION}
 
 
-def _learn(
-    model: ModelOptions, action: Action, how: UpdateOptions, options: dict[str, Any], exists: bool
-) -> None:
+def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> None:
     from kcl.cli.terminal import UpdateProgress
     from kcl.engine.strategies import connect
     from kcl.production.learner import Learner
 
+    model, action, how = ModelOptions.pick(values), Action.pick(values), UpdateOptions.pick(values)
     connect(how.execution())  # logical CPUs must be made before TensorFlow computes anything
     if exists:
         learner = model.load()
@@ -114,12 +167,34 @@ def _learn(
                 **asdict(how) | options,
             )
     except UpdateRejected as rejection:
-        print_report(rejection.report, kept=False)
+        _write_page(action, rejection.report, f"Rejected. {rejection}")
+        _print_update(values, rejection.report, learner, False, str(rejection))
         raise
-    print_report(report, kept=not how.dry_run)
-    if not (how.dry_run or report.already_learned):
-        learner.save(model.model)
-        print(f"Saved {len(learner.class_names)} classes to {model.model}")
+    _write_page(action, report, "This was a dry run." * how.dry_run)  # a failure then saves nothing
+    if kept := not (how.dry_run or report.already_learned):
+        learner.save(model.model, keep_versions=values.get("keep_versions"))
+    _print_update(values, report, learner, kept)
+
+
+def _write_page(action: Action, report: Report, verdict: str) -> None:
+    if action.report:
+        write_text(local_path(action.report, "--report"), page(report, verdict))
+
+
+def _print_update(
+    values: dict[str, Any],
+    report: Report,
+    learner: "Learner",
+    kept: bool,
+    rejected: str | None = None,
+) -> None:
+    if Printing.pick(values).json:
+        outcome = {"saved": kept, "rejected": rejected, "version": learner.version}
+        print(json.dumps(report.to_dict() | outcome))
+        return
+    print_report(report, kept)
+    if kept:
+        print(f"Saved {len(learner.class_names)} classes to {values['model']}")
 
 
 if __name__ == "__main__":

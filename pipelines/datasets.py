@@ -16,6 +16,7 @@ from .names import ClassNames, as_label, names_by_label, number_labels
 from .paths import local_path, names_a_path
 from .pixels import PixelRange, is_path
 from .sources import Data
+from .spreadsheets import TABLE_SUFFIXES, read_table
 from .tfds import spool_tfds
 
 _MNIST_SAMPLE = Path(__file__).parent / "data" / "mnist_sample.npz"
@@ -55,8 +56,9 @@ def load(
     pixel_range: PixelRange = None,
     class_names: ClassNames = None,
     known: Collection[str] = (),
+    skip_unreadable: bool = False,
 ) -> Data:
-    """A folder, an `.npz` file, a pair (images, labels) or a `tf.data.Dataset` of such pairs.
+    """A folder, a CSV or `.npz` file, a pair (images, labels) or a `tf.data.Dataset` of pairs.
 
     A folder with a `known` name is a class, however its images are nested.
     """
@@ -64,9 +66,13 @@ def load(
         path = local_path(data, "The data")
         if path.is_dir():
             listings = list_splits(path, {*known, *names_by_label(class_names).values()})
-            return load_files(listings, request, pixel_range, path)
+            return load_files(listings, request, pixel_range, path, skip_unreadable)
         if not path.exists():
-            raise InputError(f"{path} does not exist. Give a folder of classes or an .npz file.")
+            raise InputError(
+                f"{path} does not exist. Give a folder of classes, a CSV or an .npz file."
+            )
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            return load(read_table(path), request, pixel_range, skip_unreadable=skip_unreadable)
         spools = spool_npz(path, pixel_range)
     elif isinstance(data, tf.data.Dataset):
         class_names = carried_names(data) if class_names is None else class_names
@@ -74,12 +80,13 @@ def load(
     elif isinstance(data, tuple | list) and len(data) == 2:
         images, labels = checked_pair(*data)
         if len(images) and all(map(is_path, images)):
-            return load_files([_listing(images, labels, class_names)], request, pixel_range, None)
+            listing = _listing(images, labels, class_names)
+            return load_files([listing], request, pixel_range, None, skip_unreadable)
         spools = [spool_arrays(images, labels, pixel_range)]
     else:
         raise InputError(
-            "Expected a folder, an .npz file, a pair (images, labels) or a tf.data.Dataset. "
-            f"Received {type(data).__name__}."
+            "Expected a folder, an .npz file, a CSV file, a pair (images, labels) or a "
+            f"tf.data.Dataset. Received {type(data).__name__}."
         )
     return from_spools(spools, request, class_names)
 

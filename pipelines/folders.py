@@ -29,14 +29,27 @@ class Photo(NamedTuple):
 
 
 def load_files(
-    listings: Sequence[Listing], request: FormatRequest, pixel_range: PixelRange, root: Path | None
+    listings: Sequence[Listing],
+    request: FormatRequest,
+    pixel_range: PixelRange,
+    root: Path | None,
+    skip_unreadable: bool = False,
 ) -> Data:
     """A training and maybe a test split, found under `root` or else named one by one."""
-    names = tuple(dict.fromkeys(name for listing in listings for name in listing))
-    refuse_look_alikes(names)
+    refuse_look_alikes(name for listing in listings for name in listing)
     read = PixelReader(pixel_range)
     files = [path for listing in listings for paths in listing.values() for path in paths]
-    found = {photo.path: photo for photo in inspect(files, read, skip_notes=root is not None)}
+    photos, skipped = inspect(files, read, root is not None, skip_unreadable)
+    found = {photo.path: photo for photo in photos}
+    lost = {
+        name
+        for name, paths in listings[0].items()
+        if skipped.keys() & paths and not found.keys() & paths
+    }
+    if lost and lost == listings[0].keys():
+        raise InputError(f"No image can be read: {first_few([*skipped.values()])}.")
+    listings = [{n: paths for n, paths in each.items() if n not in lost} for each in listings]
+    names = tuple(dict.fromkeys(name for listing in listings for name in listing))
     splits = [
         {name: [found[p] for p in paths if p in found] for name, paths in listing.items()}
         for listing in listings
@@ -58,20 +71,28 @@ def load_files(
         return replace(source, origins=paths)
 
     train, *test = map(source, splits)
-    return Data(names, train, test[0] if test and len(test[0]) else None, digest.hexdigest())
+    return Data(
+        names, train, test[0] if test and len(test[0]) else None, digest.hexdigest(), skipped
+    )
 
 
-def inspect(paths: Sequence[str], read: PixelReader, skip_notes: bool) -> list[Photo]:
-    """Decode every file once. All that are broken are named in one error."""
+def inspect(
+    paths: Sequence[str], read: PixelReader, skip_notes: bool, skip_unreadable: bool = False
+) -> tuple[list[Photo], dict[str, str]]:
+    """Decode every file once. The broken ones are named in one error, or returned with reasons."""
     check_limit("images", len(paths))
     findings: list[Photo | InputError | None] = []
     look_at = functools.partial(_inspect_file, read, skip_notes)
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         for start in range(0, len(paths), 1024):  # map() would queue a future for every path
             findings += pool.map(look_at, paths[start : start + 1024])
-    if problems := [str(each).rstrip(".") for each in findings if isinstance(each, InputError)]:
-        raise InputError(f"Unusable images: {first_few(problems)}.\nRemove or replace them.")
-    return [finding for finding in findings if isinstance(finding, Photo)]
+    pairs = zip(paths, findings, strict=True)
+    broken = {path: str(each).rstrip(".") for path, each in pairs if isinstance(each, InputError)}
+    if broken and not skip_unreadable:
+        raise InputError(
+            f"Unusable images: {first_few([*broken.values()])}.\nRemove or replace them."
+        )
+    return [finding for finding in findings if isinstance(finding, Photo)], broken
 
 
 def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | InputError | None:

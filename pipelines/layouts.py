@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .errors import InputError, first_few
 from .limits import check_limit
 from .names import normalize
+from .paths import local_path
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 _TEST_WORDS = ("test", "testing", "val", "validation", "valid", "validate", "eval", "dev")
@@ -58,6 +59,14 @@ def find_files(folder: Path) -> Iterator[str]:
             yield from find_files(path)
         elif path.is_file() or not path.exists():
             yield str(path)
+
+
+def files_at(given: str | os.PathLike) -> Iterator[str]:
+    """A file itself, or those of a folder."""
+    path = local_path(given, "An image")
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give image files or folders.")
+    return find_files(path) if path.is_dir() else iter([str(path)])
 
 
 class _Split(NamedTuple):

@@ -74,8 +74,12 @@ class PixelReader:
             self._blank[blank] = f"{name} has pixels from {values.min():g} to {values.max():g}"
         return scaled.astype(np.uint8)
 
+    @property
+    def all_blank(self) -> bool:
+        return self._blank.keys() == {True}
+
     def check(self) -> None:
-        if self._blank.keys() == {True}:
+        if self.all_blank:
             raise InputError(
                 f"{self._blank[True]}, and all such images would be as good as blank. "
                 "Set pixel_range to their black and white, such as 0,1 or 0,4095."

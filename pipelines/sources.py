@@ -1,7 +1,7 @@
 """A source is labels plus a way to read images by row number."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -66,7 +66,9 @@ class Source:
                 images[held] = parts[owner].read(rows[held] - starts[owner], held_crops)
             return images
 
-        return cls(np.concatenate([part.labels for part in parts]), format, read)
+        origins = [part.origins for part in parts if part.origins is not None]
+        named, labels = len(origins) == len(parts), np.concatenate([part.labels for part in parts])
+        return cls(labels, format, read, np.concatenate(origins) if named else None)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -125,6 +127,7 @@ class Data:
     train: Source
     test: Source | None
     fingerprint: str
+    skipped: dict[str, str] = field(default_factory=dict)  # unreadable files, with the reasons
 
 
 def held_out_rows(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:

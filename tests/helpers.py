@@ -104,7 +104,10 @@ def last_checkpoint(run_dir):
 def assert_same_arrays(left, right, tolerance=0.0):
     assert left.keys() == right.keys()
     for name in left:
-        np.testing.assert_allclose(left[name], right[name], tolerance, tolerance, err_msg=name)
+        if left[name].dtype.kind == "U":
+            np.testing.assert_array_equal(left[name], right[name], name)
+        else:
+            np.testing.assert_allclose(left[name], right[name], tolerance, tolerance, err_msg=name)
 
 
 def error_of(main, flags, capsys, exit_code=2):

@@ -1,6 +1,7 @@
 """What every classifier offers."""
 
 from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 
@@ -25,3 +26,15 @@ class Classifier(PerClass):
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class."""
         return self(features)
+
+
+class Summed(Classifier):
+    """One that depends on sums over its images alone, so that others' can be added or taken out."""
+
+    def class_sizes(self) -> np.ndarray:
+        """How many images each class has: NaN where it has some, but keeps no count."""
+        raise TypeError(f"{type(self).__name__} must define class_sizes().")
+
+    def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
+        """Add a like classifier's images, or take them out. Its class c is `ids[c]` here."""
+        raise TypeError(f"{type(self).__name__} must define absorb().")

@@ -1,9 +1,12 @@
 """Prediction by the nearest class mean."""
 
+from typing import Self
+
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.base import NO_IMAGES, Classifier, FeatureBatches
+from kcl.classifiers.base import NO_IMAGES, FeatureBatches, Summed
+from kcl.classifiers.statistics import ROUNDING
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
 
@@ -14,7 +17,7 @@ def unit_length(features: np.ndarray) -> np.ndarray:
     return features / np.maximum(np.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
 
 
-class ClassMeans(Classifier):
+class ClassMeans(Summed):
     """The class whose mean has the largest cosine. It is the mean of unit-length features."""
 
     def initial_values(self) -> dict[str, np.ndarray]:
@@ -27,6 +30,18 @@ class ClassMeans(Classifier):
             bias[labels] = 0
         self.sums.assign(sums)
         self.bias.assign(bias)
+
+    def class_sizes(self) -> np.ndarray:
+        return np.where(self.bias.numpy() == 0, np.nan, 0)
+
+    def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
+        sums, bias = self.sums.numpy().astype(np.float64), np.array(self.bias.numpy())
+        theirs, before = other.class_sizes() != 0, np.linalg.norm(sums, axis=1)
+        np.add.at(sums, ids[theirs], sign * other.sums.numpy()[theirs])
+        bias[ids[theirs]] = 0
+        emptied = np.linalg.norm(sums, axis=1) < ROUNDING * before
+        self.sums.assign(sums * ~emptied[:, None])
+        self.bias.assign(np.where(emptied, NO_IMAGES, bias))
 
     def summands(self, features: np.ndarray) -> np.ndarray:
         return unit_length(features)

@@ -1,9 +1,13 @@
 """FeCAM's classifier: Mahalanobis distances to class means, under shrunk covariances."""
 
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
+
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.base import NO_IMAGES, Classifier, FeatureBatches
+from kcl.classifiers.base import NO_IMAGES, FeatureBatches, Summed
+from kcl.classifiers.statistics import without_residue
 from kcl.nn.losses import Tensor, squared_distances, unit_rows
 from kcl.nn.portable import einsum_dense
 
@@ -26,7 +30,17 @@ def whitening(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
     return vectors * np.where(values > 1e-9, np.maximum(values, 1e-9) ** -0.5, 0.0)
 
 
-class Covariances(Classifier):
+class _Sample(NamedTuple):
+    """Some images of one class. To take them out, the size and the scatter are negative."""
+
+    label: int
+    size: float
+    mean: np.ndarray
+    transformed_mean: np.ndarray
+    scatter: np.ndarray | float
+
+
+class Covariances(Summed):
     """Keeps sums, so classes taught one by one end as if they had been taught together."""
 
     def __init__(
@@ -70,32 +84,57 @@ class Covariances(Classifier):
     def class_logits(self, features: Tensor) -> Tensor:
         return -_DISTANCE_SCALE * self(features) + ops.where(self.sizes > 0, 0.0, NO_IMAGES)
 
+    def class_sizes(self) -> np.ndarray:
+        return self.sizes.numpy()
+
+    def reset(self, classes: np.ndarray) -> None:
+        super().reset(classes)
+        if not self.class_sizes().any():  # a shared one belongs to no class's rows
+            self.scatters.assign(np.zeros(self.scatters.shape))
+
     def include(self, batches: FeatureBatches) -> None:
-        sizes, means, transformed_means = (
-            variable.numpy().astype(np.float64)
-            for variable in (self.sizes, self.means, self.transformed_means)
+        self._join(sample for batch in batches for sample in self._samples(*batch))
+
+    def _samples(self, features: np.ndarray, labels: np.ndarray) -> Iterator[_Sample]:
+        transformed = self.transform(features).numpy().astype(np.float64)
+        for label in np.unique(labels):
+            rows, mean = transformed[labels == label], features[labels == label].mean(0, np.float64)
+            centred = rows - rows.mean(0)
+            yield _Sample(label, len(rows), mean, rows.mean(0), centred.T @ centred)
+
+    def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
+        sizes, means, transformed_means = other._per_class()
+        present, matrices = np.flatnonzero(sizes), other.scatters.numpy()
+        scatters = dict(zip(present, matrices if self.shared else matrices[present], strict=False))
+        self._join(
+            _Sample(
+                ids[c], sign * sizes[c], means[c], transformed_means[c], sign * scatters.get(c, 0)
+            )
+            for c in present
         )
+
+    def _per_class(self) -> list[np.ndarray]:
+        variables = self.sizes, self.means, self.transformed_means
+        return [variable.numpy().astype(np.float64) for variable in variables]
+
+    def _join(self, samples: Iterable[_Sample]) -> None:
+        """By Chan's rule for the scatter of two samples."""
+        sizes, means, transformed_means = self._per_class()
         added: dict[int, np.ndarray | float] = {}
         if self.shrunk_by.numpy() != np.float32(self.shrinkage):  # then no whitening is current
             added = {0 if self.shared else int(label): 0.0 for label in np.flatnonzero(sizes)}
             self.shrunk_by.assign(self.shrinkage)
-        for features, labels in batches:
-            transformed = self.transform(features).numpy().astype(np.float64)
-            for label in np.unique(labels):
-                rows = transformed[labels == label]
-                total, shift = sizes[label] + len(rows), rows.mean(0) - transformed_means[label]
-                # Chan's rule for merging the scatter of two samples.
-                centred = np.vstack(
-                    [rows - rows.mean(0), shift * np.sqrt(sizes[label] * len(rows) / total)]
-                )
-                matrix = 0 if self.shared else label
-                added[matrix] = added.get(matrix, 0) + centred.T @ centred
-                means[label] += (features[labels == label] - means[label]).sum(0) / total
-                transformed_means[label] += shift * len(rows) / total
-                sizes[label] = total
+        for label, size, mean, transformed_mean, scatter in samples:
+            total, shift = sizes[label] + size, transformed_mean - transformed_means[label]
+            share, matrix = size / total if total else 0.0, 0 if self.shared else label
+            added[matrix] = added.get(matrix, 0) + scatter
+            added[matrix] += np.outer(sizes[label] * share * shift, shift)
+            means[label] += share * (mean - means[label])
+            transformed_means[label] += share * shift
+            sizes[label] = total
         scatters, whitenings = np.array(self.scatters.numpy()), np.array(self.whitenings.numpy())
-        for matrix, scatter in added.items():
-            scatters[matrix] += scatter
+        for matrix, change in added.items():
+            scatters[matrix] = without_residue(scatters[matrix] + change, scatters[matrix])
             # A correlation matrix has no scale, so the scatter serves as the covariance.
             whitenings[matrix] = whitening(scatters[matrix].astype(np.float64), self.shrinkage)
         directions = self.directions(means.astype(np.float32)).numpy()

@@ -1,11 +1,13 @@
 """Ridge regression to one-hot labels, solved from class statistics."""
 
+from typing import Self
+
 import numpy as np
 from keras import ops
 from scipy import linalg
 from scipy.linalg import blas
 
-from kcl.classifiers.base import NO_IMAGES, Classifier, FeatureBatches
+from kcl.classifiers.base import NO_IMAGES, FeatureBatches, Summed
 from kcl.classifiers.statistics import KeptStatistics, Statistics, include_in
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
@@ -48,7 +50,7 @@ def cross_validated(eigenvalues: np.ndarray, energies: np.ndarray, rows: float) 
     return float(penalties[np.argmin(np.where(freedom < rows, errors, np.inf)), 0])
 
 
-class Solved(Classifier):
+class Solved(Summed):
     """A linear readout that `solve` derives from `kept`, a list of statistics."""
 
     kept: list[KeptStatistics]
@@ -64,15 +66,24 @@ class Solved(Classifier):
         include_in(self.kept, batches)
         self._refresh()
 
+    def class_sizes(self) -> np.ndarray:
+        return self.kept[0].counts.numpy()
+
+    def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
+        for ours, theirs in zip(self.kept, other.kept, strict=True):
+            part = theirs.read().relabelled(ids, self.rows)
+            ours.write(ours.read() + part if sign > 0 else ours.read() - part)
+        self._refresh()
+
     def reset(self, classes: np.ndarray) -> None:
         """Every class's weights depend on the others' means."""
-        if self.kept[0].counts.numpy()[classes].any():
+        if self.class_sizes()[classes].any():
             for statistics in self.kept:
                 statistics.reset(classes)
             self._refresh()
 
     def _refresh(self) -> None:
-        present, kernel = self.kept[0].counts.numpy() > 0, np.zeros(self.kernel.shape)
+        present, kernel = self.class_sizes() > 0, np.zeros(self.kernel.shape)
         if present.any():
             kernel[present] = self.solve()
         self.kernel.assign(kernel)

@@ -1,7 +1,7 @@
 """Counts, means and pooled scatter of features, which can be added, merged and subtracted."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from keras import ops
@@ -13,6 +13,13 @@ from kcl.nn.per_class import PerClass
 from kcl.pipelines.sources import rows_by_value
 
 _VALUES_PER_BLOCK = 2**23  # a block of a thousand rows or more keeps the product efficient
+ROUNDING = 1e-5  # of a sum of float32 features, which differ a little from batch to batch
+
+
+def without_residue(scatter: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """After a subtraction, a feature that no longer varies has no scatter at all."""
+    varies = np.diag(scatter) > ROUNDING * np.diag(before)
+    return np.asfortranarray(scatter * varies * varies[:, None])
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ class Statistics:
     def __sub__(self, other: "Statistics") -> "Statistics":
         if (other.counts > self.counts).any():
             raise ValueError("More images of a class cannot be taken out than were put in.")
-        return self._joined(other, -1.0)
+        rest = self._joined(other, -1.0)
+        return replace(rest, scatter=without_residue(rest.scatter, self.scatter))
 
     def _joined(self, other: "Statistics", sign: float) -> "Statistics":
         """Chan's rule. With negative counts it takes a sample out again."""
@@ -57,6 +65,19 @@ class Statistics:
             (self.means + shares[:, None] * shifts) * (counts > 0)[:, None],
             blas.dsyrk(sign, between.T, 1.0, scatter, lower=True, overwrite_c=True),
         )
+
+    def relabelled(self, ids: np.ndarray, classes: int) -> "Statistics":
+        """Class c becomes `ids[c]`. Those that get one id become one class."""
+        if not self.counts.any():
+            return replace(self.none(classes, len(self.scatter)), scatter=self.scatter)
+        known, ids = self.present(), ids[self.counts > 0]
+        counts, means = (
+            np.bincount(ids, known.counts, classes),
+            np.zeros((classes, len(self.scatter))),
+        )
+        np.add.at(means, ids, known.means * (known.counts / counts[ids])[:, None])
+        between = (known.means - means[ids]) * np.sqrt(known.counts)[:, None]
+        return Statistics(counts, means, blas.dsyrk(1.0, between.T, 1.0, self.scatter, lower=True))
 
     def present(self) -> "Statistics":
         """Without the classes that have no rows."""

@@ -1,9 +1,10 @@
 """What the commands on a saved learner share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from kcl.options.fields import Options, option
+from kcl.options.fields import Options, fields_of, option
+from kcl.options.learner import UpdateOptions
 from kcl.options.registry import import_user_code
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
@@ -13,10 +14,24 @@ if TYPE_CHECKING:
     from kcl.production.learner import Learner
     from kcl.production.store import Store
 
+_READING = ("pixel_range", "skip_unreadable")
+READING_FIELDS = {name: fields_of(UpdateOptions)[name] for name in _READING}
+
+
+def reading(values: dict[str, Any]) -> dict[str, Any]:
+    """The given flags that say how images are read."""
+    return {name: values[name] for name in _READING if name in values}
+
+
+@dataclass(frozen=True)
+class Printing(Options):
+    json: bool = option(False, "Print one JSON object, and nothing else, on standard output.")
+
 
 @dataclass(frozen=True)
 class ModelOptions(Options):
     model: str = option("", "The learner's folder, or the model folder of a run.")
+    version: int | None = option(None, "Start from this version, not the current one.", at_least=1)
     method: str | None = option(None, "Needed again only for your own, as package.module:Class.")
     import_module: tuple[str, ...] = option((), "Modules that register your own Keras layers.")
 
@@ -40,4 +55,4 @@ class ModelOptions(Options):
         self.import_code()
         from kcl.production.learner import Learner
 
-        return Learner.load(self.model, method=self.method)
+        return Learner.load(self.model, version=self.version, method=self.method)

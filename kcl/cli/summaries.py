@@ -1,16 +1,19 @@
 """A learner and its updates, as text for a person."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kcl.cli.tables import percent, print_table
 from kcl.pipelines.errors import first_few
-from kcl.production.reports import Report, Scores
+from kcl.production.reports import Mistake, Report, Scores
 
 if TYPE_CHECKING:
     from kcl.production.learner import Learner
 
 
 def print_report(report: Report, kept: bool) -> None:
+    for reason in report.skipped.values():
+        print(f"Left out {reason}")
     if report.already_learned:
         print("The model has learned this data already, so nothing changes.")
         return
@@ -20,6 +23,8 @@ def print_report(report: Report, kept: bool) -> None:
     print(f"Training images: {report.images}{known}")
     if moved := [f"{image} (was {label})" for image, label in report.relabelled.items()]:
         print(f"Learned before under another label: {first_few(moved)}")
+    if report.suspects:
+        print(f"These look mislabelled: {_listed(report.suspects)}")
     if report.calibration_error is not None:
         print(f"Scores are calibrated, with an error of {report.calibration_error:.3f}.")
     elif kept:
@@ -46,13 +51,43 @@ def print_report(report: Report, kept: bool) -> None:
     ]
     print()
     print_table(["Accuracy in percent", "", "Before", "After", "Images"], [*rows, [], *means])
+    if moves := [
+        f"{name} {change:+.2f}" for name, change in report.class_changes.items() if change
+    ]:
+        print(f"\nChanges, the worst first: {first_few(moves, 5)}")
+    if report.regressions:
+        print(f"Right before, and now wrong: {_listed(report.regressions)}")
+    if pairs := [f"{label} for {other} ({count})" for label, other, count in report.confusions]:
+        print(f"Most often taken: {', '.join(pairs[:3])}")
+
+
+def _listed(mistakes: Sequence[Mistake]) -> str:
+    return first_few([f"{m.image} ({m.label}, taken for {m.predicted})" for m in mistakes], 3)
+
+
+def print_info(info: dict[str, Any]) -> None:
+    format, fixed = info["image_format"], "frozen" if info["frozen_backbone"] else "trained"
+    print(f"Version: {info['version']}\nMethod: {info['method']}")
+    print(
+        f"Backbone: {info['backbone']}, {fixed}, at {format['height']} by {format['width']} pixels"
+    )
+    print(f"Stored images: {info['stored_images']}\nSize: {info['bytes'] / 1e6:.1f} MB\n")
+    counts = [
+        [name, "-" if count is None else str(count)] for name, count in info["classes"].items()
+    ]
+    print_table(["Class", "Images learned"], counts)
+    print("\nVersions:")
+    for version in info["versions"]:
+        entry = version["last_change"]
+        change = f"{entry['time']}  {entry['action']}  {details(entry)}" if entry else "damaged"
+        print(f"  {version['version']}  {version['bytes'] / 1e6:.1f} MB  {change}")
 
 
 def print_learner(learner: "Learner", method: str, scores: Scores) -> None:
     print(f"Method: {method}\nClasses: {len(learner.class_names)}")
     print(f"Stored images: {learner.stored_images}\n\nHistory:")
     for entry in learner.history:
-        print(f"  {entry['time']}  {entry['action']}  {_details(entry)}")
+        print(f"  {entry['time']}  {entry['action']}  {details(entry)}")
     print()
     print_table(
         ["Class", "Accuracy", "Images scored"],
@@ -65,14 +100,19 @@ def print_learner(learner: "Learner", method: str, scores: Scores) -> None:
         print(f"\nAccuracy over {sum(scores.counts.values())} images: {percent(scores.accuracy)}")
 
 
-def _details(entry: dict[str, Any]) -> str:
+def details(entry: dict[str, Any]) -> str:
     if "name" in entry:
         return entry["name"] + (f" to {entry['to']}" if "to" in entry else "")
-    parts = [f"{entry['images']} images"]
+    parts = [] if entry["images"] is None else [f"{entry['images']} images"]
     parts += [
         f"{kind}: {first_few(entry[f'{kind}_classes'])}"
-        for kind in ("new", "known")
-        if entry[f"{kind}_classes"]
+        for kind in ("new", "known", "emptied")
+        if entry.get(f"{kind}_classes")
+    ]
+    parts += [
+        f"{name.replace('_', ' ')} {percent(score)}"
+        for name, score in entry.get("scores", {}).items()
+        if score is not None
     ]
     if "agreement" in entry:
         parts.append(f"agrees with the original on {entry['agreement']:.1f}%")

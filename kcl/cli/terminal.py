@@ -6,10 +6,10 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 from rich import progress as bars
@@ -24,12 +24,14 @@ from kcl.reporting.tables import scores_of_run
 
 _SECONDS_BETWEEN_LINES = 30
 
+T = TypeVar("T")
+
 
 class _Bar:
     """A progress bar, or a plain line now and then if the output is piped."""
 
-    def __init__(self, output: Console) -> None:
-        self._console, self.last_line = output, time.monotonic()
+    def __init__(self, output: Console, unit: str = "step") -> None:
+        self._console, self._unit, self.last_line = output, unit, time.monotonic()
         self._first_call: tuple[float, int] | None = None
         self._bar = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
@@ -38,6 +40,7 @@ class _Bar:
             bars.TextColumn("{task.fields[status]}"),
             console=output,
             transient=True,
+            redirect_stdout=sys.stdout.isatty(),  # what is piped must reach its pipe
             refresh_per_second=4,
         )
         self._row = self._bar.add_task("", status="")
@@ -52,10 +55,10 @@ class _Bar:
         status = f"loss {logs['loss']:.3f}" if logs else ""
         if done > steps_then:
             left = (now - since) * (total - done) / (done - steps_then)
-            status += f", {timedelta(seconds=round(left))} left"
+            status += f"{', ' * bool(status)}{timedelta(seconds=round(left))} left"
         self._bar.update(self._row, description=title, completed=done, total=total, status=status)
         if not self._console.is_terminal and now - self.last_line >= _SECONDS_BETWEEN_LINES:
-            self._console.print(f"  {title}, step {done}/{total}: {status}")
+            self._console.print(f"  {title}, {self._unit} {done}/{total}: {status}")
             self.last_line = now
 
 
@@ -140,3 +143,12 @@ class UpdateProgress(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self._steps_before_epoch += self.params["steps"]
+
+
+def counted(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    """The items, with their progress on standard error."""
+    bar = _Bar(console(stderr=True), "file")
+    with bar.shown():
+        for done, item in enumerate(items, 1):
+            bar.advance(title, "learning", done, total, {})
+            yield item

@@ -33,6 +33,10 @@ def shared_path(backbone: keras.Model) -> Path:
     return cache_home() / "features" / f"{digest.hexdigest()[:16]}.sqlite"
 
 
+def _keys(images: np.ndarray) -> list[bytes]:
+    return [hashlib.sha256(image.tobytes()).digest()[:16] for image in images]
+
+
 class FeatureCache:
     """SQLite's transactions make it safe against kills and parallel workers.
 
@@ -45,7 +49,7 @@ class FeatureCache:
 
     def features(self, images: np.ndarray, embed: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`embed(images)`, which is called on those that have not come before."""
-        keys = [hashlib.sha256(image.tobytes()).digest()[:16] for image in images]
+        keys = _keys(images)
         query = f"SELECT key, feature FROM features WHERE key IN ({','.join('?' * len(keys))})"
         found = dict(self._transact(lambda database: database.execute(query, keys).fetchall()))
         if missing := {key: row for row, key in enumerate(keys) if key not in found}:
@@ -54,6 +58,12 @@ class FeatureCache:
             self._transact(lambda database: database.executemany(insert, fresh.items()))
             found |= fresh
         return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
+
+    def erase(self, images: np.ndarray) -> None:
+        """Their features, and those of their mirror images, are overwritten in the file."""
+        rows = [(key,) for key in _keys(images) + _keys(images[:, :, ::-1])]
+        self._transact(lambda database: database.execute("PRAGMA secure_delete = ON"))
+        self._transact(lambda db: db.executemany("DELETE FROM features WHERE key = ?", rows))
 
     def _transact(self, work: Callable[[sqlite3.Connection], Any]) -> Any:
         try:

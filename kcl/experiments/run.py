@@ -244,6 +244,7 @@ class Run:
                 memory=self.memory,
                 names=names,
                 history=[trained],
+                untraced=frozenset(np.flatnonzero(learned).tolist()),
                 network=asdict(self.experiment.network),
                 custom_objects=self.experiment.given.custom_objects,
             )

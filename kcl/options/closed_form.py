@@ -31,7 +31,9 @@ class ClosedFormOptions(MethodOptions):
         at_most=1024,
         fixed=True,
     )
-    mirror_images: bool = option(False, "The classifier also learns each image's mirror image.")
+    mirror_images: bool = option(
+        False, "The classifier also learns each image's mirror image.", fixed=True
+    )
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,19 @@ class UpdateOptions(Options):
         at_least=0,
         at_most=100,
     )
+    max_class_drop: float | None = option(
+        None,
+        "Reject an update that costs any one old class more points than this.",
+        at_least=0,
+        at_most=100,
+    )
+    min_new_accuracy: float | None = option(
+        None,
+        "Reject an update that leaves any new class below this accuracy, in percent.",
+        at_least=0,
+        at_most=100,
+    )
+    skip_unreadable: bool = option(False, "Leave out files that cannot be read, and list them.")
     dry_run: bool = option(False, "List the new and the known classes, and change nothing.")
     precision: str = redeclared(RunOptions, "precision")
     strategy: str = option(
@@ -47,6 +60,13 @@ class UpdateOptions(Options):
     def execution(self) -> ExecutionOptions:
         """An update is too short to repay XLA's compilation."""
         return ExecutionOptions(strategy=self.strategy, devices=self.devices, xla=False)
+
+
+@dataclass(frozen=True)
+class SaveOptions(Options):
+    keep_versions: int | None = option(
+        None, "Versions that the folder keeps from now on. At first it keeps 2.", at_least=1
+    )
 
 
 @dataclass(frozen=True)

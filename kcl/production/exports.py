@@ -1,72 +1,116 @@
-"""Exports that hold prediction alone, and load without kcl."""
+"""An export: written, loaded again, compared with `predict`, and only then put in place."""
 
+import importlib.util
 import json
-import math
 from pathlib import Path
+from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
-from kcl.methods.shared.building import portable_model
-from kcl.production.novelty import UNKNOWN_ABOVE
-from kcl.production.serving_files import decode
+from kcl.errors import Failure
+from kcl.pipelines.errors import InputError, first_line
+from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.sources import Source
+from kcl.production.export_formats import FORMATS, Served
+from kcl.production.prediction import probe_images
 from kcl.production.state import LearnerState
+from kcl.production.versions import Saved
+from kcl.storage import atomic_folder, write_json
+
+_TOLERANCE = 0.02  # calibration can magnify the rounding of logits a thousand times
+_LEAST_QUANTIZED_AGREEMENT = 80.0
 
 
-def write_saved_model(state: LearnerState, folder: Path) -> None:
-    format, names, ids = state.format, list(state.ids), list(state.ids.values())
-
-    def classify(fitted: tf.Tensor) -> dict[str, tf.Tensor]:
-        features = state.method.image_encoder.embed(tf.ensure_shape(fitted, [None, *format.shape]))
-        logits = tf.gather(state.method.learned_logits(features), ids, axis=1)
-        scores = tf.nn.softmax(logits * (state.sharpness or 1.0))
-        novelty = tf.fill(tf.shape(scores)[:1], math.nan)  # a signature cannot hold None
-        if state.novelty and state.novelty.ready:
-            novelty = state.novelty(features)
-        classes = tf.broadcast_to(names, tf.shape(scores))
-        return {
-            "label": tf.gather(names, tf.argmax(logits, axis=1)),
-            "score": tf.reduce_max(scores, axis=1),
-            "novelty": novelty,
-            "unknown": novelty > UNKNOWN_ABOVE,
-            # No class count in the signature, so that it stays the same as classes are added.
-            "classes": tf.compat.v1.placeholder_with_default(classes, [None, None]),
-            "scores": tf.compat.v1.placeholder_with_default(scores, [None, None]),
-        }
-
-    def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return classify(format.fit(images))
-
-    def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        fitted = tf.TensorSpec(format.shape, tf.uint8)
-        return classify(
-            tf.map_fn(
-                lambda file: format.fit(decode(file)), image_bytes, fn_output_signature=fitted
-            )
+def check_request(folder: Path, format: str, quantize: bool, has_data: bool) -> None:
+    if format not in FORMATS:
+        raise InputError(f"format must be one of {', '.join(FORMATS)}. Received {format!r}.")
+    if not all(map(importlib.util.find_spec, FORMATS[format].modules)):
+        raise InputError(
+            f"This needs the {format} extra: run pip install '.[{format}]' in a clone."
         )
-
-    inputs = {
-        "serving_default": (
-            from_pixels,
-            tf.TensorSpec([None, None, None, format.channels], tf.uint8, "images"),
-        ),
-        "serving_bytes": (from_files, tf.TensorSpec([None], tf.string, "image_bytes")),
-    }
-    signatures = {
-        name: tf.function(function, autograph=False).get_concrete_function(spec)
-        for name, (function, spec) in inputs.items()
-    }
-    module = tf.Module()
-    module.weights = list(signatures["serving_default"].variables)  # only those that it reads
-    try:
-        tf.saved_model.save(module, str(folder), signatures)
-    except tf.errors.OpError as error:  # TensorFlow's way of saying that the disk is full
-        raise OSError(error.message) from error
+    if quantize and not (format == "litert" and has_data):
+        raise InputError(
+            "quantize needs the format litert, and eval_data on which to measure what it costs."
+        )
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} exists already. Export each version to a new folder.")
 
 
-def write_keras(state: LearnerState, folder: Path) -> None:
-    """A model of stock layers from pixels to scores, and the names of its outputs."""
-    portable_model(state.method, state.sharpness or 1.0).save(folder / "model.keras")
-    (folder / "class_names.json").write_text(json.dumps(list(state.ids)))
+def export(
+    state: LearnerState,
+    folder: Path,
+    format: str,
+    quantize: bool,
+    labelled: Source | None,
+    saved: Saved | None,
+) -> dict[str, Any]:
+    """Returns what it has recorded in export.json."""
+    write, read, _ = FORMATS[format]
+    with atomic_folder(folder) as partial:
+        write(state, partial, **({"quantize": True} if quantize else {}))
+        try:
+            ours, theirs = _outputs(
+                state, read(state, partial), labelled or probe_images(state.format)
+            )
+        except (InputError, OSError):
+            raise
+        except Exception as error:  # each runtime has kinds of its own
+            raise Failure(
+                f"The export does not run ({first_line(error)}), so nothing was written."
+            ) from error
+        _check_agreement(state, ours, theirs, quantize)
+        record = {
+            "format": format,
+            "quantized": bool(quantize),
+            "version": saved and saved.number,
+            "revision": saved and saved.revision,
+            "last_change": state.history[-1]["time"],
+            "image_shape": list(state.format.shape),
+            "resize": state.format.resize,
+        }
+        if labelled:
+            right = np.searchsorted([*state.ids.values()], labelled.labels)
+            before, after = (_percent(each["scores"], right) for each in (ours, theirs))
+            record |= {"images": len(labelled), "accuracy": after, "accuracy_loss": before - after}
+        (partial / "class_names.json").write_text(json.dumps(list(state.ids)))
+        write_json(partial / "export.json", record)
+    return record
 
 
-WRITERS = {"saved_model": write_saved_model, "keras": write_keras}
+def _outputs(
+    state: LearnerState, served: Served, source: Source
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The learner's, and the export's."""
+    features = state.method.image_encoder.embed_all(source)
+    ours = {"scores": state.probabilities(state.logits(features))}
+    if state.novelty and state.novelty.ready:
+        ours["novelty"] = state.novelty(features).numpy()
+    batches = [served(images.numpy()) for images, _ in read_in_order(source)]
+    return ours, {n: np.concatenate([each[n] for each in batches]) for n in ours if n in batches[0]}
+
+
+def _check_agreement(
+    state: LearnerState, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray], quantized: bool
+) -> None:
+    if quantized:
+        agreement = _percent(theirs["scores"], ours["scores"].argmax(axis=1))
+        if agreement < _LEAST_QUANTIZED_AGREEMENT:
+            raise Failure(
+                f"Quantized, the export gives predict's label on only {agreement:.0f}% of the "
+                "images, so nothing was written. Export it without quantize."
+            )
+        return
+    # Novelty is a rank, which rounding can move past any equal values of the reference.
+    reference = state.novelty.reference if state.novelty else np.zeros(0)
+    ties = np.unique(reference, return_counts=True)[1].max(initial=0) / max(len(reference), 1)
+    for name, values in theirs.items():
+        gap = np.abs(values - ours[name]).max()
+        if not gap <= _TOLERANCE + (ties if name == "novelty" else 0):
+            raise Failure(
+                f"The export differs from predict by {gap:.3g} in its {name}, so nothing was "
+                "written. Try another format."
+            )
+
+
+def _percent(scores: np.ndarray, columns: np.ndarray) -> float:
+    return 100 * float(np.mean(scores.argmax(axis=1) == columns))

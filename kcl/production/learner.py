@@ -4,7 +4,7 @@ import copy
 import logging
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ import numpy as np
 from kcl.encoders.files import CustomObjects, load_model
 from kcl.encoders.spec import EncoderSpec, name_and_model
 from kcl.engine.housekeeping import leaving_no_kernels
-from kcl.options.learner import LearnerSettings, UpdateOptions, options_for_update
+from kcl.options.learner import LearnerSettings, SaveOptions, UpdateOptions, options_for_update
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, Entry, find_method
 from kcl.pipelines import datasets
@@ -22,15 +22,13 @@ from kcl.pipelines.errors import InputError, did_you_mean, first_few, through_tf
 from kcl.pipelines.images import FormatRequest
 from kcl.pipelines.names import ClassNames, normalize, refuse_look_alikes
 from kcl.pipelines.paths import local_path
-from kcl.pipelines.sources import Data
-from kcl.production import adoption, updates
-from kcl.production.exports import WRITERS
+from kcl.pipelines.sources import Data, Source
+from kcl.production import adoption, exact, exports, review, updates, versions
 from kcl.production.lessons import under_ids
-from kcl.production.prediction import predictions, unlabelled
+from kcl.production.prediction import predictions, streamed, unlabelled, warn_of_skipped
 from kcl.production.reports import Prediction, Report, Scores
 from kcl.production.state import EmptyState, LearnerState
 from kcl.production.store import Store
-from kcl.storage import atomic_folder
 
 PathLike = str | os.PathLike[str]
 Range = tuple[float, float] | None
@@ -55,6 +53,7 @@ class Learner:
     def __init__(self, start: LearnerState | EmptyState) -> None:
         self._state = start
         self._revisions: set[str] = set()  # the stored versions that this learner may replace
+        self._saved: versions.Saved | None = None
 
     @classmethod
     def create(
@@ -146,6 +145,7 @@ class Learner:
         path: PathLike,
         *,
         previous: bool = False,
+        version: int | None = None,
         method: str | type | None = None,
         custom_objects: CustomObjects = None,
     ) -> Self:
@@ -154,6 +154,7 @@ class Learner:
         Args:
             path: The folder.
             previous: Open the version before the current one.
+            version: Open the version with this number. Saving it makes it current again.
             method: Your own method, if the learner uses one. A file never causes an import.
             custom_objects: As in `create`.
 
@@ -162,14 +163,20 @@ class Learner:
         """
         store = Store(local_path(path, "A learner's folder"))
 
+        if previous and version is not None:
+            raise InputError("Give either previous or version.")
+
         def read() -> Any:
-            version = store.version(previous)
-            stored = version.description()
+            chosen = store.version(previous, version)
+            stored = chosen.description()
             entry = _method_to_load(path, stored["method"], method)
-            learner = cls(LearnerState.read(version, entry, custom_objects))
+            learner = cls(LearnerState.read(chosen, entry, custom_objects))
+            learner._saved = versions.Saved(
+                chosen.number, stored["revision"], len(stored["history"])
+            )
             learner._revisions = {stored["revision"]}
-            if previous:
-                learner._revisions.add(store.version().summary()[0])
+            if previous or version is not None:
+                learner._revisions.add(store.version().summary()["revision"])
             return learner
 
         return store.reading(read)
@@ -181,8 +188,19 @@ class Learner:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """One entry for each update, renaming and forgetting, oldest first."""
+        """One entry for each update and each other change, oldest first."""
         return copy.deepcopy(self._state.history)
+
+    @property
+    def image_counts(self) -> dict[str, int | None]:
+        """How many images it has learned of each class, or None where it has no record."""
+        return self._taught.image_counts if self._state.ids else {}
+
+    @property
+    def version(self) -> int | None:
+        """The number under which it was saved or loaded, or None if it has changed since."""
+        unchanged = self._saved and self._saved.events == len(self._state.history)
+        return self._saved.number if self._saved and unchanged else None
 
     @property
     def stored_images(self) -> int:
@@ -204,6 +222,9 @@ class Learner:
         pixel_range: Range = None,
         validation_fraction: float = 0.0,
         max_forgetting: float | None = None,
+        max_class_drop: float | None = None,
+        min_new_accuracy: float | None = None,
+        skip_unreadable: bool = False,
         dry_run: bool = False,
         precision: str = "float32",
         strategy: str = "single",
@@ -214,13 +235,16 @@ class Learner:
         """Learns new classes, more images of known ones, or both.
 
         Args:
-            data: A folder of class folders, an `.npz` file, a pair `(images, labels)` or a
-                `tf.data.Dataset` of such pairs. The images of a pair may be paths.
+            data: A folder of class folders, a CSV or `.npz` file, a pair `(images, labels)` or
+                a `tf.data.Dataset` of such pairs. The images of a pair may be paths.
             eval_data: More images to score the update on, in any of those forms.
             class_names: The names that integer labels stand for.
             pixel_range: Black and white, for images that are not 8-bit.
             validation_fraction: Hold out this share of each class to score the update.
             max_forgetting: The most points that the old classes' mean accuracy may fall.
+            max_class_drop: The most points that any one old class's accuracy may fall.
+            min_new_accuracy: The least accuracy, in percent, that each new class must reach.
+            skip_unreadable: Leave out files that cannot be read, and list them in the report.
             dry_run: Report the new and the known classes, and change nothing.
             precision: `"float32"`, `"mixed_bfloat16"` or `"mixed_float16"`.
             strategy: `"single"`, or `"mirrored"` for several devices.
@@ -232,10 +256,19 @@ class Learner:
             A `Report` of the classes and their scores.
 
         Raises:
-            UpdateRejected: The update broke `max_forgetting`, and was undone.
+            UpdateRejected: The update broke one of its limits, and was undone.
         """
         how = UpdateOptions(
-            pixel_range, validation_fraction, max_forgetting, dry_run, precision, strategy, devices
+            pixel_range=pixel_range,
+            validation_fraction=validation_fraction,
+            max_forgetting=max_forgetting,
+            max_class_drop=max_class_drop,
+            min_new_accuracy=min_new_accuracy,
+            skip_unreadable=skip_unreadable,
+            dry_run=dry_run,
+            precision=precision,
+            strategy=strategy,
+            devices=devices,
         )
         start = self._state
         if isinstance(start, EmptyState):
@@ -243,7 +276,51 @@ class Learner:
         changed = options_for_update(start.entry, start.options, options)
         train = self._read(data, how, class_names)
         extra = None if eval_data is None else self._read(eval_data, how, class_names, train)
+        train = replace(train, skipped=train.skipped | (extra.skipped if extra else {}))
         return self._update(start, train, extra, how, changed, callbacks)
+
+    @leaving_no_kernels()
+    def unlearn(
+        self,
+        data: Any,
+        *,
+        class_names: ClassNames = None,
+        pixel_range: Range = None,
+        skip_unreadable: bool = False,
+    ) -> None:
+        """Takes images out as if they had never come. The next save deletes all older versions.
+
+        It needs a closed-form method, and refuses images that were never learned.
+
+        Args:
+            data: As in `learn`, with the labels under which the images were taught.
+            class_names: As in `learn`.
+            pixel_range: As in `learn`.
+            skip_unreadable: Leave out files that cannot be read, with a warning for each.
+        """
+        state, how = self._taught, UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
+        loaded = self._read(data, how, class_names)
+        warn_of_skipped(loaded.skipped)
+        with through_tf_data():
+            self._state = exact.unlearned(state, loaded)
+
+    @leaving_no_kernels()
+    def merge(self, other: "Learner") -> None:
+        """Adds all that another learner knows, as if this one had been taught it too.
+
+        Both need one closed-form method, one backbone and no image in common.
+
+        Args:
+            other: It stays as it is. Classes match by name.
+        """
+        if not isinstance(other, Learner):
+            raise InputError(f"Expected a Learner, as from Learner.load. Received {other!r:.60}.")
+        self._state = exact.merged(self._taught, other._taught)
+
+    @leaving_no_kernels()
+    def merge_classes(self, name: str, into: str) -> None:
+        """Counts the images of the class `name` for `into`. It needs a closed-form method."""
+        self._state = exact.with_classes_merged(self._taught, self._id(name), self._id(into))
 
     @leaving_no_kernels()
     def evaluate(
@@ -252,6 +329,7 @@ class Learner:
         *,
         class_names: ClassNames = None,
         pixel_range: Range = None,
+        skip_unreadable: bool = False,
     ) -> Scores:
         """Scores the known classes.
 
@@ -260,27 +338,20 @@ class Learner:
                 earlier updates held out.
             class_names: As in `learn`.
             pixel_range: As in `learn`.
+            skip_unreadable: As in `unlearn`.
 
         Returns:
             `Scores`, by class.
         """
         state = self._taught
         if data is None:
-            return updates.score(state, state.held_out)
-        loaded = self._read(data, UpdateOptions(pixel_range), class_names)
-        given, names, ids = loaded.test or loaded.train, loaded.class_names, state.ids
-        source = under_ids(given, names, ids)
-        if not len(source):
-            raise InputError("The data has none of the learner's classes. Check their names.")
-        counts = zip(names, np.bincount(given.labels).tolist(), strict=False)
-        if unscored := {name: count for name, count in counts if count and name not in ids}:
-            logging.getLogger("kcl").warning(
-                f"The learner does not know {first_few([*map(repr, unscored)])}, so the accuracy "
-                f"leaves out their {sum(unscored.values())} images."
-            )
+            return review.score(state, state.held_out)
+        how = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
+        source, unscored = self._labelled(data, how, class_names)
         with through_tf_data():
-            scores = updates.score(state, updates.features_of(state, source))
-        return replace(scores, unscored=unscored)
+            return replace(
+                review.score(state, review.features_of(state, source)), unscored=unscored
+            )
 
     def predict(
         self, images: Any, *, top_k: int = 1, pixel_range: Range = None
@@ -296,12 +367,35 @@ class Learner:
         Returns:
             A `Prediction` for each image, in order.
         """
-        if not isinstance(top_k, numbers.Integral) or top_k < 1:
-            raise InputError(f"top_k must be a whole number, at least 1. Received {top_k!r}.")
-        state = self._taught
+        state, top_k = self._taught, _checked(top_k)
         source, paths = unlabelled(images, state.format, UpdateOptions(pixel_range).pixel_range)
         with through_tf_data():
             return list(predictions(state, source, paths, top_k))
+
+    def predict_files(
+        self,
+        *paths: PathLike,
+        top_k: int = 1,
+        pixel_range: Range = None,
+        skip_unreadable: bool = False,
+    ) -> Iterator[Prediction]:
+        """Labels files and folders of any size, and yields each `Prediction` as it is made.
+
+        Args:
+            *paths: Files and folders.
+            top_k: As in `predict`.
+            pixel_range: As in `learn`.
+            skip_unreadable: As in `unlearn`. Without it, such a file raises when its turn comes.
+        """
+        how = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
+        return streamed(self._taught, paths, _checked(top_k), how)
+
+    def embed(self, images: Any, *, pixel_range: Range = None) -> np.ndarray:
+        """The backbone's features, a row for each of the images, which are as in `predict`."""
+        state = self._taught
+        source, _ = unlabelled(images, state.format, UpdateOptions(pixel_range).pixel_range)
+        with through_tf_data():
+            return state.method.image_encoder.embed_all(source)
 
     def rename(self, name: str, new_name: str) -> None:
         """Gives the class `name` the name `new_name`, which no other class may have."""
@@ -314,38 +408,58 @@ class Learner:
         state.names[label] = new_name
 
     def forget(self, name: str) -> None:
-        """Removes a class and its stored images. The next save drops the previous version too."""
+        """Removes a class and its stored images. The next save drops the versions that hold it."""
         state, label = self._taught, self._id(name)
         if len(state.ids) == 1:
             raise InputError(f"{name!r} is the only class. Delete the learner instead.")
         state.history.append(updates.event("forget", name=state.names[label], id=label))
         state.forget(label)
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Adds a version to a folder, atomically, and keeps the one before it.
+    def save(
+        self, path: PathLike, *, overwrite: bool = False, keep_versions: int | None = None
+    ) -> None:
+        """Adds a version to a folder, atomically.
 
         Args:
             path: A new folder, or that of a saved learner.
             overwrite: Replace a version that this learner did not start from.
+            keep_versions: How many the folder keeps from now on, this one included. At first, 2.
         """
-        store = Store(local_path(path, "A learner's folder"))
-        self._revisions.add(self._taught.save(store, None if overwrite else self._revisions))
+        store, keep = Store(local_path(path, "A learner's folder")), SaveOptions(keep_versions)
+        replaceable = None if overwrite else self._revisions
+        self._saved = versions.save(self._taught, store, replaceable, keep.keep_versions)
+        self._revisions.add(self._saved.revision)
 
     @leaving_no_kernels()
-    def export(self, path: PathLike, *, format: str = "saved_model") -> None:
-        """Writes what prediction needs, for serving without kcl.
+    def export(
+        self,
+        path: PathLike,
+        *,
+        format: str = "saved_model",
+        quantize: bool = False,
+        eval_data: Any = None,
+        class_names: ClassNames = None,
+        pixel_range: Range = None,
+    ) -> dict[str, Any]:
+        """Writes what prediction needs, for serving without kcl, and checks it against `predict`.
 
         Args:
             path: A new or empty folder.
-            format: `"saved_model"`, or `"keras"` for `model.keras` and `class_names.json`.
+            format: `"saved_model"`, `"keras"`, `"litert"` or `"onnx"`.
+            quantize: Store LiteRT's weights in 8 bits. It needs `eval_data`.
+            eval_data: Images on which to check and score the export, as in `evaluate`.
+            class_names: As in `learn`.
+            pixel_range: As in `learn`.
+
+        Returns:
+            What it records in `export.json`, such as `version` and `accuracy_loss`.
         """
-        state, folder = self._taught, local_path(path, "An export")
-        if format not in WRITERS:
-            raise InputError(f"format must be one of {', '.join(WRITERS)}. Received {format!r}.")
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-            raise InputError(f"{folder} exists already. Export each version to a new folder.")
-        with atomic_folder(folder) as partial:
-            WRITERS[format](state, partial)
+        state, folder, source = self._taught, local_path(path, "An export"), None
+        exports.check_request(folder, format, quantize, eval_data is not None)
+        if eval_data is not None:
+            source, _ = self._labelled(eval_data, UpdateOptions(pixel_range), class_names)
+        saved = self._saved if self.version else None
+        return exports.export(state, folder, format, quantize, source, saved)
 
     @property
     def _taught(self) -> LearnerState:
@@ -364,7 +478,25 @@ class Learner:
     ) -> Data:
         request = FormatRequest.exactly(like.train.format) if like else self._state.request
         known = {*self._state.ids, *(like.class_names if like else ())}
-        return datasets.load(data, request, how.pixel_range, names, known)
+        return datasets.load(data, request, how.pixel_range, names, known, how.skip_unreadable)
+
+    def _labelled(
+        self, data: Any, how: UpdateOptions, class_names: ClassNames
+    ) -> tuple[Source, dict[str, int]]:
+        """The images to score on, and the sizes of the classes that the learner does not know."""
+        loaded = self._read(data, how, class_names)
+        warn_of_skipped(loaded.skipped)
+        given, names, ids = loaded.test or loaded.train, loaded.class_names, self._state.ids
+        source = under_ids(given, names, ids)
+        if not len(source):
+            raise InputError("The data has none of the learner's classes. Check their names.")
+        counts = zip(names, np.bincount(given.labels).tolist(), strict=False)
+        if unscored := {name: count for name, count in counts if count and name not in ids}:
+            logging.getLogger("kcl").warning(
+                f"The learner does not know {first_few([*map(repr, unscored)])}, so the accuracy "
+                f"leaves out their {sum(unscored.values())} images."
+            )
+        return source, unscored
 
     def _update(
         self,
@@ -381,6 +513,12 @@ class Learner:
         if not how.dry_run:
             self._state = updated
         return report
+
+
+def _checked(top_k: int) -> int:
+    if not isinstance(top_k, numbers.Integral) or top_k < 1:
+        raise InputError(f"top_k must be a whole number, at least 1. Received {top_k!r}.")
+    return top_k
 
 
 def _method_to_load(path: PathLike, stored: str, given: str | type | None) -> Entry:

@@ -60,8 +60,9 @@ class Lesson:
             validation = under_ids(data.test, names, ids)
             of_validation = digests_of(validation)
         first_held = ~state.seen.holds(of_validation, validation.labels, learned=False)
-        seen = SeenImages.of(digests[fresh], images.labels[fresh], learned=True)
-        seen += SeenImages.of(of_validation, validation.labels, learned=False).take(first_held)
+        seen = SeenImages.of(digests[fresh], images.labels[fresh], True, state.shapes_its_encoder)
+        formative = state.shapes_its_encoder and data.test is None  # filters precede the split
+        seen += SeenImages.of(of_validation, validation.labels, False, formative).take(first_held)
 
         earlier = state.seen.labels_of(digests[fresh])
         moved = np.flatnonzero((earlier >= 0) & (earlier != images.labels[fresh]))
@@ -74,6 +75,7 @@ class Lesson:
             already_learned=not len(fresh),
             known_images=int(known.sum()),
             relabelled={images.name_of(fresh[i]): str(state.names[earlier[i]]) for i in moved},
+            skipped=data.skipped,
         )
         return cls(report, images.take(trained), validation, of_validation, seen)
 

@@ -54,15 +54,24 @@ class Novelty:
         return self.measurable and len(self.reference) > 0
 
     def including(self, batches: FeatureBatches, classes: int) -> "Novelty":
-        before, more = self.statistics, classes - len(self.statistics.counts)
-        total = Statistics(
-            np.pad(before.counts, (0, more)),
-            np.pad(before.means, ((0, more), (0, 0))),
-            before.scatter,
-        )
+        ids = np.arange(len(self.statistics.counts))
+        total = self.statistics.relabelled(ids, classes)
         for features, labels in in_blocks(batches, len(total.scatter)):
             total += Statistics.of(unit_length(features), labels, classes)
         return self._with(total)
+
+    def excluding(self, batches: FeatureBatches) -> "Novelty":
+        classes, width = self.statistics.means.shape
+        part = self.none(width).including(batches, classes)
+        return self._with(self.statistics - part.statistics)
+
+    def relabelled(self, ids: np.ndarray, classes: int) -> "Novelty":
+        return self._with(self.statistics.relabelled(ids, classes))
+
+    def __add__(self, other: "Novelty") -> "Novelty":
+        """With the longer of their references."""
+        total = self.statistics + other.statistics
+        return max(self._with(total), other._with(total), key=lambda each: len(each.reference))
 
     def without(self, label: int) -> "Novelty":
         counts, means = self.statistics.counts.copy(), self.statistics.means.copy()
@@ -82,7 +91,7 @@ class Novelty:
         if len(held_out) < ENOUGH_FOR_REFERENCE:
             several = self.statistics.counts > 1
             kept = ((rows[several[ids]], ids[several[ids]]) for rows, ids in learned)
-            values += [self._left_out(rows, ids) for rows, ids in kept if len(ids)]
+            values += [self._least(self.left_out(*part)).numpy() for part in kept if len(part[1])]
         if sum(map(len, values)) < ENOUGH_FOR_REFERENCE:
             values.append(self.reference)
         ordered = np.sort(np.concatenate(values)).astype(np.float32)
@@ -109,8 +118,8 @@ class Novelty:
         """The mean of few images is noisy, and lies so much further from a new one."""
         return (1 + 1 / self.statistics.present().counts).astype(np.float32)
 
-    def _left_out(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The remoteness of learned images, each as if it had not been, by Sherman and Morrison."""
+    def left_out(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Learned images' distances to each class, as if they were new, by Sherman and Morrison."""
         counts, (whitening, centres) = self.statistics.counts, self._whitened
         rows, columns = np.arange(len(labels)), np.cumsum(counts > 0)[labels] - 1
         whitened, gain = unit_length(features) @ whitening, counts[labels] / (counts[labels] - 1)
@@ -121,7 +130,7 @@ class Novelty:
         distances = squared_distances(whitened, centres).numpy() + (gain / rest)[:, None] * along**2
         distances /= self._allowances()
         distances[rows, columns] = leverage / rest
-        return self._least(distances).numpy()
+        return distances
 
     @cached_property
     def _whitened(self) -> tuple[np.ndarray, np.ndarray]:

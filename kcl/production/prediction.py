@@ -1,24 +1,31 @@
 """From images in any form to labels and scores."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from keras import ops
 from PIL import Image
 
-from kcl.pipelines.errors import InputError
+from kcl.engine.housekeeping import leaving_no_kernels
+from kcl.options.learner import UpdateOptions
+from kcl.pipelines.errors import InputError, through_tf_data
 from kcl.pipelines.folders import inspect
 from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.layouts import find_files
+from kcl.pipelines.layouts import files_at
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.pixels import PixelRange, PixelReader, is_path
+from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
 from kcl.production.novelty import UNKNOWN_ABOVE
 from kcl.production.reports import Prediction
 from kcl.production.state import LearnerState
+
+_FILES_AT_ONCE = 1024
 
 
 def unlabelled(
@@ -36,25 +43,68 @@ def unlabelled(
     read, items = PixelReader(pixel_range), list[Any]()
     for item in images:
         if is_path(item):
-            items += _image_files(local_path(item, "An image"), read)
+            items += itertools.chain(*_image_files(local_path(item, "An image"), read))
         else:
             read(item)  # so that an error is raised here, not inside tf.data
             items.append(item)
         check_limit("images", len(items))
     read.check()
-    source = Source.from_loader(
-        lambda row: read(items[row]), np.zeros(len(items), np.int32), format
-    )
-    return source, [item if is_path(item) else None for item in items]
+    return _source(items, read, format), [item if is_path(item) else None for item in items]
 
 
-def _image_files(path: Path, read: PixelReader) -> list[str]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give image files or folders.")
-    photos = inspect([*find_files(path)] if path.is_dir() else [str(path)], read, skip_notes=True)
-    if not photos:
+def readable_files(
+    paths: Sequence[Any], pixel_range: PixelRange = None, skip_unreadable: bool = False
+) -> Iterator[list[str]]:
+    """The images at these paths in parts, each of which is checked when its turn comes."""
+    read, waiting = PixelReader(pixel_range), list[str]()
+    for path in paths:
+        for files in _image_files(local_path(path, "An image"), read, skip_unreadable):
+            waiting += files
+            if len(waiting) >= _FILES_AT_ONCE // 2 and not read.all_blank:
+                yield waiting
+                waiting = []
+    read.check()
+    yield waiting
+
+
+def streamed(
+    state: LearnerState, paths: Sequence[Any], top_k: int, how: UpdateOptions
+) -> Iterator[Prediction]:
+    read = PixelReader(how.pixel_range)
+    for files in readable_files(paths, how.pixel_range, how.skip_unreadable):
+        with through_tf_data(), leaving_no_kernels():
+            made = list(predictions(state, _source(files, read, state.format), [*files], top_k))
+        yield from made
+
+
+def _source(items: list[Any], read: PixelReader, format: ImageFormat) -> Source:
+    return Source.from_loader(lambda row: read(items[row]), np.zeros(len(items), np.int32), format)
+
+
+def _image_files(
+    path: Path, read: PixelReader, skip_unreadable: bool = False
+) -> Iterator[list[str]]:
+    files, found = files_at(path), False
+    while part := list(itertools.islice(files, _FILES_AT_ONCE)):
+        photos, skipped = inspect(part, read, True, skip_unreadable)
+        warn_of_skipped(skipped)
+        found |= bool(photos or skipped)
+        yield [photo.path for photo in photos]
+    if not found:
         raise InputError(f"{path} {'holds no images' if path.is_dir() else 'is not an image'}.")
-    return [photo.path for photo in photos]
+
+
+def warn_of_skipped(skipped: dict[str, str]) -> None:
+    for reason in skipped.values():
+        logging.getLogger("kcl").warning(f"Left out {reason}.")
+
+
+def probe_images(format: ImageFormat) -> Source:
+    """A few blotchy images, from dark to bright, on which two networks can be compared."""
+    random, brightness = generator(0, "probes"), np.linspace(60, 255, 8)[:, None, None, None]
+    coarse = random.random((8, 6, 6, format.channels)) ** 2 * brightness
+    stretched = replace(format, resize="stretch").conform(coarse.astype(np.uint8))
+    return Source.from_array(stretched, np.zeros(8, np.int32), format)
 
 
 def predictions(
@@ -63,7 +113,7 @@ def predictions(
     names, novelty, remaining = list(state.ids), state.novelty, iter(paths)
     for features, _ in state.method.image_encoder.embed_batches(source):
         logits = state.logits(features)
-        scores = ops.softmax(logits * (state.sharpness or 1.0)).numpy()
+        scores = state.probabilities(logits)
         shares = novelty(features).numpy() if novelty and novelty.ready else [None] * len(logits)
         for row, share in enumerate(shares):
             best = np.argsort(-logits[row], kind="stable")[:top_k]

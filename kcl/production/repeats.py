@@ -36,10 +36,14 @@ class SeenImages:
     digests: np.ndarray
     labels: np.ndarray
     learned: np.ndarray
+    formative: np.ndarray  # it came with an update that trained or fitted the encoder
 
     @classmethod
-    def of(cls, digests: np.ndarray, labels: np.ndarray, learned: bool) -> "SeenImages":
-        return cls(digests, labels.astype(np.int32), np.full(len(labels), learned))
+    def of(
+        cls, digests: np.ndarray, labels: np.ndarray, learned: bool, formative: bool = False
+    ) -> "SeenImages":
+        flags = np.full(len(labels), learned), np.full(len(labels), formative)
+        return cls(digests, labels.astype(np.int32), *flags)
 
     @classmethod
     def none(cls) -> "SeenImages":
@@ -63,6 +67,14 @@ class SeenImages:
     def holds(self, digests: np.ndarray, labels: np.ndarray, learned: bool) -> np.ndarray:
         part = self.take(self.learned == learned)
         return among(digests, labels, (part.digests, part.labels))
+
+    def rows_of(self, images: "SeenImages") -> np.ndarray:
+        """A mask of one row for each of these."""
+        rows = np.zeros(len(self.labels), bool)
+        for learned in (True, False):
+            ours = self.learned == learned
+            rows[ours] = images.holds(self.digests[ours], self.labels[ours], learned)
+        return rows
 
     def labels_of(self, digests: np.ndarray) -> np.ndarray:
         """A label under which each was learned, or -1."""

@@ -1,10 +1,12 @@
 """What a Learner tells its caller."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
+from typing import Any
 
 from kcl.errors import Failure
+from kcl.production.report_page import page
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,27 @@ class Scores:
         scored = [self.per_class[name] for name in classes if name in self.per_class]
         return fmean(scored) if scored else None
 
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes and `accuracy`, as plain values for JSON."""
+        return {"accuracy": self.accuracy, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """An image on which a learner and its label disagree.
+
+    Attributes:
+        image: Its path, or its number in the data.
+        label: The class that it was given as.
+        predicted: The class that the learner takes it for.
+        thumbnail: A small JPEG file, if the image was at hand.
+    """
+
+    image: str
+    label: str
+    predicted: str
+    thumbnail: bytes | None = field(default=None, repr=False)
+
 
 @dataclass(frozen=True)
 class Report:
@@ -73,6 +96,10 @@ class Report:
         known_images: How many of `images` it had learned before, under the same labels.
         relabelled: Each image that it had learned under another label, by its path or its number
             in the data, with that label. Such an image now counts for both classes.
+        skipped: Each file that `skip_unreadable` left out, with the reason.
+        regressions: The validation images that were right before it, and now are wrong.
+        confusions: The ten most frequent errors after it, as (label, predicted, count).
+        suspects: The training images that look mislabelled, the clearest case first.
     """
 
     new_classes: tuple[str, ...]
@@ -86,6 +113,17 @@ class Report:
     calibration_error: float | None = None
     known_images: int = 0
     relabelled: dict[str, str] = field(default_factory=dict, hash=False)
+    skipped: dict[str, str] = field(default_factory=dict, hash=False)
+    regressions: tuple[Mistake, ...] = ()
+    confusions: tuple[tuple[str, str, int], ...] = ()
+    suspects: tuple[Mistake, ...] = ()
+
+    @property
+    def class_changes(self) -> dict[str, float]:
+        """The change in each scored old class's accuracy, in points, the worst first."""
+        before, after = self.before.per_class, self.after.per_class
+        changes = {name: after[name] - before[name] for name in before if name in after}
+        return dict(sorted(changes.items(), key=lambda item: item[1]))
 
     @property
     def new_accuracy(self) -> float | None:
@@ -103,9 +141,27 @@ class Report:
         before, after = self.before.mean_over(self.old_classes), self.old_accuracy
         return None if before is None or after is None else before - after
 
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes and the properties, as plain values for JSON, without thumbnails."""
+        values = {n: list(v) if isinstance(v, tuple) else v for n, v in vars(self).items()}
+        for name in ("new_accuracy", "old_accuracy", "forgetting", "class_changes"):
+            values[name] = getattr(self, name)
+        for name in ("regressions", "suspects"):
+            values[name] = [
+                {"image": each.image, "label": each.label, "predicted": each.predicted}
+                for each in values[name]
+            ]
+        confusions = [{"label": a, "predicted": b, "count": n} for a, b, n in self.confusions]
+        scores = {"before": self.before.to_dict(), "after": self.after.to_dict()}
+        return values | scores | {"confusions": confusions}
+
+    def to_html(self) -> str:
+        """A page for people, with thumbnails, that needs no other file."""
+        return page(self)
+
 
 class UpdateRejected(Failure):
-    """An update cost the old classes more than `max_forgetting`, and was undone.
+    """An update broke `max_forgetting`, `max_class_drop` or `min_new_accuracy`, and was undone.
 
     Attributes:
         report: What the update would have done.
@@ -114,9 +170,7 @@ class UpdateRejected(Failure):
     heading = "rejected"
     exit_code = 3
 
-    def __init__(self, report: Report, limit: float) -> None:
-        super().__init__(
-            f"The old classes would lose {report.forgetting:.2f} points, and the limit is "
-            f"{limit:g}. The model is unchanged."
-        )
+    def __init__(self, report: Report, limit: float, finding: str | None = None) -> None:
+        finding = finding or f"The old classes would lose {report.forgetting:.2f} points"
+        super().__init__(f"{finding}, and the limit is {limit:g}. The model is unchanged.")
         self.report = report

@@ -1,6 +1,5 @@
 """All that a learner knows at one moment, and its stored form."""
 
-import uuid
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from kcl.encoders.files import CustomObjects, round_trip
 from kcl.encoders.spec import EncoderSpec
 from kcl.engine.migrations import up_to_date
 from kcl.engine.phases import new_memory
+from kcl.methods.shared.closed_form import ClosedForm
 from kcl.methods.shared.method import Method
 from kcl.methods.shared.state import (
     Arrays,
@@ -28,36 +28,43 @@ from kcl.options.registry import Entry
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.images import FormatRequest, ImageFormat
 from kcl.pipelines.memory import ReplayMemory
-from kcl.pipelines.sources import Source
+from kcl.pipelines.sources import Source, rank_among_equals
 from kcl.production.calibration import calibration_error, fit_sharpness
 from kcl.production.novelty import Novelty
 from kcl.production.repeats import SeenImages
-from kcl.production.store import Store, Version
+from kcl.production.store import Version
 from kcl.storage import Damaged, blaming
+
+_HELD_OUT_PER_CLASS = 100
 
 
 @dataclass(frozen=True)
 class Features:
-    """Features with their class ids, and the digests of their images where those are known."""
+    """Features with their class ids and, where those are known, their images' digests and names."""
 
     values: np.ndarray
     labels: np.ndarray
     digests: np.ndarray
+    names: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, labels: np.ndarray) -> "Features":
-        return cls(values, labels, np.zeros(len(labels), np.uint64))
+        return cls(values, labels, np.zeros(len(labels), np.uint64), np.full(len(labels), ""))
 
     @classmethod
     def none(cls, width: int) -> "Features":
         return cls.of(np.zeros((0, width), np.float32), np.zeros(0, np.int32))
 
     def take(self, rows: np.ndarray) -> "Features":
-        return Features(self.values[rows], self.labels[rows], self.digests[rows])
+        return Features(*(column[rows] for column in vars(self).values()))
 
     def __add__(self, other: "Features") -> "Features":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Features(*map(np.concatenate, pairs))
+
+    def latest(self) -> "Features":
+        """As many of each class as a learner holds on to."""
+        return self.take(rank_among_equals(self.labels[::-1])[::-1] < _HELD_OUT_PER_CLASS)
 
 
 @dataclass
@@ -73,6 +80,7 @@ class LearnerState:
     novelty: Novelty | None = None  # if the features have stayed fixed since the first class came
     sharpness: float | None = None  # multiplies the logits, if the scores are calibrated
     seen: SeenImages = field(default_factory=SeenImages.none)
+    untraced: frozenset[int] = frozenset()  # the classes with images that `seen` lacks
 
     @classmethod
     def around(cls, entry: Entry, method: Method) -> "LearnerState":
@@ -107,6 +115,7 @@ class LearnerState:
                 f"{version.path / 'state.npz'} does not go with learner.json. {error}"
             ) from error
         state.names, state.history, state.network = names, stored["history"], stored["network"]
+        state.untraced = frozenset(stored.get("untraced", state.ids.values()))
         return replace(state, custom_objects=custom_objects, sharpness=stored.get("sharpness"))
 
     @property
@@ -129,6 +138,22 @@ class LearnerState:
     def request(self) -> FormatRequest:
         return FormatRequest.exactly(self.format)
 
+    @property
+    def image_counts(self) -> dict[str, int | None]:
+        counts = np.bincount(self.seen.labels, self.seen.learned, len(self.names)).astype(float)
+        untraced = sorted(self.untraced)
+        counts[untraced] = np.nan
+        if isinstance(self.method, ClosedForm):
+            copies = 1 + self.method.options.mirror_images
+            counts[untraced] = self.method.predictor.class_sizes()[untraced] / copies
+        return {n: None if np.isnan(counts[i]) else int(counts[i]) for n, i in self.ids.items()}
+
+    @property
+    def shapes_its_encoder(self) -> bool:
+        """Whether the images of its next update will leave their mark on the features."""
+        fits_filters = not self.history and self.network.get("backbone") == "patches"
+        return fits_filters or not self.method.features_are_final
+
     def grown(
         self, new_names: list[str], options: MethodOptions, precision: str = "float32"
     ) -> "LearnerState":
@@ -149,23 +174,6 @@ class LearnerState:
         copy.restore(grown(copy._variables(), arrays))
         return replace(copy, history=list(self.history))
 
-    def save(self, store: Store, replaceable: set[str] | None) -> str:
-        """Add a version on top of one of these revisions, or of any. Returns its revision."""
-        with store.locked():
-            checked = replaceable is not None and store.versions()
-            current, before = store.version().summary() if checked else (None, None)
-            if current and current not in (replaceable or ()):
-                raise InputError(
-                    f"{store.path} holds a version that this learner did not start from. Load "
-                    "that one and learn again, save elsewhere, or pass overwrite=True."
-                )
-            before = before or [""] * len(self.names)  # what lies there unread may hold any class
-            pairs = zip(before, self.names, strict=False)
-            holds_forgotten = any(then is not None and now is None for then, now in pairs)
-            description = self.description() | {"revision": (revision := uuid.uuid4().hex)}
-            store.add(description, self.method.backbone, self.arrays(), not holds_forgotten)
-        return revision
-
     def description(self) -> dict[str, Any]:
         return {
             "method": self.entry.name,
@@ -177,6 +185,7 @@ class LearnerState:
             "classes": self.names,
             "history": self.history,
             "sharpness": self.sharpness,
+            "untraced": sorted(self.untraced),
         }
 
     def arrays(self) -> Arrays:
@@ -185,6 +194,7 @@ class LearnerState:
             "held_out/features": self.held_out.values,
             "held_out/labels": self.held_out.labels,
             "held_out/digests": self.held_out.digests,
+            "held_out/names": self.held_out.names,
         }
         arrays |= {} if self.novelty is None else self.novelty.arrays()
         return arrays | ({} if self.memory is None else self.memory.state())
@@ -192,7 +202,8 @@ class LearnerState:
     def restore(self, arrays: Arrays) -> None:
         set_state(self.method, self._variables(), arrays)
         held_out = Features.of(arrays["held_out/features"], arrays["held_out/labels"])
-        self.held_out = replace(held_out, digests=arrays.get("held_out/digests", held_out.digests))
+        later = {name: arrays.get(f"held_out/{name}") for name in ("digests", "names")}
+        self.held_out = replace(held_out, **{n: a for n, a in later.items() if a is not None})
         self.novelty, self.seen = Novelty.restored(arrays), SeenImages.restored(arrays)
         if self.memory is not None:
             self.memory.restore(arrays)
@@ -220,6 +231,9 @@ class LearnerState:
         return np.concatenate([self.method.logits_now(part) for part in parts])[
             :, [*self.ids.values()]
         ]
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return keras.ops.softmax(logits * (self.sharpness or 1.0)).numpy()
 
     def calibrate(self, validation: Features) -> float | None:
         """Returns the error that is left on these features, or None if they cannot serve."""

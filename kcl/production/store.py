@@ -54,6 +54,10 @@ class Version:
     path: Path
 
     @property
+    def number(self) -> int:
+        return int(self.path.name)
+
+    @property
     def description_path(self) -> Path:
         return self.path / "learner.json"
 
@@ -67,13 +71,12 @@ class Version:
                 raise ValueError("its history is incomplete")
         return stored
 
-    def summary(self) -> tuple[str, list[str | None] | None]:
-        """Its revision and classes. A damaged version can still be told apart, and replaced."""
+    def summary(self) -> dict[str, Any]:
+        """Its description. A damaged version can still be told apart, and replaced."""
         try:
-            stored = self.description()
+            return self.description()
         except Damaged:
-            return f"damaged {self.path.name}", None
-        return stored["revision"], stored["classes"]
+            return {"revision": f"damaged {self.path.name}"}
 
     def _checked(self, name: str) -> Path:
         stored, path = self.description(), self.path / name
@@ -103,14 +106,20 @@ class Store:
         """Oldest first."""
         return [Version(path) for path in sorted(self.path.glob("versions/" + "[0-9]" * 6))]
 
-    def version(self, previous: bool = False) -> Version:
+    def version(self, previous: bool = False, number: int | None = None) -> Version:
+        """The current one, unless another is asked for."""
         versions = self.versions()
         if not versions:
             inner = " Did you mean its model folder?" if (self.path / "model").is_dir() else ""
             raise InputError(f"{self.path} holds no saved learner.{inner}")
         if previous and len(versions) == 1:
             raise InputError(f"{self.path} holds no previous version.")
-        return versions[-2 if previous else -1]
+        numbered = {version.number: version for version in versions}
+        if number is not None and number not in list(numbered):
+            raise InputError(
+                f"{self.path} holds no version {number!r}. It has {', '.join(map(str, numbered))}."
+            )
+        return versions[-2 if previous else -1] if number is None else numbered[number]
 
     def reading(self, read: Callable[[], T]) -> T:
         """A reader takes no lock. If a save has come between, it reads again."""
@@ -133,11 +142,11 @@ class Store:
             yield
 
     def add(
-        self, description: dict[str, Any], backbone: keras.Model, arrays: dict, keep_previous: bool
-    ) -> None:
-        """Make a new version current. The caller holds the lock."""
+        self, description: dict[str, Any], backbone: keras.Model, arrays: dict, kept: list[Version]
+    ) -> int:
+        """Make a new version current, and delete those not `kept`. The caller holds the lock."""
         earlier = self.versions()
-        number = int(earlier[-1].path.name) + 1 if earlier else 1
+        number = earlier[-1].number + 1 if earlier else 1
         for leftover in self.path.glob(f"versions/*{PARTIAL}"):
             shutil.rmtree(leftover)
         with atomic_folder(self.path / "versions" / f"{number:06d}") as folder:
@@ -146,8 +155,10 @@ class Store:
             digests = {name: _digest(folder / name) for name in _FILES}
             header = {"format_version": FORMAT_VERSION, "digests": digests}
             write_json(folder / "learner.json", header | description)
-        for version in earlier[:-1] if keep_previous else earlier:
-            self._remove(version)
+        for version in earlier:
+            if version not in kept:
+                self._remove(version)
+        return number
 
     def roll_back(self) -> None:
         with self.locked():

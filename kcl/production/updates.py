@@ -1,9 +1,10 @@
 """One update of a learner: train a copy, score it, and accept it or undo it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import PurePath
 from typing import Any
 
 import keras
@@ -16,37 +17,21 @@ from kcl.engine.tasks import Engine
 from kcl.options.learner import UpdateOptions
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.datasets import load_outside
-from kcl.pipelines.errors import InputError, first_few
-from kcl.pipelines.sources import Data, Source, rank_among_equals, rows_by_value
+from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.stream import TaskStream
+from kcl.production import guards, review
 from kcl.production.lessons import Lesson, under_ids
 from kcl.production.novelty import Novelty
 from kcl.production.repeats import among
-from kcl.production.reports import Report, Scores, UpdateRejected
+from kcl.production.reports import Report
 from kcl.production.state import Features, LearnerState
 
-_HELD_OUT_PER_CLASS = 100
+SCORES = ("new_accuracy", "old_accuracy", "forgetting")  # those that the history keeps
 
 
 def event(action: str, **details: Any) -> dict[str, Any]:
     """An entry of a learner's history."""
     return {"time": datetime.now(UTC).isoformat(timespec="seconds"), "action": action, **details}
-
-
-def features_of(state: LearnerState, source: Source) -> Features:
-    return Features.of(state.method.image_encoder.embed_all(source), source.labels)
-
-
-def score(state: LearnerState, features: Features) -> Scores:
-    if not len(features.labels):
-        return Scores()
-    predicted = np.array([*state.ids.values()])[state.logits(features.values).argmax(axis=1)]
-    correct, rows = predicted == features.labels, rows_by_value(features.labels)
-    scored = {name: correct[rows[label]] for name, label in state.ids.items() if label in rows}
-    return Scores(
-        {name: 100 * float(hits.mean()) for name, hits in scored.items()},
-        {name: len(hits) for name, hits in scored.items()},
-    )
 
 
 @dataclass(frozen=True)
@@ -74,26 +59,28 @@ class Update:
         own = lesson.validation_digests, lesson.validation.labels
         unheld = np.flatnonzero(~among(*own, (held.digests, held.labels)))
         validation = Source.join([lesson.validation.take(unheld), *self._extra_validation(new.ids)])
-        if how.max_forgetting is not None:
-            _check_scored(old.ids, {*held.labels, *validation.labels})
+        scorable = {str(new.names[label]) for label in {*held.labels, *validation.labels}}
+        guards.check_scorable(how, lesson.report, scorable)
         if how.dry_run:
             return old, lesson.report
 
         engine = Engine(runner_for(new.method, how.execution(), cluster), callbacks or ())
-        unchanging, is_old = old.method.features_are_final, validation.labels < len(old.names)
         with _undone_on_error(old.method.backbone), _features_computed_once(new):
-            features = features_of(old, validation.take(np.flatnonzero(unchanging | is_old)))
-            before = score(old, held + features) if old.ids else Scores()
-            engine.teach(stream)
-            features = features if unchanging else features_of(new, validation)
-            scored, steps = held + features, engine.progress.total_steps
-            report = replace(lesson.report, steps=steps, before=before, after=score(new, scored))
-            if how.max_forgetting is not None and (report.forgetting or 0) > how.max_forgetting:
-                raise UpdateRejected(report, how.max_forgetting)
-            if new.method.features_are_final:
-                more = replace(features.take(np.arange(len(unheld))), digests=own[0][unheld])
-                new.held_out = _latest_of_each_class(held + more)
+            findings, features = _taught_and_scored(
+                old, new, validation, lambda: engine.teach(stream)
+            )
+            steps, scored = engine.progress.total_steps, held + features
             new.novelty = _novelty_after(new, lesson.train, scored)
+            suspects = review.suspects(new, lesson.train)
+            report = replace(lesson.report, steps=steps, suspects=suspects, **findings)
+            guards.enforce(how, report)
+            if new.method.features_are_final:
+                rows = np.arange(len(unheld))
+                names = np.array(
+                    [_lasting_name(validation, row, new) for row in rows.tolist()], np.str_
+                )
+                more = replace(features.take(rows), digests=own[0][unheld], names=names)
+                new.held_out = (held + more).latest()
             # New classes alone would hide how sure of itself it wrongly is on the old ones.
             telling = not old.ids or report.old_accuracy is not None
             error = new.calibrate(scored if telling else Features.none(0))
@@ -107,6 +94,7 @@ class Update:
                 images=len(lesson.train),
                 steps=steps,
                 fingerprint=self.data.fingerprint,
+                scores={name: getattr(report, name) for name in SCORES},
             )
         )
         return new, replace(report, calibration_error=error)
@@ -116,13 +104,30 @@ class Update:
         return [under_ids(extra.test or extra.train, extra.class_names, ids)] if extra else []
 
 
-def _check_scored(old: dict[str, int], scored: set[int]) -> None:
-    if unscored := [repr(name) for name, label in old.items() if label not in scored]:
-        raise InputError(
-            "max_forgetting cannot be checked: there is nothing to score "
-            f"{first_few(unscored)} on.\nGive eval_data with images of every old class. "
-            "With a frozen backbone, a validation_fraction in every update does as well."
-        )
+def _taught_and_scored(
+    old: LearnerState, new: LearnerState, validation: Source, teach: Callable[[], None]
+) -> tuple[dict[str, Any], Features]:
+    """The report's fields that compare before with after, and the validation images' features."""
+    held, unchanging = new.held_out, old.method.features_are_final
+    labels = np.concatenate([held.labels, validation.labels])
+    earlier, before = unchanging | (labels < len(old.names)), np.full(len(labels), -1)
+    features = review.features_of(old, validation.take(np.flatnonzero(earlier[len(held.labels) :])))
+    before[earlier] = review.predicted_ids(old, held + features)
+    teach()
+    features = features if unchanging else review.features_of(new, validation)
+    after = review.predicted_ids(new, held + features)
+    return {
+        "before": review.scores_of(old, labels, before),
+        "after": review.scores_of(new, labels, after),
+        "regressions": review.regressions(new, held, validation, before, after),
+        "confusions": review.confusions(new, labels, after),
+    }, features
+
+
+def _lasting_name(source: Source, row: int, state: LearnerState) -> str:
+    """Enough to find a held-out image again, without the path on this machine."""
+    name = "/".join(PurePath(source.name_of(row)).parts[-2:])
+    return f"{name}, held out by update {len(state.history) + 1}"
 
 
 def _novelty_after(state: LearnerState, train: Source, validation: Features) -> Novelty | None:
@@ -163,7 +168,3 @@ def _undone_on_error(backbone: keras.Model) -> Iterator[None]:
         for variable, value in saved:
             variable.assign(value)
         raise
-
-
-def _latest_of_each_class(features: Features) -> Features:
-    return features.take(rank_among_equals(features.labels[::-1])[::-1] < _HELD_OUT_PER_CLASS)

@@ -49,6 +49,11 @@ def html(table: Table) -> str:
     return _tabulate(table, "html")
 
 
+def no_formula(words: str) -> str:
+    """Or a spreadsheet would compute it."""
+    return re.sub(r"^(?=[=+@-])", "'", words)
+
+
 def comma_separated(table: Table) -> str:
     """A standard deviation, and each end of an interval, gets a column of its own."""
     endings = {Mean: ["", ", sd"], Difference: ["", ", low", ", high"]}
@@ -56,7 +61,7 @@ def comma_separated(table: Table) -> str:
     def fields(cell: Cell) -> list[str]:
         if not isinstance(cell, str):
             return ["" if number is None else f"{number:.4f}" for number in cell]
-        return [re.sub(r"^(?=[=+@-])", "'", text(cell))]  # or a spreadsheet would compute it
+        return [no_formula(text(cell))]
 
     headings: list[Cell] = [
         heading + ending

@@ -12,7 +12,9 @@ PRESET = "hf://timm/resnet18.a1_in1k"
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.S)
+    pages = ("production", "corrections", "exports", "learner-options")
+    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
 def test_the_walk_through_runs_with_a_local_backbone_for_the_preset(tmp_path, monkeypatch):
@@ -26,7 +28,8 @@ def test_the_walk_through_runs_with_a_local_backbone_for_the_preset(tmp_path, mo
     for block in blocks("python"):
         exec(block.replace(f'"{PRESET}"', '"net.keras", input_range=(0, 1)'), names)
     assert names["report"].new_classes == ("four",)
-    assert kcl.Learner.load("state").class_names == ["one", "zero", "four"]
+    assert kcl.Learner.load("state").class_names == ["one", "zero"]
+    assert (tmp_path / "phone/class_names.json").read_text() == '["one", "zero", "four"]'
 
     for line in "".join(blocks("sh")).splitlines():
         _, command, *flags = shlex.split(line.replace(PRESET, "net.keras --input_range=0,1"))

@@ -1,6 +1,8 @@
 """What FeCAM, SimpleCIL, ridge, RanPAC and AnaCP share: fixed features, and a solved classifier."""
 
-from kcl.classifiers.base import Classifier
+import numpy as np
+
+from kcl.classifiers.base import Classifier, Summed
 from kcl.classifiers.coding_vectors import CodingVectors
 from kcl.encoders.adapter import LowRankAdapter
 from kcl.methods.shared.method import Method
@@ -17,6 +19,8 @@ class ClosedForm(Method):
 
     A subclass supplies `own_classifier`.
     """
+
+    predictor: Summed
 
     def build_parts(self) -> None:
         self.head = CodingVectors(self.capacity, 1, self.feature_width, self.seed, _COSINE_SCALE)
@@ -54,3 +58,10 @@ class ClosedForm(Method):
         super().prepare_prediction(
             source + source.mirrored() if self.options.mirror_images else source
         )
+
+    def absorb(self, other: "ClosedForm", ids: np.ndarray, sign: float = 1.0) -> None:
+        """Add another's images, or take them out. Its class c is `ids[c]` here."""
+        classes = ids[other.predictor.class_sizes() != 0]
+        self.declare(classes)
+        self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(classes)))
+        self.predictor.absorb(other.predictor, ids, sign)

@@ -1,0 +1,34 @@
+"""Predictions as lines of JSON or CSV."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from kcl.production.reports import Prediction
+from kcl.reporting.formats import no_formula
+
+_COLUMNS = ("path", "label", "score", "novelty", "unknown")
+
+
+def json_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
+    for prediction in predictions:
+        line: dict[str, Any] = {name: getattr(prediction, name) for name in _COLUMNS}
+        if top_k > 1:
+            line["top"] = [{"label": label, "score": score} for label, score in prediction.top]
+        yield json.dumps(line) + "\n"
+
+
+def csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
+    ranks = range(2, top_k + 1)
+    yield _row([*_COLUMNS, *(f"{name}_{rank}" for rank in ranks for name in ("label", "score"))])
+    for prediction in predictions:
+        others = [value for pair in prediction.top[1:] for value in pair]
+        yield _row([*(getattr(prediction, name) for name in _COLUMNS), *others])
+
+
+def _row(cells: list[Any]) -> str:
+    plain = [no_formula(cell) if isinstance(cell, str) else cell for cell in cells]
+    csv.writer(line := io.StringIO(), lineterminator="\n").writerow(plain)
+    return line.getvalue()

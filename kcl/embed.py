@@ -1,0 +1,47 @@
+"""usage: python -m kcl.embed --model DIR --output FILE.npz IMAGE_OR_FOLDER...
+
+Write the backbone's features of images, as the arrays `paths` and `features`.
+"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kcl.cli.command import command
+from kcl.cli.help import help_text
+from kcl.cli.models import READING_FIELDS, ModelOptions, reading
+from kcl.options import flags
+from kcl.options.fields import fields_of, option
+from kcl.pipelines.errors import InputError
+from kcl.pipelines.paths import local_path
+from kcl.storage import atomic_file
+
+
+@dataclass(frozen=True)
+class EmbedOptions(ModelOptions):
+    output: str = option("", "The .npz file to write.")
+
+
+_FIELDS = fields_of(EmbedOptions) | READING_FIELDS
+
+
+@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
+def main(arguments: Sequence[str]) -> None:
+    values, paths = flags.parse_all(arguments, _FIELDS)
+    options = EmbedOptions.pick(values)
+    if not (paths and options.output):
+        raise InputError("Name a file with --output, and at least one image or folder.")
+    output, learner = local_path(options.output, "--output"), options.load()
+    from kcl.production.prediction import readable_files
+
+    files = [file for part in readable_files(paths, **reading(values)) for file in part]
+    features = learner.embed(files, pixel_range=values.get("pixel_range"))
+    with atomic_file(output) as file:
+        np.savez(file, paths=np.array(files, str), features=features)
+    print(f"Wrote {features.shape[1]} features of each of {len(files)} images to {output}")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
