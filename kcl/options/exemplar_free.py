@@ -126,7 +126,7 @@ class Il2aOptions(PrototypeOptions):
     defaults: ClassVar[Defaults] = changed_defaults(
         PrototypeOptions,
         offline={},
-        online={"prototype_weight": 1.0, "feature_distillation_weight": 3.0},
+        online={"prototype_weight": 1.0, "feature_distillation_weight": 10.0},
     )
 
     prototype_weight: float = redeclared(PrototypeOptions, "prototype_weight", 0.3)  # as for PASS
