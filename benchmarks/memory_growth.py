@@ -1,10 +1,12 @@
 """What a long-lived process keeps for good: python -m benchmarks.memory_growth [UPDATES] [CASE...]
 
 It counts what glibc has allocated and not freed, since Python's own counts miss TensorFlow's.
+oneDNN is on, as in the commands, and batches differ in size, since it keeps code for each shape.
 """
 
 import ctypes
 import gc
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -13,7 +15,6 @@ from importlib import resources
 import numpy as np
 
 import kcl
-from kcl.callbacks.base import RunCallback
 
 _SAMPLE = dict(np.load(str(resources.files("kcl.pipelines") / "data/mnist_sample.npz")))
 _SMALL = {"backbone": "mlp", "width": 16, "image_size": 8}
@@ -31,8 +32,10 @@ def megabytes_in_use() -> float:
 
 
 def batches(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for start in range(0, 20 * count, 20):
-        yield _SAMPLE["x_train"][start : start + 20], _SAMPLE["y_train"][start : start + 20] % 2
+    images, labels = _SAMPLE["x_train"], _SAMPLE["y_train"] % 2
+    for number, size in enumerate(np.random.default_rng(0).integers(20, 60, count)):
+        rows = slice(20 * number, 20 * number + size)
+        yield images[rows], labels[rows]
 
 
 def updates(count: int, **options: object) -> Iterator[float]:
@@ -54,6 +57,8 @@ def reloads(count: int) -> Iterator[float]:
 
 
 def tasks(count: int) -> list[float]:
+    from kcl.callbacks.base import RunCallback  # which loads TensorFlow
+
     used: list[float] = []
 
     class Measure(RunCallback):
@@ -78,6 +83,8 @@ CASES: dict[str, Callable] = {
 }
 
 if __name__ == "__main__":
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     for name in sys.argv[2:] or CASES:
         used = list(CASES[name](int(sys.argv[1]) if sys.argv[1:] else 200))
-        print(f"{name}: {used[-1] - used[4]:.1f} MB from number 5 to {len(used)}", flush=True)
+        growth = (f"{used[-1] - used[n - 1]:.1f} MB from number {n}" for n in (5, len(used) // 2))
+        print(f"{name}, up to number {len(used)}: {'; '.join(growth)}", flush=True)

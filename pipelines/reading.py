@@ -7,6 +7,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from .augment import POLICIES, Policy
+from .images import ImageFormat
 from .randomness import Noise, StepDraws
 from .sources import Source
 
@@ -35,7 +36,11 @@ def in_background(dataset: tf.data.Dataset, load: Callable) -> tf.data.Dataset:
 
 
 def pass_batch_size(source: Source) -> int:
-    return min(max(16, _VALUES_PER_PASS_BATCH // math.prod(source.format.shape)), _MOST_PASS_ROWS)
+    return rows_per_pass(source.format)
+
+
+def rows_per_pass(format: ImageFormat) -> int:
+    return min(max(16, _VALUES_PER_PASS_BATCH // math.prod(format.shape)), _MOST_PASS_ROWS)
 
 
 def read_in_order(

@@ -15,7 +15,7 @@ from kcl.nn.losses import Tensor
 from kcl.pipelines.batch import Batch, Part
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.reading import read_in_order, rows_per_pass
 from kcl.pipelines.sources import Source
 
 Inputs = Batch | Part | Any  # rows of a batch, or a tensor of images
@@ -95,9 +95,19 @@ class Encoder:
         return self._embed_array(images)
 
     def _embed_array(self, images: Tensor) -> np.ndarray:
-        if len(images) == 1:  # see `execution._convolve`
-            return self._embed_array(np.concatenate([images, images]))[:1]
-        return self._traced_embed(tf.cast(images, tf.float32)).numpy()
+        return self.in_few_sizes(self._traced_embed, images)
+
+    def in_few_sizes(self, traced: Callable, rows: Tensor) -> np.ndarray:
+        """A function of each row, run on a full batch or else on parts of 2, 4, 8 and so on.
+
+        oneDNN keeps about 0.7 MB a layer for every batch size that it meets, and is slow for 1.
+        """
+        rows, count = tf.cast(rows, tf.float32), len(rows)
+        if count in (0, rows_per_pass(self.format)):
+            return traced(rows).numpy()
+        even = tf.concat([rows, rows[: count % 2]], axis=0)
+        sizes = [size for bit in range(len(even).bit_length()) if (size := len(even) & 1 << bit)]
+        return np.concatenate([traced(part) for part in tf.split(even, sizes)])[:count]
 
     def cache_features(self, where: str | None) -> None:
         """A frozen backbone then passes over an image once: "shared" by runs, or "private"."""

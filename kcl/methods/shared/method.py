@@ -292,7 +292,7 @@ class Method(keras.Model):
         return masked(self.class_logits(features), self.learned > 0)
 
     def logits_now(self, features: np.ndarray) -> np.ndarray:
-        return self._traced_logits(ops.convert_to_tensor(features)).numpy()
+        return self.image_encoder.in_few_sizes(self._traced_logits, features)
 
     @cached_property
     def _traced_logits(self) -> Any:
