@@ -1,6 +1,7 @@
 """Records a run for TensorBoard. Training curves go by step, and scores by task number."""
 
 import contextlib
+import io
 import os
 import time
 from collections.abc import Iterator
@@ -9,8 +10,10 @@ from statistics import fmean
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 from tensorboard.plugins import projector
 from tensorboard.plugins.hparams import api as hparams
+from tensorboard.plugins.image.metadata import create_summary_metadata
 
 from kcl.callbacks import figures
 from kcl.callbacks.base import Logs, RunCallback, WatchedRun
@@ -20,6 +23,14 @@ from kcl.options.fields import as_text
 from kcl.storage import writing
 
 _SECONDS_BETWEEN_PICTURES = 20  # drawing takes longer than a small task's training
+
+
+def _write_picture(name: str, pixels: np.ndarray) -> None:
+    """As `tf.summary.image`, whose operations keep megabytes whenever a picture has grown."""
+    picture, png = Image.fromarray(pixels), io.BytesIO()
+    picture.save(png, "PNG")
+    value = [*map(str, picture.size), png.getvalue()]
+    tf.summary.write(name, tf.constant(value), metadata=create_summary_metadata(None, None))
 
 
 class TensorBoard(RunCallback):
@@ -129,7 +140,7 @@ class TensorBoard(RunCallback):
             pictures[name] = figures.class_graph(strengths[:seen, :seen], names)
         with self._recording(self.run.progress.tasks_done):
             for name, picture in pictures.items():
-                tf.summary.image(name, picture[None])
+                _write_picture(name, picture)
 
     def _write_projection(self, evaluation: Evaluation) -> None:
         config = projector.ProjectorConfig()

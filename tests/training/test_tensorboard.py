@@ -1,5 +1,8 @@
+import io
+
 import numpy as np
 import pytest
+from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
@@ -40,6 +43,8 @@ def test_what_tensorboard_shows(tiny, tmp_path):
         *("accuracy_matrix/class_il", "accuracy_matrix/task_il"),
         *("confusion_matrix", "neighbourhood_graph"),
     }
+    width, height, png = make_ndarray(events.Tensors("confusion_matrix")[-1].tensor_proto)
+    assert Image.open(io.BytesIO(png)).size == (int(width), int(height)) == (550, 450)
     assert b"napa_vq" in b"".join(events.PluginTagToContent("hparams").values())
     assert np.loadtxt(folder / "features.tsv").shape == (80, 16)
     labels = (folder / "labels.tsv").read_text("utf-8").splitlines()[1:]
