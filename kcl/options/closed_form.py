@@ -35,6 +35,12 @@ class ClosedFormOptions(MethodOptions):
         False, "The classifier also learns each image's mirror image.", fixed=True
     )
 
+    @classmethod
+    def defaults_for(cls, values: dict[str, Any]) -> dict[str, Any]:
+        # At the usual rates, an adapter gives all of a transformer's images the same features.
+        gentle = {"optimizer": "adam", "learning_rate": 1e-4} if values.get("adapter_rank") else {}
+        return super().defaults_for(values) | gentle
+
 
 @dataclass(frozen=True)
 class FecamOptions(ClosedFormOptions):

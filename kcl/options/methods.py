@@ -120,6 +120,11 @@ class MethodOptions(Options):
         fixed=True,
     )
 
+    @classmethod
+    def defaults_for(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """The defaults that suit the values given, of which `protocol` is always one."""
+        return cls.defaults.get(values["protocol"], {})
+
     def for_task(self, name: str, first_task: bool) -> Any:
         """An option that the first task may have a value of its own for."""
         base = getattr(self, f"base_{name}")

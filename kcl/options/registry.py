@@ -39,8 +39,8 @@ class Entry:
                 )
             raise InputError(f"Unknown option {name}.{did_you_mean(name, fields)}")
         values = {"protocol": next(iter(self.options.defaults)), **(fallbacks or {}), **values}
-        defaults = self.options.defaults.get(fields["protocol"].check(values["protocol"]), {})
-        return self.options(**defaults | values)
+        fields["protocol"].check(values["protocol"])
+        return self.options(**self.options.defaults_for(values) | values)
 
 
 def _entry(name: str, options: type[methods.MethodOptions]) -> Entry:

@@ -5,6 +5,7 @@ from keras import layers
 
 import kcl
 from kcl.errors import Stopped
+from kcl.train import read_experiment
 from tests.helpers import (
     Interrupt,
     assert_same_arrays,
@@ -63,6 +64,18 @@ def test_it_helps_and_changes_dense_kernels_by_its_rank_in_the_first_task_alone(
     assert adapted.learn(named([4])).steps == 0
     np.testing.assert_array_equal(stored_state(adapted)["weights/2"], after["weights/2"])
     assert adapted.predict(named([0], 1)[0])[0].novelty is not None
+
+
+@pytest.mark.parametrize("protocol", ["online", "offline", "update"])
+def test_an_adapter_trains_gently_unless_told_otherwise(protocol):
+    def chosen(*flags):
+        options = read_experiment(["--dataset=mnist_sample", "--method=ridge", *flags])[0].options
+        return options.optimizer, options.learning_rate
+
+    under = f"--protocol={protocol}"
+    assert chosen(under, "--adapter_rank=2") == ("adam", 1e-4)
+    assert chosen(under, "--adapter_rank=2", "--learning_rate=0.5") == ("adam", 0.5)
+    assert chosen(under, "--adapter_rank=0") == chosen(under) != ("adam", 1e-4)
 
 
 def test_a_backbone_without_dense_layers_is_refused():
