@@ -131,7 +131,7 @@ def options_for_update(
     if changes.get("protocol", current.protocol) != current.protocol:
         # What the old protocol chose gives way to the new one's choice; what the user chose stays.
         usual = {n: field.default for n, field in fields.items()}
-        usual |= method.options.defaults.get(current.protocol, {}) | {"protocol": current.protocol}
+        usual |= method.options.defaults_for(values) | {"protocol": current.protocol}
         values = {n: v for n, v in values.items() if v != usual[n] or fields[n].rules.fixed}
     changed = method.make_options(values | changes)
     for name in changes:
