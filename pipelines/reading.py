@@ -35,10 +35,6 @@ def in_background(dataset: tf.data.Dataset, load: Callable) -> tf.data.Dataset:
     return dataset.map(load, workers, deterministic=True).prefetch(2).with_options(options)
 
 
-def pass_batch_size(source: Source) -> int:
-    return rows_per_pass(source.format)
-
-
 def rows_per_pass(format: ImageFormat) -> int:
     return min(max(16, _VALUES_PER_PASS_BATCH // math.prod(format.shape)), _MOST_PASS_ROWS)
 
@@ -60,4 +56,5 @@ def read_in_order(
             draws = random.draw(purpose, Noise((policy.draws,)))
         return read_rows(source, rows, policy, draws), tf.gather(source.labels, rows)
 
-    return in_background(tf.data.Dataset.range(len(source)).batch(pass_batch_size(source)), load)
+    schedule = tf.data.Dataset.range(len(source)).batch(rows_per_pass(source.format))
+    return in_background(schedule, load)
