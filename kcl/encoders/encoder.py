@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.encoders.cache import FeatureCache, shared_path
-from kcl.encoders.execution import all_layers, cpu_convolutions, over_replicas, prepare_batch_norm
+from kcl.encoders.convolutions import cpu_convolutions
+from kcl.encoders.execution import all_layers, over_replicas, prepare_batch_norm
 from kcl.nn.graph import Tape
 from kcl.nn.losses import Tensor
 from kcl.pipelines.batch import Batch, Part

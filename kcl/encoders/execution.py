@@ -1,4 +1,4 @@
-"""How a backbone is run: fast BatchNorm, fast convolutions, replicas and mixed precision.
+"""How a backbone is run: fast BatchNorm, replicas and mixed precision.
 
 None of this changes what the backbone is saved as.
 """
@@ -11,12 +11,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kcl.encoders import winograd
 from kcl.nn.losses import Tensor
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
     return model._flatten_layers()
+
+
+def has_accelerator() -> bool:
+    return any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
 
 
 def prepare_batch_norm(backbone: keras.Model, replicas: int) -> None:
@@ -40,6 +43,8 @@ def _batch_norm(
 ) -> Tensor:
     training = bool(training and layer.trainable)
     fusable = inputs.shape.rank == 4 and layer.axis in (-1, 3) and layer.scale and layer.center
+    # oneDNN's vector kernels take channels in eights, and its plain one is slower than Keras's.
+    fusable = fusable and not (training and inputs.shape[-1] % 8 and not has_accelerator())
     if not fusable or mask is not None or layer.renorm or training not in fused_if_training_is:
         return type(layer).call(layer, inputs, training, mask)
     averages = layer.moving_mean, layer.moving_variance
@@ -104,37 +109,3 @@ def computing_in(backbone: keras.Model, precision: str) -> Iterator[None]:
     finally:
         for layer, policy in zip(layers, policies, strict=True):
             layer.dtype_policy = policy
-
-
-@contextlib.contextmanager
-def cpu_convolutions(backbone: keras.Model) -> Iterator[None]:
-    """Functions traced in here take the best way on a CPU through each plain convolution."""
-    plain = {"dilation_rate": (1, 1), "groups": 1, "data_format": "channels_last"}
-    accelerated = any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
-    layers = [
-        layer
-        for layer in ([] if accelerated else all_layers(backbone))
-        if type(layer) is keras.layers.Conv2D and plain.items() <= layer.get_config().items()
-        if "convolution_op" not in vars(layer)  # else an outer use of this has seen to it
-    ]
-    for layer in layers:
-        layer.convolution_op = functools.partial(_convolve, layer)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del layer.convolution_op
-
-
-def _convolve(layer: Any, images: Tensor, kernel: Tensor) -> Tensor:
-    if images.shape[0] == 1:  # for one image, oneDNN may take a path that is 40 times slower
-        return _convolve(layer, tf.concat([images, images], axis=0), kernel)[:1]
-    kernel, kind = tf.convert_to_tensor(kernel), (layer.kernel_size, layer.strides, layer.padding)
-    keeps_size = kind == ((3, 3), (1, 1), "same")
-    if keeps_size and images.dtype == tf.float32 and winograd.pays_off(*images.shape[1:]):
-        return winograd.convolve(images, kernel)
-    if layer.kernel_size == (1, 1) and images.shape[-1] < 8:
-        # With a stride and so few channels, oneDNN's gradient writes past its buffer.
-        down, across = layer.strides
-        return tf.nn.conv2d(images[:, ::down, ::across], kernel, 1, "VALID")
-    return type(layer).convolution_op(layer, images, kernel)

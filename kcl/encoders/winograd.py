@@ -23,31 +23,30 @@ _INPUT = np.linalg.inv(_evaluation(_WINDOW)).T
 
 
 def pays_off(height: int, width: int, channels: int) -> bool:
-    return height == width and height in (4, 8, 16) and channels >= 128
+    """The transforms' cost grows with the side of the map, and the saving with its channels."""
+    return height == width <= 16 and height % _TILE == 0 and channels >= 40
 
 
 def convolve(images: Tensor, kernel: Tensor) -> Tensor:
     """Stride 1 and "same" padding, on square maps whose side is a multiple of 4."""
     side, (channels, filters) = images.shape[1], kernel.shape[2:]
     tiles = side // _TILE
-    spread = _WINDOW * tiles
     # Along one axis, cutting windows from the padded map and transforming them is one matrix.
-    forth, back = np.zeros((_WINDOW, tiles, side + 2)), np.zeros((tiles, _TILE, _WINDOW, tiles))
+    cutting = np.zeros((_WINDOW, tiles, side + 2))
     for tile in range(tiles):
-        forth[:, tile, _TILE * tile : _TILE * tile + _WINDOW] = _INPUT
-        back[tile, :, :, tile] = _OUTPUT
-    forth, back = forth[:, :, 1:-1].reshape(spread, side), back.reshape(side, spread)
+        cutting[:, tile, _TILE * tile : _TILE * tile + _WINDOW] = _INPUT
+    cutting = cutting[:, :, 1:-1].reshape(-1, side)
 
-    def times(matrix: np.ndarray, values: Tensor, *leading: int) -> Tensor:
-        return tf.constant(matrix, tf.float32) @ tf.reshape(values, [*leading, matrix.shape[1], -1])
+    weights = _times(np.kron(_KERNEL, _KERNEL), kernel, [9, -1])
+    windows = _times(cutting, images, [-1, side, side * channels])
+    windows = _times(cutting, windows, [-1, side, channels])
+    windows = tf.reshape(windows, [-1, _WINDOW, tiles, _WINDOW, tiles * channels])
+    by_point = tf.reshape(tf.transpose(windows, [1, 3, 0, 2, 4]), [_WINDOW**2, -1, channels])
+    products = by_point @ tf.reshape(weights, [_WINDOW**2, channels, filters])
+    by_pixel = _times(np.kron(_OUTPUT, _OUTPUT), products, [_WINDOW**2, -1])
+    maps = tf.transpose(tf.reshape(by_pixel, [_TILE, _TILE, -1, tiles, filters]), [2, 0, 3, 1, 4])
+    return tf.reshape(maps, [-1, side, side, filters])
 
-    def swap_middle(values: Tensor, second: int, third: int) -> Tensor:
-        return tf.transpose(tf.reshape(values, [_WINDOW, second, third, -1]), [0, 2, 1, 3])
 
-    weights = tf.reshape(times(np.kron(_KERNEL, _KERNEL), kernel), [-1, channels, filters])
-    windows = times(forth, times(forth, tf.transpose(images, [1, 2, 0, 3])), spread)
-    products = (
-        tf.reshape(swap_middle(windows, tiles, _WINDOW), [_WINDOW**2, -1, channels]) @ weights
-    )
-    maps = times(back, times(back, swap_middle(products, _WINDOW, tiles), spread))
-    return tf.transpose(tf.reshape(maps, [side, side, -1, filters]), [2, 0, 1, 3])
+def _times(matrix: np.ndarray, values: Tensor, shape: list[int]) -> Tensor:
+    return tf.constant(matrix, tf.float32) @ tf.reshape(values, shape)

@@ -5,7 +5,8 @@ import tensorflow as tf
 
 from kcl.encoders import winograd
 from kcl.encoders.backbones import build_backbone
-from kcl.encoders.execution import cpu_convolutions, prepare_batch_norm
+from kcl.encoders.convolutions import cpu_convolutions
+from kcl.encoders.execution import prepare_batch_norm
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.images import ImageFormat
 
@@ -28,7 +29,7 @@ def assert_equal_but_for_rounding(actual, expected):
         assert np.linalg.norm(left - right) <= 2e-5 * np.linalg.norm(right)
 
 
-@pytest.mark.parametrize(("side", "rows"), [(4, 3), (8, 1), (16, 2)])
+@pytest.mark.parametrize(("side", "rows"), [(4, 3), (8, 1), (16, 2), (12, 2)])
 def test_winograd_equals_the_plain_convolution(side, rows, monkeypatch):
     kernel = keras.initializers.GlorotUniform(0)
     layer = keras.layers.Conv2D(5, 3, padding="same", kernel_initializer=kernel)
@@ -47,12 +48,12 @@ def test_winograd_equals_the_plain_convolution(side, rows, monkeypatch):
 def test_fused_batch_norm_equals_the_layer_in_training_and_after():
     plain, fused = (
         keras.Sequential(
-            [keras.Input((3, 3, 4)), keras.layers.BatchNormalization(momentum=0.5)], name="resnet18"
+            [keras.Input((3, 3, 8)), keras.layers.BatchNormalization(momentum=0.5)], name="resnet18"
         )
         for _ in range(2)
     )
     prepare_batch_norm(fused, replicas=1)
-    images = 3 * normal(2, 3, 3, 4) + 1
+    images = 3 * normal(2, 3, 3, 8) + 1
     assert_equal_but_for_rounding(*(outputs_and_gradients(m, images) for m in (fused, plain)))
     assert_equal_but_for_rounding([fused(images)], [plain(images)])
 

@@ -13,8 +13,9 @@ from kcl.classifiers.class_means import ClassMeans
 from kcl.classifiers.covariance import Covariances
 from kcl.classifiers.linear import LinearHead
 from kcl.classifiers.ridge import RidgeReadout
+from kcl.encoders.convolutions import cpu_convolutions
 from kcl.encoders.encoder import Encoder, Inputs, Teacher
-from kcl.encoders.execution import computing_in, cpu_convolutions, in_float32
+from kcl.encoders.execution import computing_in, in_float32
 from kcl.methods.shared import building
 from kcl.methods.shared.phase import Phase
 from kcl.methods.shared.state import tracked_variables
