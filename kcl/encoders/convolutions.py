@@ -9,8 +9,9 @@ import keras
 import tensorflow as tf
 
 from kcl.encoders import winograd
-from kcl.encoders.execution import all_layers, has_accelerator
+from kcl.encoders.execution import all_layers
 from kcl.nn.losses import Tensor
+from kcl.pipelines.machine import accelerators
 
 
 @contextlib.contextmanager
@@ -19,7 +20,7 @@ def cpu_convolutions(backbone: keras.Model) -> Iterator[None]:
     plain = {"dilation_rate": (1, 1), "groups": 1, "data_format": "channels_last"}
     layers = [
         layer
-        for layer in ([] if has_accelerator() else all_layers(backbone))
+        for layer in ([] if accelerators() else all_layers(backbone))
         if type(layer) is keras.layers.Conv2D and plain.items() <= layer.get_config().items()
         if "convolution_op" not in vars(layer)  # else an outer use of this has seen to it
     ]
@@ -39,8 +40,8 @@ def _convolve(layer: Any, images: Tensor, kernel: Tensor) -> Tensor:
     keeps_size = kind == ((3, 3), (1, 1), "same")
     if keeps_size and images.dtype == tf.float32 and winograd.pays_off(*images.shape[1:]):
         return winograd.convolve(images, kernel)
-    if layer.kernel_size == (1, 1) and images.shape[-1] < 8:
-        # With a stride and so few channels, oneDNN's gradient writes past its buffer.
+    if layer.kernel_size == (1, 1) and images.shape[-1] < 16:
+        # With a stride and fewer channels than a vector holds, oneDNN's gradient overruns a buffer.
         down, across = layer.strides
         return tf.nn.conv2d(images[:, ::down, ::across], kernel, 1, "VALID")
     return type(layer).convolution_op(layer, images, kernel)

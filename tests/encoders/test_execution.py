@@ -72,11 +72,17 @@ def test_backbones_have_the_published_sizes(options, shape, features, parameters
     assert sum(np.prod(weight.shape) for weight in backbone.trainable_weights) == parameters
 
 
-def test_a_strided_pointwise_convolution_on_few_channels_has_the_right_gradient():
+@pytest.mark.parametrize("channels", [7, 15])  # one short of a vector of AVX2, and of AVX-512
+def test_a_strided_pointwise_convolution_on_few_channels_has_the_right_gradient(channels):
     layer = keras.layers.Conv2D(14, 1, 2, use_bias=False)
-    model, images = keras.Sequential([keras.Input((16, 16, 7)), layer]), normal(16, 16, 16, 7)
+    model, images = (
+        keras.Sequential([keras.Input((16, 16, channels)), layer]),
+        normal(16, 16, 16, channels),
+    )
     with cpu_convolutions(model):
         outputs, _, gradient, kernel = outputs_and_gradients(model, images)
+        operations = tf.function(model).get_concrete_function(images).graph.get_operations()
+    assert [op.get_attr("strides") for op in operations if op.type == "Conv2D"] == [[1, 1, 1, 1]]
     kept = images.numpy()[:, ::2, ::2]
     expected = kept @ kernel[0, 0], np.einsum("nhwc,nhwk->ck", kept, np.cos(outputs))
     assert_equal_but_for_rounding([outputs, gradient[0, 0]], expected)
