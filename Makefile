@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint docs results site test-full test-pretrained test-packaging benchmark
+.PHONY: install quickstart test lint docs results site test-full test-pretrained test-packaging \
+	test-accelerator test-oldest benchmark
 
 install: .venv/installed
 
@@ -41,6 +42,19 @@ test-pretrained: install
 
 test-packaging: install
 	$(BIN)/python -m pytest -m packaging
+
+test-accelerator: install
+	KCL_TEST_ON_GPU=1 $(BIN)/python -m pytest tests/methods/test_contract.py
+	$(BIN)/python -m kcl.doctor
+
+# The oldest TensorFlow that pyproject.toml allows, with whatever else pip finds to go with it.
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --editable '.[dev]' 'tensorflow==2.20.*'
+	touch $@
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python -m pytest --numprocesses=2 --dist=worksteal
 
 .peers/installed: benchmarks/speed/peers.txt
 	$(PYTHON) -m venv .peers

@@ -16,6 +16,7 @@ COMMANDS = {
     "predict": "label images",
     "embed": "write the features of images",
     "export": "write a classifier for serving",
+    "doctor": "check this machine and its devices",
 }
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kcl.pipelines.errors import InputError
+from kcl.pipelines.machine import visible_gpus
 
 
 def _keep_freed_memory() -> None:
@@ -42,19 +43,33 @@ def _quick_imports(user_code: bool) -> Iterator[None]:
 
 
 def import_tensorflow_quietly(onednn: bool | None = None, user_code: bool = False) -> None:
-    """TensorFlow logs to the process's stderr as it loads, before it reads its own log level.
+    """For a command. Setting TF_CPP_MIN_LOG_LEVEL yourself lets TensorFlow speak."""
+    if "tensorflow" not in sys.modules:
+        _keep_freed_memory()
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        if onednn is not None:
+            os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else the first takes it all
+        if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+            _import_without_stderr(user_code)
+    if problem := unusable_gpu():
+        logging.getLogger("kcl").warning(problem)
 
-    Setting TF_CPP_MIN_LOG_LEVEL yourself lets it speak.
-    """
-    if "tensorflow" in sys.modules:
-        return
-    _keep_freed_memory()
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    if onednn is not None:
-        os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
-        return
+
+def unusable_gpu() -> str | None:
+    import tensorflow as tf
+
+    if tf.config.list_physical_devices("GPU") or not visible_gpus():
+        return None
+    return (
+        "TensorFlow cannot use this machine's GPU, so it takes the CPU. Install the gpu extra: "
+        "run pip install '.[gpu]' in a clone. TF_CPP_MIN_LOG_LEVEL=0 shows what is missing."
+    )
+
+
+def _import_without_stderr(user_code: bool) -> None:
+    """TensorFlow logs to the process's stderr as it loads, before it reads its own log level."""
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     stderr = os.dup(2)
     try:

@@ -17,7 +17,6 @@ from typing import Any
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.tables import percent
-from kcl.engine.environment import usable_cores
 from kcl.errors import Failure, Stopped
 from kcl.experiments import grid, reading, selection, workers
 from kcl.experiments.run_directory import RunDirectory
@@ -25,6 +24,7 @@ from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, ExperimentOptions
 from kcl.options.fields import Options, fields_of, option
 from kcl.pipelines.errors import InputError, first_few
+from kcl.pipelines.machine import usable_cores, visible_gpus
 from kcl.pipelines.paths import local_path
 from kcl.reporting import formats
 from kcl.reporting.tables import Mean, words
@@ -145,7 +145,7 @@ def _run(jobs: Sequence[grid.Job], root: Path, options: SweepOptions) -> list[st
     if options.dry_run:
         print(*(root / job.folder for job in left), sep="\n")
         return []
-    gpus = workers.visible_gpus()
+    gpus = visible_gpus()
     count = min(options.workers or len(gpus) or usable_cores(), len(left))
     runs = {root / job.folder: _on_one_device(job.experiment, count) for job in left}
     failed = []

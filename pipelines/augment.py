@@ -29,7 +29,9 @@ def _crop(images: tf.Tensor, draws: tf.Tensor, padding: int = 4) -> tf.Tensor:
 
 
 def _flip(images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-    return tf.where(draws[:, :, None, None] < 0.5, tf.reverse(images, [2]), images)
+    chosen = tf.where(draws[:, 0] < 0.5)
+    flipped = tf.reverse(tf.gather_nd(images, chosen), [2])
+    return tf.tensor_scatter_nd_update(images, chosen, flipped)
 
 
 def _brightness(images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """One entry point for every kind of data set."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,17 @@ from .paths import local_path, names_a_path
 from .pixels import PixelRange, is_path
 from .sources import Data
 from .spreadsheets import TABLE_SUFFIXES, read_table
-from .tfds import spool_tfds
+from .tfds import HELD_OUT_SPLITS, spool_tfds
 
 _MNIST_SAMPLE = Path(__file__).parent / "data" / "mnist_sample.npz"
 
 
 def load_named(
-    name: str, request: FormatRequest, pixel_range: PixelRange = None, data_dir: str | None = None
+    name: str,
+    request: FormatRequest,
+    pixel_range: PixelRange = None,
+    data_dir: str | None = None,
+    held_out: tuple[str, ...] = HELD_OUT_SPLITS,
 ) -> Data:
     """`mnist_sample`, a folder, an `.npz` file, or else a tensorflow-datasets name."""
     if name == "mnist_sample":
@@ -31,10 +36,11 @@ def load_named(
     path = local_path(name, "The data set")
     if names_a_path(name):
         return load(path, request, pixel_range)
-    spools, class_names = spool_tfds(name, data_dir)
+    spools, class_names = spool_tfds(name, data_dir, held_out)
     # ImageNet-style sets may give two classes one name.
     names = [f"{n} ({i})" if class_names.count(n) > 1 else n for i, n in enumerate(class_names)]
-    return from_spools(spools, request, names)
+    data = from_spools([*spools.values()], request, names)
+    return replace(data, test_is_validation="validation" in spools)
 
 
 def load_outside(
@@ -65,8 +71,9 @@ def load(
     if is_path(data):
         path = local_path(data, "The data")
         if path.is_dir():
-            listings = list_splits(path, {*known, *names_by_label(class_names).values()})
-            return load_files(listings, request, pixel_range, path, skip_unreadable)
+            splits = list_splits(path, {*known, *names_by_label(class_names).values()})
+            found = load_files([*splits.values()], request, pixel_range, path, skip_unreadable)
+            return replace(found, test_is_validation="validation" in splits)
         if not path.exists():
             raise InputError(
                 f"{path} does not exist. Give a folder of classes, a CSV or an .npz file."

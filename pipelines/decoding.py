@@ -45,7 +45,8 @@ def samples(image: Image.Image) -> np.ndarray:
         return np.asarray(upright).astype(np.uint16)[..., None]
     if image.mode in ("I", "F") or (image.mode == "L" and not image.has_transparency_data):
         return np.asarray(upright)[..., None]
-    return np.asarray(upright.convert("RGBA" if image.has_transparency_data else "RGB"))
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return np.asarray(upright if upright.mode == mode else upright.convert(mode))
 
 
 def _orientation(image: Image.Image) -> int:

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,6 +16,7 @@ from .errors import InputError, first_few
 from .images import FormatRequest
 from .layouts import Listing, named_as_image
 from .limits import check_limit
+from .machine import usable_cores
 from .names import refuse_look_alikes
 from .pixels import PixelRange, PixelReader, UnknownFormat
 from .sources import Data, Source
@@ -83,7 +83,7 @@ def inspect(
     check_limit("images", len(paths))
     findings: list[Photo | InputError | None] = []
     look_at = functools.partial(_inspect_file, read, skip_notes)
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(16, usable_cores())) as pool:
         for start in range(0, len(paths), 1024):  # map() would queue a future for every path
             findings += pool.map(look_at, paths[start : start + 1024])
     pairs = zip(paths, findings, strict=True)

@@ -1,7 +1,10 @@
 """The shape of a network's input, and how uint8 images of any shape are brought to it."""
 
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,10 +21,16 @@ class ImageFormat:
     width: int
     channels: int
     resize: str = "stretch"
+    interpolation: str = "bilinear"
+    central_share: float | None = None  # of the side, if a crop does not keep its usual one
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
+
+    @property
+    def kept_share(self) -> float:
+        return self.central_share or _CENTRAL_SHARE.get(self.resize, 1.0)
 
     def fit(self, images: tf.Tensor) -> tf.Tensor:
         """Resize one uint8 image or a batch. Training, prediction and the export all come here."""
@@ -31,14 +40,31 @@ class ImageFormat:
             size = tf.cast(tf.shape(images)[-3:-1], tf.float32)
             target = tf.constant([self.height, self.width], tf.float32)
             # An image that has the right size already is never cropped.
-            share = tf.where(tf.reduce_all(size == target), 1.0, _CENTRAL_SHARE[self.resize])
+            share = tf.where(tf.reduce_all(size == target), 1.0, self.kept_share)
             kept = tf.round(target * tf.reduce_min(size / target) * share)
             kept = tf.maximum(tf.cast(kept, tf.int32), 1)
             images = tf.image.resize_with_crop_or_pad(images, kept[0], kept[1])
         return self._stretch(images)
 
     def _stretch(self, images: tf.Tensor) -> tf.Tensor:
-        resized = tf.image.resize(images, (self.height, self.width), antialias=True)
+        """The values of one tf.image.resize, taken an axis at a time: only rows get vector code."""
+        shape, channels = tf.shape(images), images.shape[-1]
+        count, height, width = tf.reduce_prod(shape[:-3]), shape[-3], shape[-2]
+
+        def along_rows(values: tf.Tensor, old: tf.Tensor, new: int, rest: Any) -> tf.Tensor:
+            rows = tf.reshape(values, [count, old, 1, rest])
+            rows = tf.image.resize(rows, (new, 1), self.interpolation, antialias=True)
+            return tf.reshape(rows, [count, new, rest])
+
+        turned = tf.linalg.matrix_transpose(
+            along_rows(images, height, self.height, width * channels)
+        )
+        turned = along_rows(turned, width, self.width, channels * self.height)
+        upright = tf.linalg.matrix_transpose(
+            tf.reshape(turned, [count, self.width * channels, self.height])
+        )
+        size = [self.height, self.width, channels]
+        resized = tf.reshape(upright, size if images.shape.rank == 3 else [count, *size])
         if resized.shape[-1] >= 3:
             resized = resized[..., :3]
             resized = tf.image.rgb_to_grayscale(resized) if self.channels == 1 else resized
@@ -50,10 +76,18 @@ class ImageFormat:
         """An image or a batch in this format; with `crop`, that part of one full-size image."""
         if crop is None and image.shape[-3:] == self.shape:
             return image
-        with tf.device("CPU"):
-            if crop is None:
-                return self.fit(tf.constant(image)).numpy()
-            return self._stretch(tf.constant(_cut(image, *crop))).numpy()
+        format = self if crop is None else replace(self, resize="stretch")
+        image = image if crop is None else _cut(image, *crop)
+        # On the calling thread, so that reading neither waits for a step nor delays it.
+        with tf.device("CPU"), tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return _traced_fit(format, image.ndim, image.shape[-1])(tf.constant(image)).numpy()
+
+
+@functools.lru_cache(maxsize=32)
+def _traced_fit(format: ImageFormat, rank: int, channels: int) -> Callable:
+    """One graph for images of every size. It runs without Python's lock."""
+    images = tf.TensorSpec([*[None] * (rank - 1), channels], tf.uint8)
+    return tf.function(format.fit, autograph=False).get_concrete_function(images)
 
 
 def _cut(image: np.ndarray, area: float, aspect: float, down: float, across: float) -> np.ndarray:
@@ -73,10 +107,13 @@ class FormatRequest:
     channels: int | None = None
     resize: str = "stretch"
     largest_side: int = DEFAULT_SIZE
+    interpolation: str = "bilinear"
+    central_share: float | None = None
 
     @classmethod
     def exactly(cls, wanted: ImageFormat) -> "FormatRequest":
-        return cls((wanted.height, wanted.width), wanted.channels, wanted.resize)
+        how = wanted.resize, DEFAULT_SIZE, wanted.interpolation, wanted.central_share
+        return cls((wanted.height, wanted.width), wanted.channels, *how)
 
     def settle(self, shapes: set[tuple[int, ...]]) -> ImageFormat:
         """Small images of one size keep it; all others become squares of the largest side."""
@@ -84,4 +121,5 @@ class FormatRequest:
         if others or max(height, width) > self.largest_side:
             height = width = self.largest_side
         channels = 1 if all(shape[2] == 1 for shape in shapes) else 3
-        return ImageFormat(*(self.size or (height, width)), self.channels or channels, self.resize)
+        shape: tuple[int, int, int] = *(self.size or (height, width)), self.channels or channels
+        return ImageFormat(*shape, self.resize, self.interpolation, self.central_share)

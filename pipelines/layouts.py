@@ -91,8 +91,8 @@ def _as_split(path: Path) -> _Split | None:
     return _Split(path, "train" if "train" in match[1] else match[1], rest, classes)
 
 
-def list_splits(root: Path, known: Collection[str] = ()) -> list[Listing]:
-    """The training split, and the test split if there is one. `known` names are surely classes."""
+def list_splits(root: Path, known: Collection[str] = ()) -> dict[str, Listing]:
+    """The split train, and then any test or validation. `known` names are surely classes."""
     if (root / "val" / "val_annotations.txt").is_file():
         return _list_tiny_imagenet(root)
     folders = subfolders(root)
@@ -105,7 +105,7 @@ def list_splits(root: Path, known: Collection[str] = ()) -> list[Listing]:
                 f"{root} holds {first_few([split.path.name for split in paired])}, which look like "
                 "splits and not classes. Put class folders in a train folder, or name one split."
             )
-        return [_list_classes(root, known)]
+        return {"train": _list_classes(root, known)}
     tests = [split for split in splits if split.word != "train"]
     used = {split.path for split in (trains[0], *tests)}
     if others := [path.name for path in folders if path not in used]:
@@ -117,7 +117,10 @@ def list_splits(root: Path, known: Collection[str] = ()) -> list[Listing]:
     # An unlabelled test folder often lies beside a labelled validation folder.
     labelled = sorted((t for t in tests if t.classes), key=lambda t: _TEST_WORDS.index(t.word))
     train = _list_classes(trains[0].path, known)
-    return [train, *(_list_classes(test.path, {*known, *train}) for test in labelled[:1])]
+    if not labelled:
+        return {"train": train}
+    name = "test" if "test" in labelled[0].word else "validation"
+    return {"train": train, name: _list_classes(labelled[0].path, {*known, *train})}
 
 
 def _list_classes(folder: Path, known: Collection[str]) -> Listing:
@@ -148,7 +151,7 @@ def _refuse_wrapper(folder: Path, files: list[str]) -> None:
         )
 
 
-def _list_tiny_imagenet(root: Path) -> list[Listing]:
+def _list_tiny_imagenet(root: Path) -> dict[str, Listing]:
     """Its validation images share one folder, and a table gives their classes."""
     validation: Listing = {}
     table = root / "val" / "val_annotations.txt"
@@ -157,4 +160,4 @@ def _list_tiny_imagenet(root: Path) -> list[Listing]:
         if not fields:
             raise InputError(f"{table} gives no class for {file}. Unpack the data set afresh.")
         validation.setdefault(fields[0], []).append(str(root / "val" / "images" / file))
-    return [_list_classes(root / "train", validation), validation]
+    return {"train": _list_classes(root / "train", validation), "validation": validation}

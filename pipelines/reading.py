@@ -1,13 +1,17 @@
 """Reading and augmenting a source's images inside tf.data."""
 
+import hashlib
 import math
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from .augment import POLICIES, Policy
 from .images import ImageFormat
+from .machine import accelerators, usable_cores
 from .randomness import Noise, StepDraws
 from .sources import Source
 
@@ -15,7 +19,23 @@ from .sources import Source
 as_written = tf.autograph.experimental.do_not_convert
 
 _VALUES_PER_PASS_BATCH = 2**19
+_VALUES_PER_ACCELERATOR = 128 * 224 * 224 * 3
 _MOST_PASS_ROWS = 1024  # however small the images, each gets a logit for every class
+
+
+class Shard(NamedTuple):
+    """One worker's part of what all workers read."""
+
+    worker: int = 0
+    workers: int = 1
+
+    def places(self, total: tf.Tensor) -> tf.Tensor:
+        """Consecutive, and as many for each worker. Beyond the end, the last place repeats."""
+        each = -(-total // self.workers)
+        return tf.minimum(self.worker * each + tf.range(each), total - 1)
+
+
+WHOLE = Shard()
 
 
 def read_rows(source: Source, rows: tf.Tensor, policy: Policy, draws: tf.Tensor) -> tf.Tensor:
@@ -31,12 +51,15 @@ def in_background(dataset: tf.data.Dataset, load: Callable) -> tf.data.Dataset:
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
-    workers = min(16, os.cpu_count() or 1)
-    return dataset.map(load, workers, deterministic=True).prefetch(2).with_options(options)
+    threads = min(16, usable_cores())
+    options.threading.private_threadpool_size = threads  # a step may have just one
+    options.threading.max_intra_op_parallelism = 1
+    return dataset.map(load, threads, deterministic=True).prefetch(2).with_options(options)
 
 
 def rows_per_pass(format: ImageFormat) -> int:
-    return min(max(16, _VALUES_PER_PASS_BATCH // math.prod(format.shape)), _MOST_PASS_ROWS)
+    values = accelerators() * _VALUES_PER_ACCELERATOR or _VALUES_PER_PASS_BATCH
+    return min(max(16, values // math.prod(format.shape)), _MOST_PASS_ROWS)
 
 
 def read_in_order(
@@ -45,8 +68,9 @@ def read_in_order(
     seed: int = 0,
     purpose: str = "",
     task: int = 0,
+    shard: Shard = WHOLE,
 ) -> tf.data.Dataset:
-    """Batches of (images, labels) that cover the source once."""
+    """Batches of (images, labels) that cover the source once. Workers take them in turn."""
 
     @as_written
     def load(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -57,4 +81,26 @@ def read_in_order(
         return read_rows(source, rows, policy, draws), tf.gather(source.labels, rows)
 
     schedule = tf.data.Dataset.range(len(source)).batch(rows_per_pass(source.format))
-    return in_background(schedule, load)
+    return in_background(schedule.shard(shard.workers, shard.worker), load)
+
+
+def arrays_in_order(
+    source: Source, shard: Shard = WHOLE
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The same as arrays. A pipeline takes longer to build than a single batch to read."""
+    if len(source) > rows_per_pass(source.format):
+        yield from read_in_order(source, shard=shard).as_numpy_iterator()
+    elif len(source) and shard.worker == 0:
+        yield source.read(np.arange(len(source))), source.labels
+
+
+def digests(images: np.ndarray) -> np.ndarray:
+    """Sixteen bytes for each image."""
+    return np.array([hashlib.sha256(image.tobytes()).digest()[:16] for image in images], "V16")
+
+
+def with_digests(source: Source) -> Source:
+    if source.digests is not None:
+        return source
+    parts = [digests(images) for images, _ in arrays_in_order(source)]
+    return replace(source, digests=np.concatenate([np.zeros(0, "V16"), *parts]))

@@ -58,6 +58,7 @@ def _load_pair(pair: Any, pixel_range: PixelRange, request: FormatRequest) -> Da
         train,
         class_names=tuple(labels),
         test=(test.test or test.train).relabel(new_label),
+        test_is_validation=test.test_is_validation,
         fingerprint=joint_fingerprint([train, test]),
     )
 

@@ -17,6 +17,7 @@ class Source:
     format: ImageFormat
     reader: Reader
     origins: np.ndarray | None = None  # each image's path, or its row in what the user gave
+    digests: np.ndarray | None = None  # of the images as they are read, once those are known
 
     @classmethod
     def from_loader(
@@ -85,7 +86,8 @@ class Source:
             return self.read(rows[at], crops)
 
         origins = rows if self.origins is None else self.origins[rows]
-        return Source(self.labels[rows], self.format, read, origins)
+        digests = None if self.digests is None else self.digests[rows]
+        return Source(self.labels[rows], self.format, read, origins, digests)
 
     def name_of(self, row: int) -> str:
         origin = row if self.origins is None else self.origins[row]
@@ -109,7 +111,7 @@ class Source:
             moved[:, black] = 0
             return moved.reshape(images.shape)
 
-        return replace(self, reader=read)
+        return replace(self, reader=read, digests=None)
 
     def mirrored(self) -> "Source":
         return Source(self.labels, self.format, lambda *at: self.read(*at)[:, :, ::-1])
@@ -128,6 +130,7 @@ class Data:
     test: Source | None
     fingerprint: str
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable files, with the reasons
+    test_is_validation: bool = False  # by the name that the data set gives that split
 
 
 def held_out_rows(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from .errors import InputError
 from .memory import NOT_STORED, ReplayMemory, SlotHistory
 from .memory_plan import NO_MEMORY, MemoryPlan
 from .randomness import Noise, StepDraws, distinct_integers, generator
-from .reading import as_written, in_background, read_in_order, read_rows
+from .reading import WHOLE, Shard, as_written, in_background, read_in_order, read_rows
 from .sources import Source, in_runs
 
 
@@ -53,6 +53,7 @@ class TaskStream:
     pauses: range = range(0)  # a call ends before each of these steps
     images_per_class: int = 1  # come one after another
     outside: Source | None = None  # images from beyond the benchmark, if the options name any
+    shard: Shard = WHOLE  # with several workers, a call's images are only this one's `places`
 
     def __post_init__(self) -> None:
         if self.epochs and not self.steps:
@@ -126,10 +127,10 @@ class TaskStream:
             single = single.map(as_written(lambda batch: batch._replace(may_lack_replay=True)))
         return single.apply(tf.data.experimental.assert_cardinality(self.steps))
 
-    def one_pass(self, purpose: str, augmented: bool) -> tf.data.Dataset:
+    def one_pass(self, purpose: str, augmented: bool, shard: Shard = WHOLE) -> tf.data.Dataset:
         """(images, labels) of the whole task, in order and without replay."""
         policy = POLICIES[self.augmentation if augmented else "none"]
-        return read_in_order(self.source, policy, self.seed, purpose, self.task)
+        return read_in_order(self.source, policy, self.seed, purpose, self.task, shard)
 
     def update_memory(self) -> None:
         """After the last step, the memory copies the images that its slots now stand for."""
@@ -251,7 +252,12 @@ class TaskStream:
             draws = tf.reshape(both, [-1, policy.draws])
 
         def view(policy: Policy) -> tf.Tensor:
-            images = read_rows(self._pool, tf.reshape(rows, [-1]), policy, draws)
+            flat = tf.reshape(rows, [-1])
+            if self.shard.workers > 1:
+                own = self.shard.places(tf.size(flat))
+                own_draws = None if draws is None else tf.gather(draws, own)
+                return read_rows(self._pool, tf.gather(flat, own), policy, own_draws)
+            images = read_rows(self._pool, flat, policy, draws)
             return tf.reshape(images, [steps, count, *images.shape[1:]])
 
         batch = Batch(

@@ -2,6 +2,8 @@
 
 import contextlib
 import hashlib
+import inspect
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -12,26 +14,33 @@ import numpy as np
 from filelock import FileLock
 
 from .errors import InputError, did_you_mean, first_line
-from .paths import cache_home
+from .paths import cache_home, local_path
 from .spool import Spool, write_spool
 
+HELD_OUT_SPLITS = ("test", "validation")  # the first that has labels is scored
 
-def spool_tfds(name: str, data_dir: str | None) -> tuple[list[Spool], list[str]]:
-    """The training and test spools and the class names. A warm cache needs no TFDS import."""
-    root = Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
-    root = root.expanduser().resolve()
-    cache = cache_home() / hashlib.sha256(f"1 {root} {name}".encode()).hexdigest()[:16]
+
+def spool_tfds(
+    name: str, data_dir: str | None, held_out: tuple[str, ...]
+) -> tuple[dict[str, Spool], list[str]]:
+    """The spools of the training split and of one other, and the class names.
+
+    A warm cache needs no TFDS import.
+    """
+    given = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    root = local_path(given, "--data_dir" if data_dir else "TFDS_DATA_DIR").resolve()
+    cache = cache_home() / hashlib.sha256(f"1 {root} {name} {held_out}".encode()).hexdigest()[:16]
     cache.mkdir(parents=True, exist_ok=True)
     manifest_path = cache / "manifest.json"
     with FileLock(cache / "lock"):
         if not _is_current(manifest_path):
             manifest_path.unlink(missing_ok=True)
-            manifest_path.write_text(json.dumps(_fill(cache, name, root)))
+            manifest_path.write_text(json.dumps(_fill(cache, name, root, held_out)))
         manifest = json.loads(manifest_path.read_text())
-        spools = []
+        spools = {}
         for split in manifest["splits"]:
             with np.load(cache / f"{split}.npz") as index:
-                spools.append(Spool((cache / f"{split}.bin").open("rb"), dict(index)))
+                spools[split] = Spool((cache / f"{split}.bin").open("rb"), dict(index))
     return spools, manifest["class_names"]
 
 
@@ -47,19 +56,17 @@ def _is_current(manifest_path: Path) -> bool:
     return False
 
 
-def _fill(cache: Path, name: str, root: Path) -> dict[str, Any]:
+def _fill(cache: Path, name: str, root: Path, held_out: tuple[str, ...]) -> dict[str, Any]:
     import tensorflow as tf
 
     builder = _prepared_builder(name, root)
     image_key, label_key = _keys(builder)
-    # ImageNet's test split has no labels, so a validation split comes first.
-    held_out = [split for split in ("validation", "test") if split in builder.info.splits]
     if "train" not in builder.info.splits:
         raise InputError(f"The data set {name} has no train split. Choose one that has.")
-    splits = ["train", *held_out[:1]]
     files = [path for path in Path(builder.data_dir).iterdir() if path.is_file()]
     try:
-        for split in splits:
+        labelled = (split for split in held_out if _has_labels(builder, split, label_key))
+        for split in (splits := ["train", *itertools.islice(labelled, 1)]):
             data, index = cache / f"{split}.bin", cache / f"{split}.npz"
             data.unlink(missing_ok=True)  # another run may have the old file mapped
             with data.open("wb") as file:
@@ -73,6 +80,12 @@ def _fill(cache: Path, name: str, root: Path) -> dict[str, Any]:
         ) from error
     names = builder.info.features[label_key].names
     return {"splits": splits, "class_names": names, "stamps": _stamps(files)}
+
+
+def _has_labels(builder: Any, split: str, label_key: str) -> bool:
+    """A competition's test split, such as ImageNet's, has -1 in their place."""
+    examples = builder.as_dataset(split).take(1) if split in builder.info.splits else []
+    return any(example[label_key] >= 0 for example in examples)
 
 
 def _prepared_builder(name: str, root: Path) -> Any:
@@ -91,6 +104,12 @@ def _prepared_builder(name: str, root: Path) -> Any:
         try:
             builder.download_and_prepare()
         except Exception as error:  # each data set's own download code raises what it likes
+            if builder.MANUAL_DOWNLOAD_INSTRUCTIONS:
+                raise InputError(
+                    f"The data set {name} is not in {root} ({first_line(error)}).\n"
+                    f"Download it by hand, with {root / 'downloads/manual'} as manual_dir:\n"
+                    + inspect.cleandoc(builder.MANUAL_DOWNLOAD_INSTRUCTIONS)
+                ) from error
             raise InputError(
                 f"The data set {name} is not in {root} and could not be downloaded "
                 f"({first_line(error)}).\nCopy a prepared {name} folder there, or point "

@@ -4,7 +4,8 @@ import os
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ["KERAS_BACKEND"] = "tensorflow"
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
+if not (ON_A_GPU := bool(os.environ.get("KCL_TEST_ON_GPU"))):  # as make test-accelerator sets it
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["NO_GCE_CHECK"] = "true"
 
 import keras
@@ -15,14 +16,23 @@ from hypothesis import settings
 from keras import layers
 
 from kcl.callbacks.tensorboard import TensorBoard
+from kcl.engine.strategies import set_numerics
+from kcl.options.experiment import ExecutionOptions
 from tests.helpers import digits, write_folder
 
 tf.config.threading.set_intra_op_parallelism_threads(1)
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+if ON_A_GPU:  # the contract compares a resumed run bit for bit
+    set_numerics(ExecutionOptions(deterministic=True, tf32=False))
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    if ON_A_GPU and not tf.config.list_physical_devices("GPU"):
+        raise pytest.UsageError("TensorFlow finds no GPU. kcl doctor says why.")
 
 
 @pytest.fixture(autouse=True)

@@ -7,18 +7,23 @@ import sysconfig
 import venv
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.packaging
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
+@pytest.mark.parametrize("kind", ["wheel", "git", "clone without symlinks"])
 def test_an_install_runs_the_quickstart_beside_another_pipelines_package(kind, tmp_path):
     requirement = f"git+{ROOT.as_uri()}"
     if kind == "wheel":  # by way of an sdist, which is thereby checked too
         subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True)
         requirement = next(tmp_path.glob("*.whl"))
+    if kind == "clone without symlinks":  # as Git for Windows makes it
+        requirement = tmp_path / "clone"
+        subprocess.run(["git", "clone", "-c", "core.symlinks=false", ROOT, requirement], check=True)
+        assert (requirement / "kcl/pipelines").is_file()
     venv.create(tmp_path / "env")
     python = tmp_path / "env/bin/python"
     pip = [sys.executable, "-m", "pip", "--python", python]
@@ -34,3 +39,12 @@ def test_an_install_runs_the_quickstart_beside_another_pipelines_package(kind, t
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     subprocess.run([*command, "--preset=quickstart"], cwd=tmp_path / "work", env=env, check=True)
     assert (tmp_path / "work/runs/quickstart/ccl_fp_plus/seed0/results.json").exists()
+
+
+def test_the_pins_have_wheels_for_the_newest_python(tmp_path):
+    """pip reads markers for the Python that runs it, so they are applied here."""
+    pins = map(Requirement, (ROOT / "constraints.txt").read_text().split("\n")[:-1])
+    newest = {"python_version": "3.14"}
+    wanted = [f"{p.name}{p.specifier}" for p in pins if not p.marker or p.marker.evaluate(newest)]
+    pip = [sys.executable, "-m", "pip", "install", "--dry-run", "--no-deps", "--target", tmp_path]
+    subprocess.run([*pip, "--python-version=3.14", "--only-binary=:all:", *wanted], check=True)

@@ -4,7 +4,7 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kcl.callbacks.base import Logs, RunCallback, WatchedRun
@@ -20,9 +20,9 @@ class Checkpointing(RunCallback):
     long, a lone process has nothing to lose and stops at once.
     """
 
-    def __init__(self, checkpoints: Checkpoints) -> None:
+    def __init__(self, checkpoints: Checkpoints, before_saving: Callable = lambda: None) -> None:
         super().__init__()
-        self._checkpoints = checkpoints
+        self._checkpoints, self._before_saving = checkpoints, before_saving
         self._signal, self._unsaved_steps = 0, False
 
     @contextlib.contextmanager
@@ -72,5 +72,6 @@ class Checkpointing(RunCallback):
 
     def _save(self) -> None:
         if self.run.cluster.is_chief:
+            self._before_saving()
             self._checkpoints.save(self.run.checkpoint())
         self._saved_at, self._unsaved_steps = time.monotonic(), False

@@ -14,6 +14,7 @@ from PIL import Image
 from tensorboard.plugins import projector
 from tensorboard.plugins.hparams import api as hparams
 from tensorboard.plugins.image.metadata import create_summary_metadata
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 
 from kcl.callbacks import figures
 from kcl.callbacks.base import Logs, RunCallback, WatchedRun
@@ -22,6 +23,7 @@ from kcl.errors import Failure
 from kcl.options.fields import as_text
 from kcl.storage import writing
 
+_SECONDS_BETWEEN_FLUSHES = 5
 _SECONDS_BETWEEN_PICTURES = 20  # drawing takes longer than a small task's training
 
 
@@ -43,7 +45,9 @@ class TensorBoard(RunCallback):
         self.run, self._drawn_at = run, time.monotonic()
         self._last = run.progress.total_steps, run.progress.train_seconds
         self._cut_back_to_checkpoint()
-        self._writer = tf.summary.create_file_writer(str(self._folder), max_queue=1000)
+        self._writer = tf.summary.create_file_writer(
+            str(self._folder), max_queue=1000, flush_millis=1000 * _SECONDS_BETWEEN_FLUSHES
+        )
         try:
             if not run.progress.event_file_sizes:
                 self._record_start()
@@ -68,14 +72,24 @@ class TensorBoard(RunCallback):
         try:
             with self._writer.as_default(step):
                 yield
-            self._writer.flush()
         except tf.errors.OpError as error:
             raise Failure(
                 f"Cannot write to {self._folder}; the disk may be full. The last checkpoint is "
                 "whole. Free some space, then run the same command."
             ) from error
+
+    def flush(self) -> None:
+        """A checkpoint must follow this, and then tells how much of each file belongs to it."""
+        with self._recording(0):
+            self._writer.flush()
         sizes = {path.name: path.stat().st_size for path in self._event_files()}
         self.run.progress.event_file_sizes = sizes
+
+    def _record_scalars(self, step: int, values: dict[str, float]) -> None:
+        """One operation for all of them, since the device waits meanwhile."""
+        summary = b"".join(scalar_pb(*each).SerializeToString() for each in values.items())
+        with self._recording(step):
+            tf.summary.experimental.write_raw_pb(summary)
 
     def _record_start(self) -> None:
         settings = {
@@ -108,9 +122,8 @@ class TensorBoard(RunCallback):
             for scenario, points in progress.anytime.items()
             if points[-1][0] == progress.lifetime_steps
         }
-        with self._recording(progress.total_steps):
-            for name, value in (logs | rates | throughput | anytime).items():
-                tf.summary.scalar("loss/total" if name == "loss" else name, value)
+        losses = {"loss/total" if name == "loss" else name: value for name, value in logs.items()}
+        self._record_scalars(progress.total_steps, losses | rates | throughput | anytime)
 
     def on_task_end(self, stage: range, evaluation: Evaluation) -> None:
         self._record_scores()
@@ -123,9 +136,7 @@ class TensorBoard(RunCallback):
                 self._write_projection(evaluation)
 
     def _record_scores(self) -> None:
-        with self._recording(self.run.progress.tasks_done):
-            for name, value in self.run.curves().items():
-                tf.summary.scalar(name, value)
+        self._record_scalars(self.run.progress.tasks_done, self.run.curves())
 
     def _record_pictures(self, evaluation: Evaluation) -> None:
         benchmark = self.run.benchmark

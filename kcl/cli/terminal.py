@@ -71,7 +71,7 @@ class Terminal(RunCallback):
         settings, progress = run.experiment.settings(), run.progress
         self._console.print(
             f"{settings['method']} on {settings['dataset']}: {len(run.benchmark.tasks)} tasks, "
-            f"{settings['backbone']}, seed {settings['seed']}"
+            f"{settings['backbone']}, seed {settings['seed']}, on {run.cluster}"
         )
         if progress.tasks_done or progress.step:
             self._console.print(

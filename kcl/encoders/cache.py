@@ -18,6 +18,7 @@ from kcl.errors import Failure
 from kcl.options.source_code import digest_of
 from kcl.pipelines.errors import first_line
 from kcl.pipelines.paths import cache_home
+from kcl.pipelines.reading import digests
 
 # What Keras numbers by a global count, and so differs between processes.
 _NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \[*("[^"]*"|\d+)'
@@ -34,7 +35,7 @@ def shared_path(backbone: keras.Model) -> Path:
 
 
 def _keys(images: np.ndarray) -> list[bytes]:
-    return [hashlib.sha256(image.tobytes()).digest()[:16] for image in images]
+    return list(digests(images).tolist())
 
 
 class FeatureCache:
@@ -50,14 +51,24 @@ class FeatureCache:
     def features(self, images: np.ndarray, embed: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`embed(images)`, which is called on those that have not come before."""
         keys = _keys(images)
-        query = f"SELECT key, feature FROM features WHERE key IN ({','.join('?' * len(keys))})"
-        found = dict(self._transact(lambda database: database.execute(query, keys).fetchall()))
+        found = self._look_up(keys)
         if missing := {key: row for row, key in enumerate(keys) if key not in found}:
             fresh = dict(zip(missing, map(bytes, embed(images[[*missing.values()]])), strict=True))
             insert = "INSERT OR IGNORE INTO features VALUES (?, ?)"
             self._transact(lambda database: database.executemany(insert, fresh.items()))
             found |= fresh
         return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
+
+    def held(self, digests: np.ndarray) -> np.ndarray | None:
+        """The features of the images with these digests, or None unless it holds them all."""
+        found = self._look_up(keys := digests.tolist())
+        if not keys or found.keys() != {*keys}:
+            return None
+        return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
+
+    def _look_up(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        query = f"SELECT key, feature FROM features WHERE key IN ({','.join('?' * len(keys))})"
+        return dict(self._transact(lambda database: database.execute(query, keys).fetchall()))
 
     def erase(self, images: np.ndarray) -> None:
         """Their features, and those of their mirror images, are overwritten in the file."""

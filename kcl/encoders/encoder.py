@@ -1,7 +1,7 @@
 """The encoder, through which every image becomes a feature, and frozen copies of it."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -10,16 +10,18 @@ import tensorflow as tf
 
 from kcl.encoders.cache import FeatureCache, shared_path
 from kcl.encoders.convolutions import cpu_convolutions
-from kcl.encoders.execution import all_layers, over_replicas, prepare_batch_norm
+from kcl.encoders.execution import all_layers, on_local_devices, over_replicas, prepare_batch_norm
+from kcl.encoders.workers import Workers
 from kcl.nn.graph import Tape
 from kcl.nn.losses import Tensor
 from kcl.pipelines.batch import Batch, Part
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.reading import read_in_order, rows_per_pass
+from kcl.pipelines.reading import arrays_in_order, rows_per_pass
 from kcl.pipelines.sources import Source
 
 Inputs = Batch | Part | Any  # rows of a batch, or a tensor of images
+Embedded = tuple[np.ndarray, np.ndarray]  # features and their labels
 
 
 class Encoder:
@@ -36,6 +38,7 @@ class Encoder:
         self.strategy = backbone.distribute_strategy  # which follows the scope, if it had none
         self._replicas = self.strategy.num_replicas_in_sync
         prepare_batch_norm(backbone, self._replicas)
+        self.workers = Workers()  # a run names the others for as long as they all take part
         self._caching: str | None = None
         self._embedded_now = 0
         self._passes_in_steps = tf.Variable(  # every replica counts the global batch
@@ -118,22 +121,47 @@ class Encoder:
     def weights_changed(self) -> None:
         vars(self).pop("_cache", None)
 
-    @cached_property
+    @functools.cached_property
     def _cache(self) -> FeatureCache:
         return FeatureCache(shared_path(self.backbone) if self._caching == "shared" else None)
 
-    @cached_property
+    @functools.cached_property
     def _traced_embed(self) -> Any:
-        return self.traced(self.embed, self.images_spec)
+        if len(self.strategy.extended.worker_devices if self._replicas > 1 else ()) < 2:
+            return self.traced(self.embed, self.images_spec)
 
-    def embed_batches(self, source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        @functools.cache  # a TPU needs static shapes
+        def for_size(rows: int) -> Any:
+            spec = tf.TensorSpec([rows, *self.images_spec.shape[1:]])
+            return self.traced(lambda x: on_local_devices(self.strategy, self.embed, x), spec)
+
+        return lambda images: for_size(len(images))(images)
+
+    def embed_batches(self, source: Source) -> Iterator[Embedded]:
         """(features, labels) of a source's images, in order and without augmentation."""
-        for images, labels in read_in_order(source):
+        return self._from_all_workers(self._own_batches(source))
+
+    def embed_in_turn(self, own: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Embedded]:
+        """The same for batches of (images, labels), of which each worker has read every nth."""
+        return self._from_all_workers((self._embed_array(x), np.asarray(y)) for x, y in own)
+
+    def _from_all_workers(self, own: Iterable[Embedded]) -> Iterator[Embedded]:
+        for features, labels in self.workers.in_turn(own, self.width):
+            self._embedded_now += len(labels)  # a method's cost does not depend on the cache
+            yield features, labels
+
+    def _own_batches(self, source: Source) -> Iterator[Embedded]:
+        shard, size, done = self.workers.shard, rows_per_pass(self.format), 0
+        if self._caching and source.digests is not None and shard.workers == 1:
+            # What the cache holds under a known digest need not be read again.
+            while (known := self._cache.held(source.digests[done : done + size])) is not None:
+                yield known, source.labels[done : (done := done + len(known))]
+            source = source.take(np.arange(done, len(source)))
+        for images, labels in arrays_in_order(source, shard):
             if self._caching is None:
-                yield self.embed_now(images), labels.numpy()
+                yield self._embed_array(images), labels
             else:
-                self._embedded_now += len(labels)  # a method's cost does not depend on the cache
-                yield self._cache.features(images.numpy(), self._embed_array), labels.numpy()
+                yield self._cache.features(images, self._embed_array), labels
 
     def embed_all(self, source: Source) -> np.ndarray:
         parts = [features for features, _ in self.embed_batches(source)]

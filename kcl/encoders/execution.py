@@ -5,28 +5,30 @@ None of this changes what the backbone is saved as.
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.config import is_op_determinism_enabled
 
 from kcl.nn.losses import Tensor
+from kcl.pipelines.machine import accelerators
+from kcl.pipelines.reading import as_written
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
-def has_accelerator() -> bool:
-    return any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
-
-
 def prepare_batch_norm(backbone: keras.Model, replicas: int) -> None:
     """Make BatchNorm see the global batch, and use TensorFlow's fused kernel where it can."""
     # In inference oneDNN merges that kernel with the next activation, and fails on some, such as
-    # tanh. Only of our own ResNet do we know them all.
-    fused_if_training_is = {False} if backbone.name == "resnet18" else set()
+    # tanh. Only of our own ResNet do we know them all. Its gradient has no repeatable GPU kernel.
+    in_inference = backbone.name == "resnet18" and not is_op_determinism_enabled()
+    fused_if_training_is = {False} if in_inference else set()
     fused_if_training_is |= {True} if replicas == 1 else set()
     for layer in all_layers(backbone):
         if type(layer) is keras.layers.BatchNormalization:
@@ -44,7 +46,7 @@ def _batch_norm(
     training = bool(training and layer.trainable)
     fusable = inputs.shape.rank == 4 and layer.axis in (-1, 3) and layer.scale and layer.center
     # oneDNN's vector kernels take channels in eights, and its plain one is slower than Keras's.
-    fusable = fusable and not (training and inputs.shape[-1] % 8 and not has_accelerator())
+    fusable = fusable and not (training and inputs.shape[-1] % 8 and not accelerators())
     if not fusable or mask is not None or layer.renorm or training not in fused_if_training_is:
         return type(layer).call(layer, inputs, training, mask)
     averages = layer.moving_mean, layer.moving_variance
@@ -74,16 +76,27 @@ def over_replicas(network: Any, images: Tensor) -> Tensor:
         return tf.cast(network(images), tf.float32)
     replicas, replica = context.num_replicas_in_sync, context.replica_id_in_sync_group
     given = images.shape[0] or tf.shape(images)[0]
-    # oneDNN's convolution fails on an empty shard. Whole copies of a tiny batch fill every
-    # replica, and change neither BatchNorm's statistics nor any gradient.
-    total = given * -(-replicas // given)
-    even = isinstance(total, int) and total % replicas == 0  # then the shape stays static
+    # Whole copies of a batch change neither BatchNorm's statistics nor any gradient. They give a
+    # TPU equal, static shards, and oneDNN, which fails on an empty one, a row for every replica.
+    even = isinstance(given, int)
+    total = math.lcm(given, replicas) if even else given * -(-replicas // given)
     count = total // replicas if even else (total - replica + replicas - 1) // replicas
     rows = tf.range(count) * replicas + replica
     features = tf.cast(network(tf.gather(images, rows % given)), tf.float32)
     # all_gather fails with one device a worker; a sum of padded parts works everywhere.
     padded = tf.scatter_nd(rows[:, None], features, [total, features.shape[1]])
     return context.all_reduce("sum", padded)[:given]
+
+
+def on_local_devices(strategy: tf.distribute.Strategy, network: Any, images: Tensor) -> Tensor:
+    """`network(images)` between steps, with a static batch shared among this worker's devices."""
+    devices, given = len(strategy.extended.worker_devices), images.shape[0]
+    parts = tf.split(tf.gather(images, np.arange(given + -given % devices) % given), devices)
+    shards = strategy.experimental_distribute_values_from_function(
+        lambda context: parts[context.replica_id_in_sync_group % devices]
+    )
+    features = strategy.run(as_written(lambda own: network(own)), (shards,))
+    return tf.concat(strategy.experimental_local_results(features), axis=0)[:given]
 
 
 @contextlib.contextmanager

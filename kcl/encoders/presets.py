@@ -7,14 +7,17 @@ from typing import Any
 
 import keras
 import numpy as np
+from PIL import Image
 
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.errors import InputError, first_line
 from kcl.pipelines.images import DEFAULT_SIZE
 
+_PROCESSOR = "preprocessor_config.json"
 
-def load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model]:
-    """The backbone, and options that repeat its preprocessing."""
+
+def load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model, float | None]:
+    """Options that repeat its preprocessing, the backbone, and the share that its crop keeps."""
     try:
         import keras_hub
     except ImportError as error:
@@ -25,9 +28,9 @@ def load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model]:
         load = keras_hub.models.Backbone.from_preset
         if converter := keras_hub.layers.ImageConverter.from_preset(options.backbone):
             network = load(options.backbone)
-            trained_with = _from_converter(converter, network)
+            trained_with = _from_converter(converter, network) | _crop_of_timm(options.backbone)
         else:
-            trained_with = _from_image_processor(options.backbone)
+            trained_with = _from_image_processor(_config(options.backbone, _PROCESSOR))
             side = options.image_size or trained_with["image_size"]
             network = load(options.backbone, image_shape=(side, side, 3))
     except Exception as error:  # each hub's client raises errors of its own
@@ -36,9 +39,26 @@ def load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model]:
             "Check the name and the network, or give a .keras file and its input_range."
         ) from error
     chosen = {
-        name: getattr(options, name) or trained_with[name] for name in ("image_size", "resize")
+        name: getattr(options, name) or trained_with[name]
+        for name in ("image_size", "resize", "interpolation")
     }
-    return replace(options, **trained_with | chosen), network
+    share = trained_with.pop("central_share", None)
+    return replace(options, **trained_with | chosen), network, None if options.resize else share
+
+
+def _config(preset: str, name: str) -> dict[str, Any]:
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download(preset.removeprefix("hf://"), name)
+    return dict(json.loads(Path(path).read_text("utf-8")))
+
+
+def _crop_of_timm(preset: str) -> dict[str, Any]:
+    """keras-hub's converter leaves it out."""
+    if not preset.startswith("hf://"):
+        return {}
+    trained_with = _config(preset, "config.json").get("pretrained_cfg", {})
+    return {"central_share": trained_with.get("crop_pct")}
 
 
 def _from_converter(converter: Any, network: keras.Model) -> dict[str, Any]:
@@ -48,25 +68,28 @@ def _from_converter(converter: Any, network: keras.Model) -> dict[str, Any]:
     return {
         "image_size": network.inputs[0].shape[1] or (converter.image_size or [DEFAULT_SIZE])[0],
         "resize": "crop" if converter.crop_to_aspect_ratio else "stretch",
+        "interpolation": "bicubic" if converter.interpolation == "bicubic" else "bilinear",
         "pixel_mean": (-offset * std).tolist(),
         "pixel_std": std.tolist(),
     }
 
 
-def _from_image_processor(preset: str) -> dict[str, Any]:
+def _from_image_processor(config: dict[str, Any]) -> dict[str, Any]:
     """keras-hub converts some Transformers models, such as ViT, without their preprocessing."""
-    from huggingface_hub import hf_hub_download
 
-    path = hf_hub_download(preset.removeprefix("hf://"), "preprocessor_config.json")
-    config = json.loads(Path(path).read_text("utf-8"))
-    size, resize = config["size"], "stretch"
-    size = {"height": size, "shortest_edge": size} if isinstance(size, int) else size
+    def side(size: int | dict[str, int]) -> int:
+        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+
+    size, resize, share = side(config["size"]), "stretch", None
     if config.get("do_center_crop"):
-        margin = size["shortest_edge"] > config["crop_size"]["height"]
-        size, resize = config["crop_size"], "crop_margin" if margin else "crop"
+        kept = side(config["crop_size"])
+        size, resize, share = kept, "crop", min(1.0, kept / size)
+    bicubic = config.get("resample") == Image.Resampling.BICUBIC
     return {
-        "image_size": size["height"],
-        "resize": resize,
+        "image_size": size,
+        "resize": "crop_margin" if share and share < 1 else resize,
+        "central_share": share,
+        "interpolation": "bicubic" if bicubic else "bilinear",
         "pixel_mean": config["image_mean"],
         "pixel_std": config["image_std"],
     }

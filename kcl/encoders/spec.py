@@ -32,6 +32,7 @@ class EncoderSpec:
     options: NetworkOptions
     network: keras.Model | None = None  # None for one of ours
     custom_objects: CustomObjects = None
+    central_share: float | None = None  # of a preset's own crop
 
     def __post_init__(self) -> None:
         check_keras()
@@ -50,7 +51,8 @@ class EncoderSpec:
         if options.backbone_kind == "built in":
             return cls(options)
         if options.backbone_kind == "preset":
-            return cls(*load_preset(options))
+            options, network, share = load_preset(options)
+            return cls(options, network, central_share=share)
         return cls.around(
             load_model(Path(options.backbone), custom_objects), options, custom_objects
         )
@@ -75,7 +77,9 @@ class EncoderSpec:
             raise InputError(f"The backbone takes {height} by {width} pixels. Remove image_size.")
         size = (height, width) if height and width else (side, side) if side else None
         largest = LARGEST_SIDE if self.options.backbone == "patches" else DEFAULT_SIZE
-        return FormatRequest(size, channels, self.options.resize or "stretch", largest)
+        resize, interpolation = self.options.resize or "stretch", self.options.interpolation
+        how = resize, largest, interpolation or "bilinear", self.central_share
+        return FormatRequest(size, channels, *how)
 
     @property
     def fingerprint(self) -> str | None:
@@ -99,7 +103,8 @@ class EncoderSpec:
         else:
             pixels = keras.Input(format.shape, name="pixels")
             inputs = standardize(pixels, self.options.pixel_mean, self.options.pixel_std)
-            backbone = keras.Model(pixels, _features(self.network, inputs), name="backbone")
+            features = _features(self.network, inputs, self.options.pooling)
+            backbone = keras.Model(pixels, features, name="backbone")
             # The copy leaves the caller's model alone, and shows now that it will load later.
             backbone = round_trip(backbone, self.custom_objects)
             if not backbone.trainable_weights:  # one that is only partly frozen stays so
@@ -143,8 +148,10 @@ def _input_shape(network: keras.Model | None) -> tuple[int | None, int | None, i
     return shape[0], shape[1], shape[2] if shape[2:] else 1
 
 
-def _features(network: keras.Model, images: keras.KerasTensor) -> keras.KerasTensor:
-    """One float32 vector an image: feature maps are averaged, and tokens give their first."""
+def _features(
+    network: keras.Model, images: keras.KerasTensor, pooling: str | None
+) -> keras.KerasTensor:
+    """One float32 vector an image: feature maps are averaged, and tokens are pooled."""
     inputs = getattr(network, "inputs", None)
     if inputs and len(inputs[0].shape) == 3:
         images = layers.Reshape(images.shape[1:3])(images)
@@ -165,6 +172,12 @@ def _features(network: keras.Model, images: keras.KerasTensor) -> keras.KerasTen
             f"Received outputs of {[tuple(each.shape[1:]) for each in outputs]}."
         )
     features = outputs[0]
+    if pooling and len(features.shape) != 3:
+        raise InputError("The backbone gives no tokens to pool. Remove pooling.")
     if len(features.shape) == 4:
         features = layers.GlobalAveragePooling2D()(features)
-    return keras.ops.cast(features[:, 0] if len(features.shape) == 3 else features, "float32")
+    elif len(features.shape) == 3:
+        no_class_token = any(type(each).__name__.startswith("Swin") for each in all_layers(network))
+        averaged = pooling == "mean" if pooling else no_class_token
+        features = layers.GlobalAveragePooling1D()(features) if averaged else features[:, 0]
+    return keras.ops.cast(features, "float32")

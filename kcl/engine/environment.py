@@ -1,5 +1,6 @@
 """The software and hardware that a result was measured with."""
 
+import contextlib
 import importlib
 import os
 import platform
@@ -8,10 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kcl.options.experiment import NetworkOptions
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from kcl.pipelines.machine import usable_cores
 
 
 def threads_by_rule(network: NetworkOptions) -> tuple[int, int]:
@@ -31,15 +29,35 @@ def versions() -> dict[str, str]:
     return found | {"python": platform.python_version()}
 
 
-def hardware() -> dict[str, Any]:
-    import tensorflow as tf  # not above, since a sweep counts cores without it
+def unmet_requirements() -> list[str]:
+    """Another installation can replace a library that kcl's own had settled."""
+    import importlib.metadata  # not above, since --help must be instant
 
+    from packaging.requirements import Requirement
+
+    problems = []
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # a clone on the path
+        for wanted in map(Requirement, importlib.metadata.requires("keras-continual") or ()):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # as tensorflow-tpu
+                found = importlib.metadata.version(wanted.name)
+                if not (wanted.marker or wanted.specifier.contains(found, prereleases=True)):
+                    problems.append(f"{wanted.name} is {found}. Run pip install '{wanted}'.")
+    return problems
+
+
+def gpu_names() -> list[str]:
+    import tensorflow as tf  # not above, since a sweep chooses threads without it
+
+    gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    return [details.get("device_name", "unknown") for details in gpus]
+
+
+def hardware() -> dict[str, Any]:
     cpu_info = Path("/proc/cpuinfo")
     model = cpu_info.exists() and re.search(r"model name\s*: (.*)", cpu_info.read_text())
-    gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": model[1] if model else platform.processor(),
         "cores": os.cpu_count(),
-        "gpus": [details.get("device_name", "unknown") for details in gpus],
+        "gpus": gpu_names(),
     }

@@ -1,23 +1,28 @@
 """Runs a method's train_step, many steps a call."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kcl.encoders.execution import computing_in
+from kcl.encoders.execution import all_layers, computing_in
 from kcl.engine.strategies import Cluster
 from kcl.methods.shared.building import check_variables
 from kcl.methods.shared.method import Method
 from kcl.options.experiment import ExecutionOptions
 from kcl.pipelines.batch import Batch
+from kcl.pipelines.errors import InputError, first_line
+from kcl.pipelines.machine import accelerators
 from kcl.pipelines.reading import as_written
 
-_MULTIPLY_ADDS_PER_CALL = 8e9  # in forward passes; about a second of training on two cores
-_PIXELS_PER_CALL = 2**21  # the pipeline holds several calls' images at once
+# For one call: the multiply-adds of its forward passes, which make about a second of training, and
+# its pixels, of which the pipeline holds several calls' worth.
+_CPU_BUDGET, _ACCELERATOR_BUDGET = (8e9, 2**21), (1e12, 2**24)
 _MOST_STEPS = 100
 
 
@@ -33,8 +38,9 @@ def steps_per_call_by_rule(backbone: keras.Model, rows: int) -> int:
     """Enough to hide Python's share, few enough to answer a signal within about a second."""
     pixels = math.prod(backbone.input_shape[1:3])
     uses_per_weight = pixels / 16 if has_convolutions(backbone) else 1
-    by_time = _MULTIPLY_ADDS_PER_CALL / max(1, rows * backbone.count_params() * uses_per_weight)
-    return int(np.clip(min(by_time, _PIXELS_PER_CALL / (rows * pixels)), 1, _MOST_STEPS))
+    multiply_adds, most_pixels = _ACCELERATOR_BUDGET if accelerators() else _CPU_BUDGET
+    by_time = multiply_adds / max(1, rows * backbone.count_params() * uses_per_weight)
+    return int(np.clip(min(by_time, most_pixels / (rows * pixels)), 1, _MOST_STEPS))
 
 
 def runner_for(method: Method, execution: ExecutionOptions, cluster: Cluster) -> "StepRunner":
@@ -46,9 +52,23 @@ def runner_for(method: Method, execution: ExecutionOptions, cluster: Cluster) ->
             logging.getLogger("kcl").info(f"--xla has no effect under {cluster.name}.")
         return StepRunner(method, steps, False, cluster.name == "tpu")
     # On a CPU, XLA's convolutions are slower than oneDNN's.
-    by_rule = bool(tf.config.list_physical_devices("GPU")) or not has_convolutions(backbone)
-    xla = by_rule and options.compiles if execution.xla is None else execution.xla
+    faster = bool(accelerators()) or not has_convolutions(backbone)
+    able = options.compiles and all(layer.supports_jit for layer in all_layers(method))
+    by_rule = faster and able and not execution.deterministic
+    xla = by_rule if execution.xla is None else execution.xla
     return StepRunner(method, steps, xla)
+
+
+@contextlib.contextmanager
+def _explaining_xla() -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+        if not re.search("XLA|tf2xla", error.message):
+            raise
+        operation = re.search(r"No registered '(\w+)'", error.message)
+        cause = f"it lacks the operation {operation[1]}" if operation else first_line(error)
+        raise InputError(f"XLA cannot compile the step ({cause}). Give --xla=false.") from error
 
 
 class StepRunner:
@@ -76,7 +96,8 @@ class StepRunner:
         loop, steps, xla = self._loops[kind], len(batches.labels), self.xla and usual
         if xla and steps < self.steps_per_call:  # the unused steps are never run
             batches = _map(self._pad_steps, batches)
-        values = loop.function(xla)(batches, tf.constant(steps)).numpy()
+        with _explaining_xla() if xla else contextlib.nullcontext():
+            values = loop.function(xla)(batches, tf.constant(steps)).numpy()
         return dict(zip(loop.names, values[:steps].T, strict=True))
 
     def _pad_steps(self, tensor: tf.Tensor) -> tf.Tensor:

@@ -5,46 +5,67 @@ import functools
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.config import is_op_determinism_enabled
 
-from kcl.engine.environment import threads_by_rule, usable_cores
+from kcl.encoders.encoder import Encoder
+from kcl.encoders.workers import Workers
+from kcl.engine.environment import gpu_names, threads_by_rule
 from kcl.errors import Failure
 from kcl.options.experiment import ExecutionOptions, ExperimentOptions
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.errors import InputError, first_line
+from kcl.pipelines.machine import usable_cores
+from kcl.pipelines.reading import Shard
+
+# Replicas cost XLA, the fused BatchNorm, and six all-reduces a BatchNorm layer in every step.
+_LEAST_ROWS_PER_GPU = 64
 
 
 @dataclass(frozen=True)
 class Cluster:
     name: str
     strategy: tf.distribute.Strategy
-    is_chief: bool = True
-    workers: int = 1
+    team: Workers = field(default_factory=Workers)
+
+    @property
+    def is_chief(self) -> bool:
+        return self.team.shard.worker == 0
+
+    @property
+    def workers(self) -> int:
+        return self.team.shard.workers
 
     @property
     def replicas(self) -> int:
         return self.strategy.num_replicas_in_sync
 
+    def __str__(self) -> str:
+        gpus = gpu_names()
+        kind = "TPU core" if self.name == "tpu" else "GPU" if gpus else "CPU"
+        devices = f"{self.replicas} {kind}s" if self.replicas > 1 else f"one {kind}"
+        devices += f" ({gpus[0]})" if kind == "GPU" else ""
+        return devices + (f" of {self.workers} workers" if self.workers > 1 else "")
+
     def largest(self, number: int) -> int:
         """The largest number that any worker gives. All wait here until all have come."""
-        if self.workers == 1:
-            return number
-        return int(self._gather(tf.constant(number, tf.float64)).numpy().max())
+        return int(self.team.gather(np.array(number, np.int64)).max())
 
     def check_fits(self, method: str, options: MethodOptions) -> None:
-        replicas, rows = self.replicas, options.rows_per_step
-        if replicas > 1 and not options.runs_on_replicas:
+        if self.replicas > 1 and not options.runs_on_replicas:
             raise InputError(f"{method} cannot run on several replicas. Use --strategy=single.")
-        if self.name == "tpu" and rows % replicas:
-            size = options.batch_size - rows % replicas
-            nearest = " or ".join(str(n) for n in (size, size + replicas) if n > 0)
-            raise InputError(
-                f"A TPU needs equal shards, and {rows} images a step do not divide among "
-                f"{replicas} replicas. Set --batch_size to {nearest}."
-            )
+
+    @contextlib.contextmanager
+    def sharing_out(self, encoder: Encoder) -> Iterator[None]:
+        """In here, each worker reads and embeds only its own rows. So all must do the same."""
+        encoder.workers = self.team
+        try:
+            yield
+        finally:
+            encoder.workers = Workers()
 
     @contextlib.contextmanager
     def explaining_lost_workers(self) -> Iterator[None]:
@@ -58,25 +79,12 @@ class Cluster:
                 "Restart all workers to continue from the last checkpoint."
             ) from error
 
-    @functools.cached_property
-    def _gather(self) -> Any:
-        def on_replica(number: tf.Tensor) -> tf.Tensor:
-            context = tf.distribute.get_replica_context()
-            place = tf.one_hot(context.replica_id_in_sync_group, self.replicas, dtype=tf.float64)
-            return context.all_reduce("sum", place * number)
-
-        def gather(number: tf.Tensor) -> tf.Tensor:
-            numbers = self.strategy.run(on_replica, (number,))
-            return self.strategy.experimental_local_results(numbers)[0]
-
-        return tf.function(gather, autograph=False)
-
 
 def set_threads(experiment: ExperimentOptions) -> None:
     """For the whole process, and only until TensorFlow first computes."""
-    options, pools = experiment.execution, tf.config.threading
+    options, pools = with_strategy(experiment), tf.config.threading
     threads, parallel = threads_by_rule(experiment.network)
-    if strategy_name(options) != "single" or tf.config.list_physical_devices("GPU"):
+    if options.strategy != "single" or tf.config.list_physical_devices("GPU"):
         parallel = 0  # replicas wait for each other, and must all be running
     with contextlib.suppress(RuntimeError):
         pools.set_intra_op_parallelism_threads(options.threads or threads)
@@ -92,20 +100,41 @@ def threads_in_use() -> dict[str, int]:
     }
 
 
-def strategy_name(options: ExecutionOptions) -> str:
+def set_numerics(options: ExecutionOptions) -> None:
+    """TensorFlow keeps these for the whole process, so only what is asked for is changed."""
+    if options.deterministic:
+        tf.config.experimental.enable_op_determinism()
+        # keras-cv's layers ask for this generator, though they draw nothing from it here.
+        tf.random.set_global_generator(tf.random.Generator.from_seed(0))
+    if options.tf32 is not None:
+        tf.config.experimental.enable_tensor_float_32_execution(options.tf32)
+
+
+def numerics_in_use() -> dict[str, bool]:
+    tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+    return {"deterministic": is_op_determinism_enabled(), "tf32": tf32}
+
+
+def with_strategy(experiment: ExperimentOptions) -> ExecutionOptions:
+    """Its execution options, with a strategy in place of auto."""
+    options, method = experiment.execution, experiment.options
     if options.strategy != "auto":
-        return options.strategy
+        return options
     if os.environ.get("TF_CONFIG", "{}") != "{}":
-        return "multi_worker"
-    return "mirrored" if len(tf.config.list_physical_devices("GPU")) > 1 else "single"
+        return replace(options, strategy="multi_worker")
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    pays_off = gpus > 1 and method.rows_per_step >= gpus * _LEAST_ROWS_PER_GPU
+    return replace(
+        options, strategy="mirrored" if pays_off and method.runs_on_replicas else "single"
+    )
 
 
 def connect(options: ExecutionOptions) -> Cluster:
-    name, gpus = strategy_name(options), tf.config.list_physical_devices("GPU")
+    name, gpus = options.strategy, tf.config.list_physical_devices("GPU")
     if name == "mirrored":
         return Cluster(name, _mirrored(options.devices, len(gpus)))
     if name == "multi_worker":
-        return _multi_worker()
+        return _multi_worker(os.environ.get("TF_CONFIG", ""))
     if name == "tpu":
         return Cluster(name, _tpu(options.tpu))
     return Cluster(name, tf.distribute.get_strategy())
@@ -125,9 +154,10 @@ def _mirrored(count: int | None, gpus: int) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(devices[:count])
 
 
-def _multi_worker() -> Cluster:
+@functools.cache
+def _multi_worker(tf_config: str) -> Cluster:
     try:
-        config = json.loads(os.environ["TF_CONFIG"])
+        config = json.loads(tf_config)
         jobs, role, index = config["cluster"], config["task"]["type"], int(config["task"]["index"])
         if jobs.keys() - {"chief", "worker"} or not 0 <= index < len(jobs[role]):
             raise ValueError("the task must be a chief or a worker of the cluster")
@@ -137,9 +167,14 @@ def _multi_worker() -> Cluster:
             'Set it like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
             '"task": {"type": "worker", "index": 0}}.'
         ) from error
-    is_chief = role == "chief" if "chief" in jobs else index == 0
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    return Cluster("multi_worker", strategy, is_chief, sum(map(len, jobs.values())))
+    worker = index + len(jobs.get("chief", ())) * (role != "chief")
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    kind = kinds.NCCL if tf.config.list_physical_devices("GPU") else kinds.AUTO  # that is a ring
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(
+        communication_options=tf.distribute.experimental.CommunicationOptions(implementation=kind)
+    )
+    shard = Shard(worker, sum(map(len, jobs.values())))
+    return Cluster("multi_worker", strategy, Workers(shard, strategy))
 
 
 def _tpu(address: str | None) -> tf.distribute.Strategy:

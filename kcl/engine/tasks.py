@@ -74,10 +74,8 @@ class Engine:
     def _train(self, stream: TaskStream, task: TaskStream) -> None:
         method, runner, callbacks = self._method, self._runner, self._callbacks
         start, sums, counts = self.progress.step, Counter[str](), Counter[str]()
-        paused, plan = (
-            replace(stream, pauses=self._pausing_steps(stream)),
-            (start, runner.steps_per_call),
-        )
+        workers, plan = method.image_encoder.workers, (start, runner.steps_per_call)
+        paused = replace(stream, pauses=self._pausing_steps(stream), shard=workers.shard)
         dataset = paused.stacked_batches(*plan)
         if start:  # stored features were counted when they were first computed
             self._start_meters()
@@ -86,6 +84,7 @@ class Engine:
             if first == 0 or call.first_step == start:
                 callbacks.on_epoch_begin(call.epoch)
             callbacks.on_train_batch_begin(first)
+            batches = workers.completed(batches)
             logs = runner(batches, call.usual) if call.usual or not runner.static_shapes else {}
             _check_finite(logs, stream.task, call.first_step)
             self._advance(call.steps)

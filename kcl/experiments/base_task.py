@@ -18,7 +18,7 @@ _SHARED_SETTINGS = (
     *("stream", "class_order_seed", "classes", "train_images_per_task", "test_images_per_task"),
     *("validation_fraction", "backbone", "width", "stem", "final_relu", "image_size", "resize"),
     *("input_range", "pixel_mean", "pixel_std", "class_order", "blur", "imbalance"),
-    "evaluate_every",
+    *("evaluate_every", "interpolation", "pooling"),
 )
 
 

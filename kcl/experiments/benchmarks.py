@@ -3,17 +3,20 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kcl.options.experiment import DataOptions, ExperimentOptions, check_scenario
 from kcl.pipelines import sampling, sequences, tasks
 from kcl.pipelines.images import FormatRequest
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data
+from kcl.pipelines.tfds import HELD_OUT_SPLITS
 
 Loader = Callable[..., Data]  # `load_named`, or a stand-in that remembers
 
 _HELD_OUT_WITHOUT_TEST_SPLIT = 0.2
+# A plain "validation" is held out from the training data.
+_TITLES = {"test": "test", "validation": "official validation"}
 
 
 class Prepared(NamedTuple):
@@ -23,10 +26,21 @@ class Prepared(NamedTuple):
 
 
 def prepare_benchmark(
-    experiment: ExperimentOptions, request: FormatRequest, load: Loader
+    experiment: ExperimentOptions,
+    request: FormatRequest,
+    load: Loader,
+    begun: dict[str, Any] | None,
 ) -> Prepared:
+    """A run keeps the resizing and the split with which it, or its base task, has `begun`."""
     options, seed = experiment.data, experiment.run.seed
-    parts = _load(experiment, request, load)
+    held_out: tuple[str, ...] = HELD_OUT_SPLITS
+    if begun is not None:
+        stored = begun.get("image_format", {})  # absent if the defaults below applied
+        interpolation, share = stored.get("interpolation", "bilinear"), stored.get("central_share")
+        request = replace(request, interpolation=interpolation, central_share=share)
+        held_out = held_out if stored else ("validation", "test")
+    parts = _load(experiment, request, load, held_out)
+    split = "validation" if any(data.test_is_validation for data in parts.values()) else "test"
     fraction = options.validation_fraction
     if not fraction and (lacking := [title for title, data in parts.items() if data.test is None]):
         fraction = _HELD_OUT_WITHOUT_TEST_SPLIT
@@ -34,8 +48,8 @@ def prepare_benchmark(
             f"{lacking[0]} has no test split, so {fraction:.0%} of each class is held out."
         )
     for title, data in parts.items() if fraction else ():
-        train, held_out = data.train.hold_out(fraction, seed)
-        parts[title] = replace(data, train=train, test=held_out)
+        train, validation = data.train.hold_out(fraction, seed)
+        parts[title] = replace(data, train=train, test=validation)
     if options.cut_by_user:
         benchmark, fingerprint = tasks.joined(parts), sequences.joint_fingerprint([*parts.values()])
     else:
@@ -43,10 +57,12 @@ def prepare_benchmark(
         benchmark, fingerprint = _cut(data, options, seed), data.fingerprint
     benchmark = _sampled(benchmark, options, seed)
     check_scenario(experiment.method, benchmark.kind, "this sequence of tasks")
-    return Prepared(benchmark, fingerprint, "validation" if fraction else "test")
+    return Prepared(benchmark, fingerprint, "validation" if fraction else _TITLES[split])
 
 
-def _load(experiment: ExperimentOptions, request: FormatRequest, load: Loader) -> dict[str, Data]:
+def _load(
+    experiment: ExperimentOptions, request: FormatRequest, load: Loader, held_out: tuple[str, ...]
+) -> dict[str, Data]:
     """The data set, or each task of the user's own, under a title for messages."""
     options = experiment.data
     if experiment.given.tasks is not None:
@@ -54,7 +70,8 @@ def _load(experiment: ExperimentOptions, request: FormatRequest, load: Loader) -
     if options.stream == "folders":
         root = local_path(options.dataset, "--dataset")
         return sequences.load_task_folders(root, request, options.pixel_range)
-    data = load(options.dataset, request, options.pixel_range, experiment.execution.data_dir)
+    where = experiment.execution.data_dir, held_out
+    data = load(options.dataset, request, options.pixel_range, *where)
     selection = options.class_order_seed, options.classes, options.class_order
     return {options.dataset: tasks.select_classes(data, *selection)}
 

@@ -19,7 +19,13 @@ from kcl.engine.checkpoints import Checkpoint, Progress
 from kcl.engine.migrations import up_to_date
 from kcl.engine.phases import new_memory, task_stream
 from kcl.engine.steps import runner_for
-from kcl.engine.strategies import connect, threads_in_use
+from kcl.engine.strategies import (
+    connect,
+    numerics_in_use,
+    set_numerics,
+    threads_in_use,
+    with_strategy,
+)
 from kcl.engine.tasks import Engine, Pauses
 from kcl.experiments.base_task import borrow_base_task
 from kcl.experiments.benchmarks import Loader, prepare_benchmark
@@ -59,7 +65,7 @@ def run_experiment(
         return run
     directory = RunDirectory(path)
     directory.check_settings(experiment)
-    run = Run(experiment, load)
+    run = Run(experiment, load, directory.description())
     cluster = run.cluster
     busy = f"Another process is running in {path}. Wait for it, or give another --run_dir."
     lock = exclusive(path, busy) if cluster.is_chief else contextlib.nullcontext()
@@ -70,12 +76,12 @@ def run_experiment(
         if cluster.largest(run.stored_results is not None):
             return run
         run.restore(directory.checkpoints.newest())
-        checkpointing = Checkpointing(directory.checkpoints)
         if not cluster.is_chief:
-            run.train([checkpointing])
+            run.train([Checkpointing(directory.checkpoints)])
             return run
         directory.begin(run.description)
-        run.train([TensorBoard(directory.tensorboard), *callbacks, checkpointing])
+        board = TensorBoard(directory.tensorboard)
+        run.train([board, *callbacks, Checkpointing(directory.checkpoints, board.flush)])
         if not run.method.stop_training:
             run.learner().save(directory.model, overwrite=True)
             run.stored_results = directory.finish(run.results())
@@ -83,15 +89,24 @@ def run_experiment(
 
 
 class Run:
-    def __init__(self, experiment: ExperimentOptions, load: Loader = load_named) -> None:
-        cluster, given = connect(experiment.execution), experiment.given
+    def __init__(
+        self,
+        experiment: ExperimentOptions,
+        load: Loader = load_named,
+        begun: dict[str, Any] | None = None,
+    ) -> None:
+        """`begun` is the stored description of a run that this one continues."""
+        cluster, given = connect(with_strategy(experiment)), experiment.given
+        set_numerics(experiment.execution)
         self.experiment, self.cluster = experiment, cluster
         options, seed = experiment.options, experiment.run.seed
         cluster.check_fits(experiment.run.method, options)
         with cluster.strategy.scope():
             spec = EncoderSpec.of(experiment.network, given.backbone, given.custom_objects)
+        if begun is None and (lender := experiment.run.init_from):
+            begun = RunDirectory(local_path(lender, "--init_from")).description()
         self.benchmark, fingerprint, evaluated_on = prepare_benchmark(
-            experiment, spec.request, load
+            experiment, spec.request, load, begun
         )
         tasks, classes = self.benchmark.tasks, len(self.benchmark.class_names)
         with cluster.strategy.scope():
@@ -117,6 +132,7 @@ class Run:
             "settings": experiment.settings(),
             "fingerprints": fingerprints | experiment.method.fingerprints,
             "evaluated_on": evaluated_on,
+            "image_format": asdict(encoder.format),
             "tasks": [
                 {
                     "classes": [self.benchmark.class_names[label] for label in task.classes],
@@ -130,6 +146,7 @@ class Run:
                 "replicas": cluster.replicas,
                 "xla": self.runner.xla,
                 "onednn": {"0": False, "1": True}.get(os.environ.get("TF_ENABLE_ONEDNN_OPTS", "")),
+                **numerics_in_use(),
                 **threads_in_use(),
                 "steps_per_call": self.runner.steps_per_call,
                 "short_batches_skipped": self.runner.static_shapes,
@@ -158,6 +175,7 @@ class Run:
         pauses = every and Pauses(every, lambda at_hand: scoring.within_task(stage, at_hand))
         engine = Engine(self.runner, callbacks, self.progress, pauses or None)
         with through_tf_data(), contextlib.ExitStack() as watching:
+            watching.enter_context(self.cluster.sharing_out(self.method.image_encoder))
             for watcher in watchers:
                 watching.enter_context(watcher.watching(self))
             for stage in self.stages_left:

@@ -13,7 +13,7 @@ from kcl.pipelines.errors import InputError
 from kcl.storage import LOCK, PARTIAL, read_json, write_json, write_text
 
 FORMAT_VERSION = 1  # of run.json and results.json
-_AFFECT_ROUNDING = ("xla", "onednn", "threads")
+_AFFECT_ROUNDING = ("xla", "onednn", "threads", "deterministic", "tf32")
 
 
 def _read(path: Path) -> dict[str, Any] | None:
@@ -80,7 +80,7 @@ class RunDirectory:
                 f"{'; '.join(changed)}. The run continues, but may differ from an unbroken one "
                 "by rounding."
             )
-        execution = {name: stored["execution"][name] for name in _AFFECT_ROUNDING}
+        execution = {n: value for n, value in stored["execution"].items() if n in _AFFECT_ROUNDING}
         write_text(self.path / "flags.cfg", flagfile_text(stored["settings"] | execution))
 
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:

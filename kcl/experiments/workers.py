@@ -5,9 +5,7 @@ import functools
 import gc
 import multiprocessing
 import os
-import shutil
 import signal
-import subprocess
 import traceback
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -30,18 +28,6 @@ class Outcome(NamedTuple):
     error: str = ""
 
 
-def visible_gpus() -> list[str]:
-    """Found without TensorFlow, which the process that hands out the runs never loads."""
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        names = os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " ").split()
-        return [name for name in names if not name.startswith("-")]
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    listed = subprocess.run(query, capture_output=True, text=True, check=False)
-    return [] if listed.returncode else listed.stdout.split()
-
-
 @dataclass
 class _Worker:
     gpu: str | None
@@ -53,7 +39,8 @@ class _Worker:
     def start(self, run_dir: Path, experiment: ExperimentOptions) -> None:
         execution, (threads, parallel) = experiment.execution, threads_by_rule(experiment.network)
         start_up = execution.onednn, experiment.has_user_code
-        fixed = *start_up, execution.threads or threads, execution.parallel_ops or parallel
+        pools = execution.threads or threads, execution.parallel_ops or parallel
+        fixed = *start_up, *pools, execution.deterministic, execution.tf32
         if self.process is not None and fixed != self.fixed:
             self.pipe.close()
             self.process.join()

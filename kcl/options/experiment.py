@@ -166,6 +166,15 @@ class NetworkOptions(Options):
         "or stretch.",
         choices=("stretch", "crop", "crop_margin", "crop_only"),
     )
+    interpolation: str | None = option(
+        None, "For resizing. Unset, a preset's own or bilinear.", choices=("bilinear", "bicubic")
+    )
+    pooling: str | None = option(
+        None,
+        "Of a backbone that gives tokens: take the first, or their mean. Unset, the first, or "
+        "for Swin the mean.",
+        choices=("first", "mean"),
+    )
     input_range: tuple[float, ...] | None = option(
         None, "Black and white as your own backbone takes them, such as 0,255."
     )
@@ -204,9 +213,9 @@ class NetworkOptions(Options):
         ignored = {
             "preset": {"width", *of_resnet, "input_range", "pixel_mean", "pixel_std"},
             "file": {"width", *of_resnet},
-            "resnet18": {"input_range"},
-            "mlp": {"input_range", *of_resnet},
-            "patches": {"input_range", *of_resnet, "pixel_mean", "pixel_std"},
+            "resnet18": {"input_range", "pooling"},
+            "mlp": {"input_range", "pooling", *of_resnet},
+            "patches": {"input_range", "pooling", *of_resnet, "pixel_mean", "pixel_std"},
         }[self.backbone if self.backbone_kind == "built in" else self.backbone_kind]
         for name in sorted(ignored.intersection(given)):
             raise InputError(f"--{name} does not apply to the backbone {self.backbone}. Remove it.")
@@ -225,7 +234,8 @@ class ExecutionOptions(Options):
     checkpoint_minutes: float = option(3.0, "Between checkpoints within a task.", at_least=0)
     strategy: str = option(
         "auto",
-        "auto is multi_worker under TF_CONFIG, mirrored with several GPUs, else single.",
+        "auto is multi_worker under TF_CONFIG, mirrored if each of several GPUs gets 64 images a "
+        "step, else single.",
         choices=("auto", "single", "mirrored", "multi_worker", "tpu"),
     )
     devices: int | None = option(
@@ -233,6 +243,8 @@ class ExecutionOptions(Options):
     )
     tpu: str | None = option(None, "For tpu: its name or address, or local.")
     xla: bool | None = option(None, "Compile the step with XLA.")
+    deterministic: bool = option(False, "Repeatable kernels on a GPU, without XLA.")
+    tf32: bool | None = option(None, "Let a GPU multiply in TensorFloat-32, as it does if unset.")
     onednn: bool | None = option(None, "Use oneDNN's CPU kernels.")
     threads: int | None = option(None, "CPU threads for one operation.", at_least=1, at_most=1024)
     parallel_ops: int | None = option(
@@ -246,6 +258,8 @@ class ExecutionOptions(Options):
         super().__post_init__()
         if (self.strategy == "tpu") != bool(self.tpu):
             raise InputError("--strategy=tpu and --tpu=NAME_OR_ADDRESS go together. Give both.")
+        if self.deterministic and self.xla:
+            raise InputError("--deterministic runs without XLA. Remove --xla.")
         if self.devices and self.strategy != "mirrored":
             raise InputError("--devices applies to --strategy=mirrored alone. Give both.")
 

@@ -67,6 +67,8 @@ def export(
             "last_change": state.history[-1]["time"],
             "image_shape": list(state.format.shape),
             "resize": state.format.resize,
+            "central_share": state.format.kept_share,
+            "interpolation": state.format.interpolation,
         }
         if labelled:
             right = np.searchsorted([*state.ids.values()], labelled.labels)

@@ -8,6 +8,7 @@ import numpy as np
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.names import refuse_look_alikes
+from kcl.pipelines.reading import with_digests
 from kcl.pipelines.sources import Data, Source, held_out_rows
 from kcl.production.repeats import SeenImages, digests_of
 from kcl.production.reports import Report
@@ -32,7 +33,7 @@ class Lesson:
 
     @classmethod
     def of(cls, data: Data, state: LearnerState, validation_fraction: float) -> "Lesson":
-        old, names, given = state.ids, data.class_names, data.train
+        old, names, given = state.ids, data.class_names, with_digests(data.train)
         taught = dict.fromkeys(names[label] for label in np.unique(given.labels))
         if strays := [repr(name) for name in names if name not in taught and name not in old]:
             raise InputError(

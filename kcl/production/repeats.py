@@ -1,19 +1,19 @@
 """Knowing an image again, by its pixels and its label together."""
 
-import hashlib
 from dataclasses import dataclass, fields
 
 import numpy as np
 
 from kcl.methods.shared.state import Arrays
-from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.reading import with_digests
 from kcl.pipelines.sources import Source, rank_among_equals
 
 
 def digests_of(source: Source) -> np.ndarray:
     """Eight bytes for each image, of its pixels as the backbone gets them."""
-    images = (image for batch, _ in read_in_order(source) for image in batch.numpy())
-    return np.frombuffer(b"".join(hashlib.sha256(i.tobytes()).digest()[:8] for i in images), "<u8")
+    digests = with_digests(source).digests
+    assert digests is not None
+    return np.frombuffer(digests.tobytes(), "<u8")[::2].copy()
 
 
 def among(

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from kcl import sweep
-from kcl.experiments.workers import visible_gpus
+from kcl.pipelines.machine import visible_gpus
 from kcl.reporting.figures import figures_of
 from kcl.reporting.runs import compare, find_runs
 from kcl.train import read_experiment

@@ -6,8 +6,9 @@ import pytest
 import tensorflow as tf
 
 import kcl
+from kcl.pipelines.images import ImageFormat
 from kcl.pipelines.paths import cache_home
-from tests.production.conftest import named, small_network
+from tests.production.conftest import named, new_learner, small_network
 
 PASSED = []
 
@@ -73,3 +74,12 @@ def test_an_update_passes_each_image_once_and_keeps_no_cache():
     learner.learn(named(range(2), 10), validation_fraction=0.2)
     assert sum(PASSED) == 20
     assert not cache_home().exists()
+
+
+def test_an_update_reads_each_image_for_its_digest_and_for_its_features_alone(monkeypatch):
+    counts, conform = [], ImageFormat.conform
+    monkeypatch.setattr(
+        ImageFormat, "conform", lambda self, x: counts.append(len(x)) or conform(self, x)
+    )
+    report = new_learner().learn(named(range(2), 20))
+    assert sum(counts) == 2 * 40 + len(report.suspects)

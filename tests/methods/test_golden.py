@@ -213,7 +213,7 @@ def test_golden_predict(run):
 def end_task_on(method, images, classes):
     batch = floats(images), tf.constant(classes)
     method.end_task(
-        SimpleNamespace(augmentation="flip", one_pass=lambda purpose, augmented: [batch])
+        SimpleNamespace(augmentation="flip", one_pass=lambda purpose, augmented, shard: [batch])
     )
 
 

@@ -9,10 +9,12 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from kcl import InputError
+from kcl.experiments.run import Run
 from kcl.pipelines import arrays
 from kcl.pipelines.datasets import load, load_named
 from kcl.pipelines.decoding import decode
 from kcl.pipelines.images import FormatRequest, ImageFormat
+from kcl.train import read_experiment
 from tests.helpers import digits, write_folder
 
 ANY = FormatRequest()
@@ -285,3 +287,52 @@ def test_data_that_cannot_be_downloaded_says_how_to_supply_it(tmp_path, monkeypa
         InputError, match=r"kcl_digits is not in .*no route to host.*\n.*--data_dir"
     ):
         load_named("kcl_digits", ANY, data_dir=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("labelled", "first_release", "expected"),
+    [
+        (True, False, ("test", 2)),
+        (False, False, ("official validation", 4)),
+        (True, True, ("official validation", 4)),
+    ],
+)
+def test_a_labelled_test_split_comes_first(
+    labelled, first_release, expected, tmp_path, monkeypatch
+):
+    def splits(*_):
+        def examples(count, labelled=True):
+            return enumerate(
+                {"image": IMAGES[i], "label": i % 2 if labelled else -1} for i in range(count)
+            )
+
+        return {"train": examples(4), "validation": examples(4), "test": examples(2, labelled)}
+
+    monkeypatch.setattr(KclDigits, "_split_generators", splits)
+    flags = ["--dataset=kcl_digits", f"--data_dir={tmp_path}", "--tasks=1", "--backbone=mlp"]
+    run = Run(read_experiment(flags)[0], begun={} if first_release else None)
+    assert (run.description["evaluated_on"], len(run.benchmark.tasks[0].test)) == expected
+
+
+@pytest.mark.parametrize(("name", "is_validation"), [("test", False), ("val", True)])
+def test_a_folders_held_out_split_keeps_its_name(name, is_validation, tmp_path):
+    for split in ("train", name):
+        write_folder(tmp_path / split, IMAGES, NAMES)
+    assert load(tmp_path, ANY).test_is_validation == is_validation
+
+
+def test_instructions_for_a_download_by_hand_are_shown_whole(tmp_path):
+    with pytest.raises(
+        InputError, match=r"(?s)downloads/manual.*ILSVRC2012_img_val.tar.*image-net"
+    ):
+        load_named("imagenet2012", ANY, data_dir=tmp_path)
+
+
+def test_a_remote_data_dir_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="--data_dir cannot be a gs://"):
+        load_named("kcl_digits", ANY, data_dir="gs://bucket")
+    monkeypatch.setenv("TFDS_DATA_DIR", "gs://bucket")
+    with pytest.raises(InputError, match="TFDS_DATA_DIR cannot be a gs://"):
+        load_named("kcl_digits", ANY)
+    assert not any(tmp_path.iterdir())

@@ -22,7 +22,7 @@ def tree(root, files):
 
 def counts(root, **options):
     splits = list_splits(root, **options)
-    return [{name: len(files) for name, files in split.items()} for split in splits]
+    return [{name: len(files) for name, files in split.items()} for split in splits.values()]
 
 
 @given(

@@ -49,3 +49,27 @@ def test_an_adapter_changes_a_real_transformer_and_is_saved(tmp_path):
     assert np.mean(scores[1]) > np.mean(scores[0])
     learner.save(tmp_path)
     assert [p.score for p in kcl.Learner.load(tmp_path).predict(images)] == pytest.approx(scores[1])
+
+
+@pytest.mark.parametrize(
+    ("preset", "expected"),
+    [
+        ("hf://timm/resnet18.a1_in1k", ("bicubic", 0.95)),
+        ("hf://facebook/dinov2-small", ("bicubic", 0.875)),
+        ("hf://google/vit-base-patch16-224", ("bilinear", None)),
+    ],
+)
+def test_a_preset_brings_its_own_crop_and_interpolation(preset, expected):
+    request = kcl.Learner.create(preset)._state.request
+    assert (request.interpolation, request.central_share) == expected
+
+
+def test_swin_gives_the_mean_of_its_tokens():
+    import keras_hub
+
+    sizes = {"embed_dim": 8, "depths": (1,), "num_heads": (1,), "window_size": 2, "patch_size": 2}
+    swin = keras_hub.models.SwinTransformerBackbone(image_shape=(8, 8, 3), **sizes)
+    learner, (images, names) = kcl.Learner.create(swin, input_range=(0, 1)), named(range(2), 4)
+    learner.learn((images, names))
+    expected = np.mean(swin(images.repeat(3, -1) / np.float32(255)), axis=1)
+    np.testing.assert_allclose(learner.embed(images), expected, atol=1e-4)

@@ -23,6 +23,7 @@ from tests.helpers import (
     finish,
     last_checkpoint,
     results_of,
+    start,
     tiny_flags,
     train,
 )
@@ -158,9 +159,47 @@ def test_a_tpu_is_never_probed_for(mock_tpu, tiny, tmp_path, capsys):
     assert mock_tpu.mock_calls == []
 
 
-def test_a_batch_that_a_tpu_cannot_divide_names_the_nearest(mock_tpu, tiny, tmp_path, capsys):
-    flags = tiny_flags(tiny, tmp_path, "er", "--strategy=tpu", "--tpu=x", "--batch_size=9")
-    assert "8 or 10" in error_of(main, flags, capsys)
+def test_a_tpu_takes_a_batch_that_does_not_divide(mock_tpu, tiny, own_backbone, tmp_path):
+    states = []
+    for strategy in ((), ("--strategy=tpu", "--tpu=x")):
+        run = build_run(tiny_flags(tiny, tmp_path, "derpp", *own_backbone(), *UNEVEN, *strategy))
+        run.runner.static_shapes = True
+        run.train([])
+        states.append(run.checkpoint().arrays)
+    assert_same_arrays(*states, 1e-5)
+
+
+def test_the_cards_flagfile_takes_static_steps_on_eight_devices_as_on_one():
+    finish(start("tests.training.eight_devices", "--width=8"))
+
+
+def test_each_worker_reads_only_its_own_rows(tiny, tmp_path):
+    def reads(launch, name):
+        flags = tiny_flags(tiny, tmp_path / name, "pass", "--augmentation=flip", *PLAIN_SGD)
+        outputs = launch([*flags, "--tasks=2", "--import_module=tests.training.counted_reads"])
+        return [output.count("read an image") for output in outputs]
+
+    [alone] = reads(lambda flags: finish_workers([Training(flags)]), "single")
+    counts = reads(lambda flags: finish_workers(start_workers(flags)), "workers")
+    assert sum(counts) == alone
+    assert max(counts) < 0.56 * alone
+    one, two = (results_of(tmp_path / name) for name in ("single", "workers"))
+    assert (one["class_il"], one["cost"]) == (two["class_il"], two["cost"])
+    arrays = (last_checkpoint(tmp_path / name).arrays for name in ("single", "workers"))
+    assert_same_arrays(*arrays, 1e-4)
+
+
+def test_a_pass_between_steps_is_shared_among_the_devices(tiny, own_backbone, tmp_path):
+    one, two = (
+        build_run(tiny_flags(tiny, tmp_path, "er", *own_backbone(), *more))
+        for more in ((), MIRRORED)
+    )
+    encoder, source, shards = two.method.image_encoder, one.benchmark.tasks[0].train, []
+    embed = encoder.embed
+    encoder.embed = lambda images: shards.append(images.shape[0]) or embed(images)
+    expected = one.method.image_encoder.embed_all(source)
+    np.testing.assert_allclose(encoder.embed_all(source), expected, atol=1e-6)
+    assert (len(shards), sum(shards)) == (8, 46)  # parts of 2, 4, 8 and 32, each in halves
 
 
 @pytest.mark.parametrize("method", ["ccl_fp_plus", "napa_vq"])

@@ -7,7 +7,8 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 from kcl.callbacks.figures import confusion_shares
-from tests.helpers import tiny_flags, train
+from kcl.callbacks.tensorboard import TensorBoard
+from tests.helpers import last_checkpoint, tiny_flags, train
 
 
 @pytest.mark.figures
@@ -49,6 +50,17 @@ def test_what_tensorboard_shows(tiny, tmp_path):
     assert np.loadtxt(folder / "features.tsv").shape == (80, 16)
     labels = (folder / "labels.tsv").read_text("utf-8").splitlines()[1:]
     assert {line.split("\t")[0] for line in labels} == set(names)
+
+
+def test_events_are_flushed_for_checkpoints_and_not_for_calls(tiny, tmp_path, monkeypatch):
+    flushes, flush = [], TensorBoard.flush
+    monkeypatch.setattr(TensorBoard, "flush", lambda self: flushes.append(1) or flush(self))
+    results = train(tiny_flags(tiny, tmp_path, "er", "--tasks=2", "--steps_per_call=1"))
+    assert len(flushes) == 4  # after each task's last step, and after its evaluation
+    events = EventAccumulator(str(tmp_path / "tensorboard"), tensor_size_guidance={"scalars": 0})
+    assert len(events.Reload().Tensors("loss/total")) == results["timing"]["steps"] == 20
+    [path] = tmp_path.glob("tensorboard/events.*")
+    assert last_checkpoint(tmp_path).progress.event_file_sizes == {path.name: path.stat().st_size}
 
 
 def test_a_confusion_matrix_of_many_classes_is_no_larger_than_its_picture():

@@ -70,8 +70,8 @@ class ExemplarFree(Method):
         if rotations == 1 and stream.augmentation == "none":  # these features may be cached
             plain = self.image_encoder.embed_batches(stream.source)
             return Moments.of(plain, self.prototypes.rows, self.feature_width)
-        batches = (rotate(x, y, rotations) for x, y in stream.one_pass(purpose, augmented=True))
-        embedded = ((self.embed_now(images), labels.numpy()) for images, labels in batches)
+        own = stream.one_pass(purpose, augmented=True, shard=self.image_encoder.workers.shard)
+        embedded = self.image_encoder.embed_in_turn(rotate(x, y, rotations) for x, y in own)
         return Moments.of(embedded, self.prototypes.rows, self.feature_width)
 
     def end_task(self, stream: TaskStream) -> None:

@@ -1,0 +1,33 @@
+"""What this process may use of the machine."""
+
+import functools
+import os
+import shutil
+import subprocess
+
+
+@functools.cache
+def usable_cores() -> int:
+    """Within its affinity and a container's quota."""
+    import joblib  # not above, since --help must be instant
+
+    return int(joblib.cpu_count())
+
+
+def accelerators() -> int:
+    """The GPUs or TPU cores that TensorFlow sees."""
+    import tensorflow as tf  # not above, since a sweep counts cores without it
+
+    return sum(len(tf.config.list_logical_devices(kind)) for kind in ("GPU", "TPU"))
+
+
+def visible_gpus() -> list[str]:
+    """Found without TensorFlow, which may be unable to use them, or not be loaded."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        names = os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " ").split()
+        return [name for name in names if not name.startswith("-")]
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True, check=False)
+    return [] if listed.returncode else listed.stdout.split()
