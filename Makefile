@@ -62,4 +62,5 @@ test-oldest: .venv-oldest/installed
 	touch $@
 
 benchmark: install .peers/installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[pretrained]'
 	$(BIN)/python benchmarks/speed/compare.py .peers/bin/python $(CASES)

@@ -18,6 +18,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kcl.pipelines.sample_photos import write_sample_photos
+
 HERE = Path(__file__).parent
 Command = list[Any]
 
@@ -30,8 +32,10 @@ def show(title: str, samples: dict[str, list[float]]) -> None:
         print(f"  {name:28}{median:8.4g}  {spread:18}{median / first:6.2f}", flush=True)
 
 
-def time_steps(title: str, commands: dict[str, Command], rounds: int) -> None:
-    """The processes stay alive and take turns. A first round, which compiles, is not counted."""
+def time_steps(
+    title: str, commands: dict[str, Command], rounds: int, unit: str = "step", warm_up: int = 1
+) -> None:
+    """The processes stay alive and take turns. The rounds that warm up are not counted."""
     samples: dict[str, list[float]] = {name: [] for name in commands}
     with contextlib.ExitStack() as stack:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -39,11 +43,13 @@ def time_steps(title: str, commands: dict[str, Command], rounds: int) -> None:
             name: stack.enter_context(subprocess.Popen([*map(str, command)], **pipes))
             for name, command in commands.items()
         }
-        for _ in range(rounds + 1):
+        for process in processes.values():
+            process.stdout.readline()
+        for _ in range(warm_up + rounds):
             for name, process in processes.items():
                 print(file=process.stdin, flush=True)
                 samples[name].append(float(process.stdout.readline()))
-    show(f"{title}: milliseconds a step", {name: own[1:] for name, own in samples.items()})
+    show(f"{title}: milliseconds a {unit}", {name: own[warm_up:] for name, own in samples.items()})
 
 
 class Finished(NamedTuple):
@@ -69,7 +75,7 @@ def run_whole(command: Callable[[str], Command], exit_code: int = 0) -> Finished
             return Finished(
                 *measured, scores["average_accuracy"], results["timing"]["train_seconds"]
             )
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, IndexError):
             return Finished(*measured, float(output.read().split()[-1]), None)
         return Finished(*measured, None, None)
 
@@ -114,10 +120,12 @@ class Cases:
 
     def mnist_run(self) -> None:
         runs: dict[str, list[Finished]] = {}
-        for seed in range(3):
+        for seed in range(5):
             for name, command in self._mnist_runs(seed).items():
                 runs.setdefault(name, []).append(run_whole(command))
-        show_runs("Split MNIST as a whole process", runs, "seconds", "accuracy")
+        show_runs("Split MNIST as a whole process", runs, "seconds")
+        del runs["import keras"]
+        show_runs("Split MNIST as a whole process", runs, "accuracy")
 
     def _mnist_runs(self, seed: int) -> dict[str, Callable[[str], Command]]:
         arrays, flag = self._arrays("mnist"), f"--seed={seed}"
@@ -125,6 +133,7 @@ class Cases:
             "kcl, er": kcl_train("--preset=splitmnist_er", flag),
             "Avalanche, er": lambda to: [self._peers, HERE / "with_avalanche.py", arrays, to, seed],
             "PyTorch, er": lambda _: self._pytorch("mnist", "--method=er", flag),
+            "import keras": lambda _: [sys.executable, "-c", "import keras"],
             "kcl, ccl_fp_plus": kcl_train("--preset=splitmnist_ccl", flag),
             "PyTorch, ccl_fp_plus": lambda _: self._pytorch("mnist", "--method=ccl_fp_plus", flag),
         }
@@ -138,11 +147,54 @@ class Cases:
                 "PyTorch": pytorch,
                 "PyTorch, channels last": [*pytorch, "--channels_last"],
             }
-            time_steps(f"Split CIFAR-10, ccl_fp_plus, width {width}", commands, rounds=5)
+            time_steps(f"Split CIFAR-10, ccl_fp_plus, width {width}", commands, rounds=9)
 
     def napa_step(self) -> None:
         print("\nNAPA-VQ, CIFAR-100, an incremental task", flush=True)
         subprocess.run([sys.executable, HERE / "napa_shares.py"], check=True)
+
+    def napa_beside_pytorch(self) -> None:
+        pytorch = [self._peers, HERE / "napa_pytorch.py"]
+        commands = {
+            "kcl": [sys.executable, HERE / "napa_shares.py", "--rounds"],
+            "PyTorch": pytorch,
+            "PyTorch, channels last": [*pytorch, "--channels_last"],
+        }
+        time_steps("NAPA-VQ, CIFAR-100, an incremental task", commands, rounds=3)
+
+    def _on_photos(self, count: int) -> tuple[Callable[[str], Command], Callable[[str], Command]]:
+        """kcl's command for a kind of work, and PyTorch's."""
+        folder = write_sample_photos(self._folder / f"photos{count}", count)
+        return (
+            lambda work: [sys.executable, HERE / "photos_kcl.py", work, folder],
+            lambda work: [self._peers, HERE / "photos_pytorch.py", work, folder],
+        )
+
+    def photo_input(self) -> None:
+        ours, theirs = self._on_photos(1536)
+        one_core = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+        commands = {
+            "kcl": ours("input"),
+            "torchvision": theirs("input"),
+            "torchvision, uint8": theirs("uint8"),
+            "kcl, one core": [*one_core, *ours("input")],
+            "torchvision, one core": [*one_core, *theirs("input")],
+        }
+        time_steps("The ImageNet training input", commands, rounds=4, unit="photo")
+
+    def photo_learning(self) -> None:
+        ours, theirs = self._on_photos(2000)
+        commands = {
+            "kcl": ours("learn"),
+            "timm": theirs("learn"),
+            "timm, channels last": theirs("channels_last"),
+        }
+        time_steps("Learning 2,000 photos", commands, rounds=2, unit="photo", warm_up=0)
+
+    def photo_prediction(self) -> None:
+        ours, _ = self._on_photos(40)
+        commands = {"the backbone alone": ours("backbone"), "predict": ours("predict")}
+        time_steps("One photo at a time", commands, rounds=15, unit="photo")
 
     def flat_step(self) -> None:
         flags = "--preset=permutedmnist_ccl", "--method=er", "--train_images_per_task=30000"

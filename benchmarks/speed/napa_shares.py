@@ -1,9 +1,14 @@
-"""Where an incremental NAPA-VQ step spends its time, at the paper's CIFAR-100 shapes."""
+"""Where an incremental NAPA-VQ step spends its time, at the paper's CIFAR-100 shapes.
+
+With --rounds, it times whole steps for compare.py instead.
+"""
 
 import itertools
 import statistics
+import sys
 import time
 
+from rounds import answer
 from with_kcl import run_before
 
 # isort: split
@@ -32,6 +37,9 @@ def time_steps(method: Method, stream: TaskStream, count: int) -> tuple[float, f
 def main() -> None:
     run = run_before(2, ["--preset=cifar100_t10_napa", FEW_IMAGES])
     method, stream = run.method, run.stream(run.stages[1])
+    if "--rounds" in sys.argv:
+        batches = next(iter(next(phase_streams(method, stream, Progress())).stacked_batches()))
+        return answer(lambda: run.runner(batches, usual=True))
     # The same method on features that cost nothing: one pixel, repeated.
     pixels = keras.Input(method.image_encoder.format.shape)
     features = keras.layers.Dense(method.feature_width)(pixels[:, 0, 0] / 255)

@@ -6,11 +6,10 @@ five tasks and prints the class-IL accuracy.
 
 import argparse
 import copy
-import sys
-import time
 
 import numpy as np
 import torch
+from rounds import answer
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -149,10 +148,8 @@ def main() -> None:
         print(np.mean([trainer.accuracy(*task) for task in read_tasks(options.data, "test")]))
         return
     trainer.train_task(*(values[: 2 * BATCH] for values in tasks[0]))
-    for _ in sys.stdin:
-        start = time.perf_counter()
-        trainer.train_task(*(values[: options.steps * BATCH] for values in tasks[1]))
-        print(1000 * (time.perf_counter() - start) / options.steps, flush=True)
+    images, labels = (values[: options.steps * BATCH] for values in tasks[1])
+    answer(lambda: trainer.train_task(images, labels), options.steps)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ milliseconds a step. The time includes building the pipeline and updating the me
 
 import copy
 import sys
-import time
 from dataclasses import replace
 
 import numpy as np
+from rounds import answer
 
 from kcl.startup import import_tensorflow_quietly
 from kcl.train import read_experiment
@@ -38,12 +38,12 @@ def main(task: int, steps: int, flags: list[str]) -> None:
     run = run_before(task, flags)
     whole, begun = run.stream(run.stages[task - 1]), run.method.tasks_begun
     source = whole.source.take(np.arange(steps * whole.batch_size))
-    for _ in sys.stdin:
-        stream = replace(whole, source=source, memory=copy.deepcopy(whole.memory))
+
+    def teach() -> None:
         run.method.tasks_begun = begun
-        start = time.perf_counter()
-        Engine(run.runner).teach(stream)
-        print(1000 * (time.perf_counter() - start) / steps, flush=True)
+        Engine(run.runner).teach(replace(whole, source=source, memory=copy.deepcopy(whole.memory)))
+
+    answer(teach, steps)
 
 
 if __name__ == "__main__":
