@@ -49,6 +49,14 @@ def samples(image: Image.Image) -> np.ndarray:
     return np.asarray(upright if upright.mode == mode else upright.convert(mode))
 
 
+def plain_jpeg_size(file: File) -> tuple[int, int] | None:
+    """Height and width, if this is an upright JPEG in colour or grey."""
+    with contextlib.suppress(OSError), Image.open(file, formats=["JPEG"]) as image:
+        if image.mode in ("RGB", "L") and _orientation(image) not in _TURNS:
+            return image.height, image.width
+    return None
+
+
 def _orientation(image: Image.Image) -> int:
     """Metadata that cannot be read says nothing, and costs no photo."""
     with contextlib.suppress(SyntaxError, ValueError, TypeError, OSError, struct.error):

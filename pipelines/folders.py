@@ -1,5 +1,6 @@
 """Data sets from image files, which stay on disk."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -67,13 +68,21 @@ def load_files(
         digest.update(json.dumps([names, counts]).encode())
         digest.update(b"".join(photo.digest for photos in classes for photo in photos))
         labels = np.repeat(np.arange(len(names), dtype=np.int32), counts)
-        source = Source.from_loader(lambda row: read(paths[row]), labels, format)
+        undecoded = None if pixel_range else lambda row: _if_jpeg(paths[row])
+        source = Source.from_loader(lambda row: read(paths[row]), labels, format, undecoded)
         return replace(source, origins=paths)
 
     train, *test = map(source, splits)
     return Data(
         names, train, test[0] if test and len(test[0]) else None, digest.hexdigest(), skipped
     )
+
+
+def _if_jpeg(path: str) -> bytes:
+    """The bytes of a file that is named as one. If it has gone, decoding it will say so."""
+    with contextlib.suppress(OSError):
+        return Path(path).read_bytes() if path.lower().endswith((".jpg", ".jpeg")) else b""
+    return b""
 
 
 def inspect(
@@ -85,7 +94,8 @@ def inspect(
     look_at = functools.partial(_inspect_file, read, skip_notes)
     with ThreadPoolExecutor(min(16, usable_cores())) as pool:
         for start in range(0, len(paths), 1024):  # map() would queue a future for every path
-            findings += pool.map(look_at, paths[start : start + 1024])
+            each = pool.map if len(paths) > 1 else map  # starting a thread takes longer
+            findings += each(look_at, paths[start : start + 1024])
     pairs = zip(paths, findings, strict=True)
     broken = {path: str(each).rstrip(".") for path, each in pairs if isinstance(each, InputError)}
     if broken and not skip_unreadable:
@@ -102,4 +112,4 @@ def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | Inp
         return error if not skip_notes or named_as_image(path) or filetype.is_image(path) else None
     except InputError as error:
         return error
-    return Photo(hashlib.sha256(image.tobytes()).digest()[:16], path, image.shape)
+    return Photo(hashlib.sha256(np.ascontiguousarray(image)).digest()[:16], path, image.shape)

@@ -56,13 +56,9 @@ class ImageFormat:
             rows = tf.image.resize(rows, (new, 1), self.interpolation, antialias=True)
             return tf.reshape(rows, [count, new, rest])
 
-        turned = tf.linalg.matrix_transpose(
-            along_rows(images, height, self.height, width * channels)
-        )
+        turned = _transposed(along_rows(images, height, self.height, width * channels))
         turned = along_rows(turned, width, self.width, channels * self.height)
-        upright = tf.linalg.matrix_transpose(
-            tf.reshape(turned, [count, self.width * channels, self.height])
-        )
+        upright = _transposed(tf.reshape(turned, [count, self.width * channels, self.height]))
         size = [self.height, self.width, channels]
         resized = tf.reshape(upright, size if images.shape.rank == 3 else [count, *size])
         if resized.shape[-1] >= 3:
@@ -76,27 +72,47 @@ class ImageFormat:
         """An image or a batch in this format; with `crop`, that part of one full-size image."""
         if crop is None and image.shape[-3:] == self.shape:
             return image
+        if crop is not None:
+            top, left, height, width = crop_window(*image.shape[:2], crop)
+            image = image[top : top + height, left : left + width]
         format = self if crop is None else replace(self, resize="stretch")
-        image = image if crop is None else _cut(image, *crop)
-        # On the calling thread, so that reading neither waits for a step nor delays it.
-        with tf.device("CPU"), tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            return _traced_fit(format, image.ndim, image.shape[-1])(tf.constant(image)).numpy()
+        return _traced_fit(format, image.ndim, image.shape[-1])(image)
+
+
+def _transposed(matrices: tf.Tensor) -> tf.Tensor:
+    """As integers, since for floats oneDNN would make and keep code for each size of photo."""
+    return tf.bitcast(tf.linalg.matrix_transpose(tf.bitcast(matrices, tf.int32)), tf.float32)
 
 
 @functools.lru_cache(maxsize=32)
 def _traced_fit(format: ImageFormat, rank: int, channels: int) -> Callable:
-    """One graph for images of every size. It runs without Python's lock."""
+    """One graph for images of every size."""
     images = tf.TensorSpec([*[None] * (rank - 1), channels], tf.uint8)
-    return tf.function(format.fit, autograph=False).get_concrete_function(images)
+    return as_one_graph(format.fit, images)
 
 
-def _cut(image: np.ndarray, area: float, aspect: float, down: float, across: float) -> np.ndarray:
-    """The part with this share of the area and this aspect ratio, at a relative position."""
-    height, width = image.shape[:2]
+def crop_window(height: int, width: int, crop: np.ndarray) -> tuple[int, int, int, int]:
+    """Top, left, height and width, from a share of the area, an aspect ratio and a position."""
+    area, aspect, down, across = crop
     part_height = min(height, max(1, round(math.sqrt(area * height * width / aspect))))
     part_width = min(width, max(1, round(math.sqrt(area * height * width * aspect))))
     top, left = int(down * (height - part_height + 1)), int(across * (width - part_width + 1))
-    return image[top : top + part_height, left : left + part_width]
+    return top, left, part_height, part_width
+
+
+def as_one_graph(function: Callable, *specs: tf.TensorSpec) -> Callable[..., np.ndarray]:
+    """It runs without Python's lock, and on the calling thread so that it waits for no step."""
+    on_this_thread = functools.partial(
+        tf.experimental.function_executor_type, "SINGLE_THREADED_EXECUTOR"
+    )
+    with on_this_thread():
+        traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+
+    def run(*arguments: Any) -> np.ndarray:
+        with tf.device("CPU"), on_this_thread():
+            return traced(*map(tf.constant, arguments)).numpy()
+
+    return run
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 
 @functools.cache
@@ -19,6 +20,13 @@ def accelerators() -> int:
     import tensorflow as tf  # not above, since a sweep counts cores without it
 
     return sum(len(tf.config.list_logical_devices(kind)) for kind in ("GPU", "TPU"))
+
+
+@functools.cache
+def has_avx512() -> bool:
+    """As far as oneDNN may use it."""
+    cpu_info, limit = Path("/proc/cpuinfo"), os.environ.get("ONEDNN_MAX_CPU_ISA")
+    return not limit and cpu_info.exists() and "avx512vl" in cpu_info.read_text()
 
 
 def visible_gpus() -> list[str]:

@@ -1,7 +1,10 @@
 """Reading and augmenting a source's images inside tf.data."""
 
+import atexit
 import hashlib
 import math
+import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -38,10 +41,32 @@ class Shard(NamedTuple):
 WHOLE = Shard()
 
 
+_reading: set[int] = set()  # the threads that are within a read
+
+
+@atexit.register
+def _let_reads_end() -> None:
+    """One that meets the end of the interpreter never returns, and TensorFlow waits for it.
+
+    A pipeline that an uncaught error has left open stops reading once its buffers are full.
+    """
+    while _reading:
+        while _reading:
+            time.sleep(0.01)
+        time.sleep(0.1)  # for the next read to begin
+
+
 def read_rows(source: Source, rows: tf.Tensor, policy: Policy, draws: tf.Tensor) -> tf.Tensor:
+    def read(rows: np.ndarray, crops: np.ndarray | None = None) -> np.ndarray:
+        _reading.add(thread := threading.get_ident())
+        try:
+            return source.read(rows, crops)
+        finally:
+            _reading.discard(thread)
+
     crops = policy.crops(draws)
     images = tf.numpy_function(
-        source.read, [rows] if crops is None else [rows, crops], tf.uint8, stateful=False
+        read, [rows] if crops is None else [rows, crops], tf.uint8, stateful=False
     )
     return policy.apply(tf.ensure_shape(images, [None, *source.format.shape]), draws)
 

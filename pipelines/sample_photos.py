@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_images
-
-from .randomness import generator
 
 _SIZE = (500, 375)
 
 
 def write_sample_photos(root: Path, count: int) -> Path:
     """A folder of two classes, in which hardly two images are alike."""
-    originals, random = load_sample_images().images, generator(0, "sample photos")
+    originals, random = load_sample_images().images, np.random.default_rng(0)
     for index in range(count):
         folder, original = root / str(index % 2), Image.fromarray(originals[index % 2])
         left, top = (int(random.integers(a - b)) for a, b in zip(original.size, _SIZE, strict=True))

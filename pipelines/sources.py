@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .images import ImageFormat
+from .jpeg_crops import crop_jpegs
 from .randomness import generator
 
 Reader = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
@@ -21,14 +22,21 @@ class Source:
 
     @classmethod
     def from_loader(
-        cls, load: Callable[[int], np.ndarray], labels: np.ndarray, format: ImageFormat
+        cls,
+        load: Callable[[int], np.ndarray],
+        labels: np.ndarray,
+        format: ImageFormat,
+        load_file: Callable[[int], bytes] | None = None,
     ) -> "Source":
-        """Images that `load` fetches one at a time, at any size."""
+        """Images that `load` fetches one at a time, at any size, and `load_file` undecoded."""
 
         def read(rows: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
-            images = np.empty((len(rows), *format.shape), np.uint8)
+            images, done = np.empty((len(rows), *format.shape), np.uint8), {}
+            if load_file and crops is not None:
+                done = crop_jpegs([*map(load_file, rows)], crops, format)
             for i, row in enumerate(rows):
-                images[i] = format.conform(load(row), None if crops is None else crops[i])
+                crop = None if crops is None else crops[i]
+                images[i] = done[i] if i in done else format.conform(load(row), crop)
             return images
 
         return cls(labels, format, read)

@@ -55,12 +55,16 @@ class Spool:
         if not others and self._offsets[-1] <= _MOST_MAPPED_BYTES:
             images = np.memmap(self._file, np.uint8, "r", shape=(len(labels), *shape))
             return Source.from_array(images, labels, format)
-        return Source.from_loader(self._load, labels, format)
+        files = self._content if (self._shapes == _ENCODED).all() else None
+        return Source.from_loader(self._load, labels, format, files)
 
-    def _load(self, row: int) -> np.ndarray:
+    def _content(self, row: int) -> bytes:
         with self._lock:
             self._file.seek(self._offsets[row])
-            content = self._file.read(self._offsets[row + 1] - self._offsets[row])
+            return self._file.read(self._offsets[row + 1] - self._offsets[row])
+
+    def _load(self, row: int) -> np.ndarray:
+        content = self._content(row)
         if tuple(self._shapes[row]) == _ENCODED:
             return PixelReader()(content)
         return np.frombuffer(content, np.uint8).reshape(self._shapes[row])

@@ -17,6 +17,7 @@ from kcl.nn.losses import Tensor
 from kcl.pipelines.batch import Batch, Part
 from kcl.pipelines.errors import InputError
 from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.machine import accelerators, has_avx512
 from kcl.pipelines.reading import arrays_in_order, rows_per_pass
 from kcl.pipelines.sources import Source
 
@@ -104,10 +105,12 @@ class Encoder:
     def in_few_sizes(self, traced: Callable, rows: Tensor) -> np.ndarray:
         """A function of each row, run on a full batch or else on parts of 2, 4, 8 and so on.
 
-        oneDNN keeps about 0.7 MB a layer for every batch size that it meets, and is slow for 1.
+        oneDNN keeps about 0.7 MB a layer for every batch size that it meets. Without AVX-512, it
+        is up to hundreds of times slower for a single row.
         """
         rows, count = tf.cast(rows, tf.float32), len(rows)
-        if count in (0, rows_per_pass(self.format)):
+        alone = count == 1 and (accelerators() or has_avx512())
+        if alone or count in (0, rows_per_pass(self.format)):
             return traced(rows).numpy()
         even = tf.concat([rows, rows[: count % 2]], axis=0)
         sizes = [size for bit in range(len(even).bit_length()) if (size := len(even) & 1 << bit)]

@@ -1,9 +1,11 @@
 """How far an image lies from every known class, beside how far known images lie."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import tensorflow as tf
 from keras import ops
 from scipy import linalg
 
@@ -103,6 +105,14 @@ class Novelty:
         """The share of known images that look more familiar."""
         nearer = ops.cast(self.remoteness(features)[:, None] > self.reference, "float32")
         return ops.mean(nearer, axis=1)
+
+    @cached_property
+    def traced(self) -> Callable[[np.ndarray], Tensor]:
+        """The same as one graph, which shares its large matrix instead of holding a copy."""
+        twin = replace(self)
+        vars(twin)["_whitened"] = tuple(map(ops.convert_to_tensor, self._whitened))
+        features = tf.TensorSpec([None, len(self.statistics.scatter)])
+        return tf.function(twin.__call__, [features], autograph=False)
 
     def remoteness(self, features: Tensor) -> Tensor:
         whitening, centres = self._whitened

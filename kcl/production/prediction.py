@@ -28,6 +28,17 @@ from kcl.production.state import LearnerState
 _FILES_AT_ONCE = 1024
 
 
+class _ReaderOfFew(PixelReader):
+    """Remembers its last image, so that a lone one is not decoded again after its check."""
+
+    _last: tuple[Any, np.ndarray] | None = None
+
+    def __call__(self, image: Any) -> np.ndarray:
+        if (last := self._last) is None or last[0] is not image:
+            self._last = last = image, super().__call__(image)
+        return last[1]
+
+
 def unlabelled(
     images: Any, format: ImageFormat, pixel_range: PixelRange
 ) -> tuple[Source, list[str | None]]:
@@ -40,7 +51,7 @@ def unlabelled(
         images = [images]
     if not isinstance(images, Iterable) or getattr(images, "ndim", 1) == 0:
         raise InputError(f"Expected images, their paths or a folder. Received {images!r:.60}.")
-    read, items = PixelReader(pixel_range), list[Any]()
+    read, items = _ReaderOfFew(pixel_range), list[Any]()
     for item in images:
         if is_path(item):
             items += itertools.chain(*_image_files(local_path(item, "An image"), read))
@@ -114,7 +125,9 @@ def predictions(
     for features, _ in state.method.image_encoder.embed_batches(source):
         logits = state.logits(features)
         scores = state.probabilities(logits)
-        shares = novelty(features).numpy() if novelty and novelty.ready else [None] * len(logits)
+        shares = [None] * len(logits)
+        if novelty and novelty.ready:
+            shares = novelty.traced(features).numpy()
         for row, share in enumerate(shares):
             best = np.argsort(-logits[row], kind="stable")[:top_k]
             top = tuple((names[column], float(scores[row, column])) for column in best)

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy.special import softmax
 
 from kcl.encoders.encoder import Encoder
 from kcl.encoders.files import CustomObjects, round_trip
@@ -233,7 +234,7 @@ class LearnerState:
         ]
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return keras.ops.softmax(logits * (self.sharpness or 1.0)).numpy()
+        return np.asarray(softmax(logits * np.float32(self.sharpness or 1.0), axis=1))
 
     def calibrate(self, validation: Features) -> float | None:
         """Returns the error that is left on these features, or None if they cannot serve."""

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -157,3 +159,28 @@ def test_batches_before_the_last_epoch_are_usual_though_the_memory_is_empty():
         *((5, 0, True), (5, 0, True), (2, 0, False)),
         *((5, 0, True), (5, 5, False), (2, 8, False)),
     ]
+
+
+def test_a_program_ends_after_an_uncaught_error_beside_a_slow_read():
+    code = """
+import time, numpy as np
+from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.sources import Source
+from kcl.pipelines.stream import TaskStream
+
+def load(row):
+    for _ in range(50):
+        time.sleep(0.01)
+    return np.zeros((2, 2, 1), np.uint8)
+
+def main():
+    source = Source.from_loader(load, np.zeros(99, np.int32), ImageFormat(2, 2, 1))
+    batches = iter(TaskStream(source, 0, 0, 1).stacked_batches())
+    next(batches), time.sleep(0.1)
+    raise ValueError("the user's own")
+
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=300)
+    assert done.returncode == 1
+    assert b"the user's own" in done.stderr

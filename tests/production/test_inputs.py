@@ -5,9 +5,11 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import kcl
 from kcl import embed, predict
+from kcl.pipelines import pixels
 from kcl.pipelines.datasets import load
 from kcl.pipelines.images import FormatRequest
 from kcl.production import prediction
@@ -120,3 +122,11 @@ def test_embed_gives_the_backbones_features(learner, tmp_path):
     written = np.load(tmp_path / "f.npz")
     rows = [int(path[-5]) for path in written["paths"]]
     np.testing.assert_allclose(written["features"], expected[rows], atol=1e-5)
+
+
+def test_a_lone_photo_is_decoded_once(learner, tmp_path, monkeypatch):
+    Image.fromarray(named([0], 1)[0].squeeze()).save(path := tmp_path / "zero.png")
+    opened, decode = [], pixels.decode
+    monkeypatch.setattr(pixels, "decode", lambda file: opened.append(file) or decode(file))
+    assert learner.predict(path)[0].label == "zero"
+    assert opened == [str(path)]
