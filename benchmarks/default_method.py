@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import kcl
-from benchmarks.flowers import BACKBONE, lookup_backbone, lookup_images, photo_features
+from benchmarks.flowers import BACKBONE, RESIZING, lookup_backbone, lookup_images, photo_features
 from kcl.classifiers.class_means import RawClassMeans
 from kcl.classifiers.covariance import Covariances
 from kcl.classifiers.ridge import RidgeReadout
@@ -49,7 +49,7 @@ class Photos(NamedTuple):
 
 def at_128_pixels(name: str, splits: int) -> list[Photos]:
     spec = EncoderSpec.of(
-        NetworkOptions(BACKBONE, freeze_backbone=True, image_size=128), None, None
+        NetworkOptions(BACKBONE, freeze_backbone=True, image_size=128, **RESIZING), None, None
     )
     data = load_named(name, spec.request)
     encoder = spec.build(data.train, seed=0)

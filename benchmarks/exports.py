@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import kcl
+from benchmarks.flowers import BACKBONE, RESIZING
 from kcl.pipelines.images import ImageFormat
 from kcl.production.prediction import unlabelled
 
@@ -18,7 +19,7 @@ EXPORTS = {"litert": ("litert", False), "quantized": ("litert", True), "onnx": (
 def main(flowers: Path, output: Path) -> None:
     paths = np.array(sorted(map(str, flowers.glob("*/*.jpg"))), object)
     labels, test = np.array([Path(p).parent.name for p in paths]), np.arange(len(paths)) % 4 == 0
-    learner = kcl.Learner.create("hf://timm/resnet18.a1_in1k")
+    learner = kcl.Learner.create(BACKBONE, **RESIZING)
     learner.learn((paths[~test], labels[~test]))
     for name, (format, quantize) in EXPORTS.items():
         scored_on = paths[test], labels[test]

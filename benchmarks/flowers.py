@@ -20,6 +20,7 @@ from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.datasets import load
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
+RESIZING: dict[str, Any] = {"interpolation": "bilinear", "resize": "crop"}
 METHODS: dict[str, dict[str, Any]] = {
     "the default": {},
     "fecam, shared covariance": {"method": "fecam"},
@@ -40,7 +41,7 @@ def lookup_backbone(features: np.ndarray) -> keras.Model:
 
 
 def photo_features(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    spec = EncoderSpec.of(NetworkOptions(BACKBONE, freeze_backbone=True), None, None)
+    spec = EncoderSpec.of(NetworkOptions(BACKBONE, freeze_backbone=True, **RESIZING), None, None)
     source = load(folder, spec.request).train
     encoder = spec.build(source, seed=0)
     encoder.cache_features("shared")

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import kcl
+from benchmarks.flowers import BACKBONE, RESIZING
 
 
 def timed(name: str, action: Callable[[], object], folder: Path | None = None) -> None:
@@ -27,7 +28,7 @@ def timed(name: str, action: Callable[[], object], folder: Path | None = None) -
 
 def main() -> None:
     images = np.random.default_rng(0).integers(0, 256, (2000, 32, 32, 3), np.uint8)
-    learner = kcl.Learner.create("hf://timm/resnet18.a1_in1k", *sys.argv[1:], image_size=32)
+    learner = kcl.Learner.create(BACKBONE, *sys.argv[1:], image_size=32, **RESIZING)
     learner.learn((images, np.arange(2000) // 2))
     with tempfile.TemporaryDirectory() as name:
         saved, exported = Path(name, "saved"), Path(name, "exported")

@@ -31,7 +31,8 @@ def main() -> None:
                 arrays[f"x_{split}"] = source.read(rows)
                 arrays[f"y_{split}"] = np.array(data.class_names)[source.labels[rows]]
             np.savez(month, **arrays)
-            flags = ["--backbone=hf://timm/resnet18.a1_in1k", "--image_size=128", *sys.argv[1:]]
+            flags = ["--backbone=hf://timm/resnet18.a1_in1k", "--image_size=128"]
+            flags += ["--interpolation=bilinear", "--resize=crop", *sys.argv[1:]]
             command = [sys.executable, "-m", "kcl.update", f"--model={folder}/model", *flags]
             table = subprocess.check_output([*command, f"--data={month}"], text=True)
             rows = [line.split() for line in table.splitlines() if line.endswith(" 50")]

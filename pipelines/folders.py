@@ -112,4 +112,4 @@ def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | Inp
         return error if not skip_notes or named_as_image(path) or filetype.is_image(path) else None
     except InputError as error:
         return error
-    return Photo(hashlib.sha256(np.ascontiguousarray(image)).digest()[:16], path, image.shape)
+    return Photo(hashlib.sha256(image.tobytes()).digest()[:16], path, image.shape)

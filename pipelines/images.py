@@ -73,7 +73,7 @@ class ImageFormat:
         if crop is None and image.shape[-3:] == self.shape:
             return image
         if crop is not None:
-            top, left, height, width = crop_window(*image.shape[:2], crop)
+            top, left, height, width = crop_window(image.shape[0], image.shape[1], crop)
             image = image[top : top + height, left : left + width]
         format = self if crop is None else replace(self, resize="stretch")
         return _traced_fit(format, image.ndim, image.shape[-1])(image)
