@@ -61,6 +61,10 @@ class Batch(NamedTuple):
         """For a Python `if`: steps without replayed rows are traced on their own."""
         return self.read_slots.shape[0] != 0
 
+    def step(self, index: int | tf.Tensor) -> "Batch":
+        """One of several that are stacked along a first axis."""
+        return tf.nest.map_structure(lambda f: f if f is None else tf.gather(f, index), self)
+
     def without_replay(self) -> "Batch":
         """This batch, which has no replayed rows, with a shape that says so."""
         return self._replace(read_slots=tf.zeros([0], tf.int32), may_lack_replay=None)

@@ -71,7 +71,8 @@ def distinct_integers(uniforms: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
 
     def settle(column: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         taken = tf.reduce_any(chosen[:, :column] == candidates[:, column, None], 1, keepdims=True)
-        return column + 1, tf.where(taken & (tf.range(count) == column), tops, chosen)
+        settled = tf.where(taken & (tf.range(count) == column), tops, chosen)
+        return column + 1, tf.ensure_shape(settled, [None, None])
 
     return tf.while_loop(
         lambda column, _: column < count,

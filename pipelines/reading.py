@@ -1,13 +1,14 @@
 """Reading and augmenting a source's images inside tf.data."""
 
 import atexit
+import functools
 import hashlib
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -71,6 +72,19 @@ def read_rows(source: Source, rows: tf.Tensor, policy: Policy, draws: tf.Tensor)
     return policy.apply(tf.ensure_shape(images, [None, *source.format.shape]), draws)
 
 
+def owning_its_readers(build: Callable[..., tf.data.Dataset]) -> Callable[..., tf.data.Dataset]:
+    """TensorFlow 2.20 ties a pipeline's Python functions, and so its images, to a global graph."""
+
+    @functools.wraps(build)
+    def built(*arguments: Any, **keywords: Any) -> tf.data.Dataset:
+        tied = vars(tf.compat.v1.get_default_graph()).setdefault("_py_funcs_used_in_graph", [])
+        others, dataset = len(tied), build(*arguments, **keywords)
+        dataset.readers, tied[others:] = tied[others:], []
+        return dataset
+
+    return built
+
+
 def in_background(dataset: tf.data.Dataset, load: Callable) -> tf.data.Dataset:
     """Map `load` ahead of the consumer, in order, with a fixed number of batches in flight."""
     options = tf.data.Options()
@@ -87,6 +101,7 @@ def rows_per_pass(format: ImageFormat) -> int:
     return min(max(16, values // math.prod(format.shape)), _MOST_PASS_ROWS)
 
 
+@owning_its_readers
 def read_in_order(
     source: Source,
     policy: Policy = POLICIES["none"],

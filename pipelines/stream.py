@@ -16,7 +16,15 @@ from .errors import InputError
 from .memory import NOT_STORED, ReplayMemory, SlotHistory
 from .memory_plan import NO_MEMORY, MemoryPlan
 from .randomness import Noise, StepDraws, distinct_integers, generator
-from .reading import WHOLE, Shard, as_written, in_background, read_in_order, read_rows
+from .reading import (
+    WHOLE,
+    Shard,
+    as_written,
+    in_background,
+    owning_its_readers,
+    read_in_order,
+    read_rows,
+)
 from .sources import Source, in_runs
 
 
@@ -109,6 +117,7 @@ class TaskStream:
                         yield Call(epoch, first, min(most_steps, stop - first), *shape, usual)
                     start = stop
 
+    @owning_its_readers
     def stacked_batches(self, start: int = 0, most_steps: int = 1) -> tf.data.Dataset:
         """For each of `calls(start, most_steps)`, its batches stacked along a first axis."""
         number, vector = tf.TensorSpec([], tf.int32), tf.TensorSpec([None], tf.int32)
@@ -122,7 +131,8 @@ class TaskStream:
 
     def batches(self) -> tf.data.Dataset:
         """One batch a step, as `model.fit` takes them."""
-        single = self.stacked_batches().unbatch()
+        # Not unbatch, which in TensorFlow 2.20 crashes on a field that is None.
+        single = self.stacked_batches().map(as_written(lambda batches: batches.step(0)))
         if self.plan.rows and not self._replay_rows(np.arange(1)).all():
             single = single.map(as_written(lambda batch: batch._replace(may_lack_replay=True)))
         return single.apply(tf.data.experimental.assert_cardinality(self.steps))

@@ -144,7 +144,7 @@ class _Loop:
 
     def _many_steps(self, batches: Batch, steps: tf.Tensor) -> tf.Tensor:
         def body(index: tf.Tensor, logs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            values = self._step(_map(lambda t: tf.gather(t, index), batches))
+            values = self._step(batches.step(index))
             return index + 1, tf.tensor_scatter_nd_update(logs, [[index]], [values])
 
         logs = tf.zeros([self._most_steps, len(self.names)])

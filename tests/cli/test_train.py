@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,6 +30,8 @@ def test_quickstart_from_a_folder_with_a_pipelines_package_of_its_own(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     env["PYTHONPATH"] = os.pathsep.join([str(tmp_path), str(ROOT)])
     out, err = finish(start("kcl", "train", "--preset=quickstart", cwd=tmp_path, env=env))
+    if tf.__version__.startswith("2.20."):  # which announces XLA at any log level
+        err = re.sub(r"WARNING: All log messages.*\n.*Compiled cluster using XLA.*\n", "", err)
     assert err == ""
     assert "\x1b" not in out
     assert [line[:8] for line in out.splitlines()[1:6]] == [f"Task {i}/5" for i in range(1, 6)]

@@ -20,7 +20,9 @@ from tests.helpers import numbered_source, plan_of
 
 
 def steps_of(stream, start=0, most_steps=1):
-    return list(stream.stacked_batches(start, most_steps).unbatch().as_numpy_iterator())
+    calls = stream.stacked_batches(start, most_steps)
+    steps = [batches.step(i) for batches in calls for i in range(len(batches.labels))]
+    return tf.nest.map_structure(lambda field: field if field is None else field.numpy(), steps)
 
 
 def ids(batch, replayed):

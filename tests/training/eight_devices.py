@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import keras
 import numpy as np
 
 from tests.helpers import begin, build_run, digits, flat_weights
@@ -31,6 +32,8 @@ def movement(flags):
 
 
 if __name__ == "__main__":
+    # Rounding flips a ReLU here and there, which alone changes a gradient by about a percent.
+    keras.layers.ReLU.call = lambda _, inputs: keras.ops.elu(inputs)
     with tempfile.TemporaryDirectory() as folder:
         images, labels = digits(range(10), 10)
         images = images.repeat(4, 1).repeat(4, 2).repeat(3, 3)
@@ -42,4 +45,4 @@ if __name__ == "__main__":
     difference = np.linalg.norm(eight - one) / np.linalg.norm(one)
     print(f"shards of {shards}, whole of {whole}; the updates differ by {difference:.1e}")
     assert (shards, whole) == ({5}, {20})
-    assert difference < 1e-2
+    assert difference < 1e-3
