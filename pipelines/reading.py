@@ -77,7 +77,8 @@ def owning_its_readers(build: Callable[..., tf.data.Dataset]) -> Callable[..., t
 
     @functools.wraps(build)
     def built(*arguments: Any, **keywords: Any) -> tf.data.Dataset:
-        tied = vars(tf.compat.v1.get_default_graph()).setdefault("_py_funcs_used_in_graph", [])
+        graph = tf.compat.v1.get_default_graph()
+        tied = graph._py_funcs_used_in_graph = getattr(graph, "_py_funcs_used_in_graph", [])
         others, dataset = len(tied), build(*arguments, **keywords)
         dataset.readers, tied[others:] = tied[others:], []
         return dataset
