@@ -46,5 +46,6 @@ def test_the_pins_have_wheels_for_the_newest_python(tmp_path):
     pins = map(Requirement, (ROOT / "constraints.txt").read_text().split("\n")[:-1])
     newest = {"python_version": "3.14"}
     wanted = [f"{p.name}{p.specifier}" for p in pins if not p.marker or p.marker.evaluate(newest)]
+    wanted.remove("promise==2.3")  # pure Python, and published as source alone
     pip = [sys.executable, "-m", "pip", "install", "--dry-run", "--no-deps", "--target", tmp_path]
     subprocess.run([*pip, "--python-version=3.14", "--only-binary=:all:", *wanted], check=True)
