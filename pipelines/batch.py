@@ -1,5 +1,6 @@
 """One training step's input."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -61,9 +62,13 @@ class Batch(NamedTuple):
         """For a Python `if`: steps without replayed rows are traced on their own."""
         return self.read_slots.shape[0] != 0
 
+    def mapped(self, function: Callable) -> "Batch":
+        """With the function applied to each of its tensors."""
+        return tf.nest.map_structure(lambda field: None if field is None else function(field), self)
+
     def step(self, index: int | tf.Tensor) -> "Batch":
         """One of several that are stacked along a first axis."""
-        return tf.nest.map_structure(lambda f: f if f is None else tf.gather(f, index), self)
+        return self.mapped(lambda field: tf.gather(field, index))
 
     def without_replay(self) -> "Batch":
         """This batch, which has no replayed rows, with a shape that says so."""

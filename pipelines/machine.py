@@ -22,11 +22,16 @@ def accelerators() -> int:
     return sum(len(tf.config.list_logical_devices(kind)) for kind in ("GPU", "TPU"))
 
 
+def cpu_info() -> str:
+    """Linux's description of the processor. Other systems give an empty one."""
+    path = Path("/proc/cpuinfo")
+    return path.read_text() if path.exists() else ""
+
+
 @functools.cache
 def has_avx512() -> bool:
     """As far as oneDNN may use it."""
-    cpu_info, limit = Path("/proc/cpuinfo"), os.environ.get("ONEDNN_MAX_CPU_ISA")
-    return not limit and cpu_info.exists() and "avx512vl" in cpu_info.read_text()
+    return not os.environ.get("ONEDNN_MAX_CPU_ISA") and "avx512vl" in cpu_info()
 
 
 def visible_gpus() -> list[str]:

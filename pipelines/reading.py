@@ -1,14 +1,8 @@
 """Reading and augmenting a source's images inside tf.data."""
 
-import atexit
-import functools
-import hashlib
 import math
-import threading
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +10,7 @@ import tensorflow as tf
 from .augment import POLICIES, Policy
 from .images import ImageFormat
 from .machine import accelerators, usable_cores
+from .python_readers import owning_its_readers, read_in_python
 from .randomness import Noise, StepDraws
 from .sources import Source
 
@@ -42,48 +37,10 @@ class Shard(NamedTuple):
 WHOLE = Shard()
 
 
-_reading: set[int] = set()  # the threads that are within a read
-
-
-@atexit.register
-def _let_reads_end() -> None:
-    """One that meets the end of the interpreter never returns, and TensorFlow waits for it.
-
-    A pipeline that an uncaught error has left open stops reading once its buffers are full.
-    """
-    while _reading:
-        while _reading:
-            time.sleep(0.01)
-        time.sleep(0.1)  # for the next read to begin
-
-
 def read_rows(source: Source, rows: tf.Tensor, policy: Policy, draws: tf.Tensor) -> tf.Tensor:
-    def read(rows: np.ndarray, crops: np.ndarray | None = None) -> np.ndarray:
-        _reading.add(thread := threading.get_ident())
-        try:
-            return source.read(rows, crops)
-        finally:
-            _reading.discard(thread)
-
     crops = policy.crops(draws)
-    images = tf.numpy_function(
-        read, [rows] if crops is None else [rows, crops], tf.uint8, stateful=False
-    )
+    images = read_in_python(source.read, [rows] if crops is None else [rows, crops])
     return policy.apply(tf.ensure_shape(images, [None, *source.format.shape]), draws)
-
-
-def owning_its_readers(build: Callable[..., tf.data.Dataset]) -> Callable[..., tf.data.Dataset]:
-    """TensorFlow 2.20 ties a pipeline's Python functions, and so its images, to a global graph."""
-
-    @functools.wraps(build)
-    def built(*arguments: Any, **keywords: Any) -> tf.data.Dataset:
-        graph = tf.compat.v1.get_default_graph()
-        tied = graph._py_funcs_used_in_graph = getattr(graph, "_py_funcs_used_in_graph", [])
-        others, dataset = len(tied), build(*arguments, **keywords)
-        dataset.readers, tied[others:] = tied[others:], []
-        return dataset
-
-    return built
 
 
 def in_background(dataset: tf.data.Dataset, load: Callable) -> tf.data.Dataset:
@@ -133,15 +90,3 @@ def arrays_in_order(
         yield from read_in_order(source, shard=shard).as_numpy_iterator()
     elif len(source) and shard.worker == 0:
         yield source.read(np.arange(len(source))), source.labels
-
-
-def digests(images: np.ndarray) -> np.ndarray:
-    """Sixteen bytes for each image."""
-    return np.array([hashlib.sha256(image.tobytes()).digest()[:16] for image in images], "V16")
-
-
-def with_digests(source: Source) -> Source:
-    if source.digests is not None:
-        return source
-    parts = [digests(images) for images, _ in arrays_in_order(source)]
-    return replace(source, digests=np.concatenate([np.zeros(0, "V16"), *parts]))

@@ -15,13 +15,13 @@ from .batch import Batch
 from .errors import InputError
 from .memory import NOT_STORED, ReplayMemory, SlotHistory
 from .memory_plan import NO_MEMORY, MemoryPlan
+from .python_readers import owning_its_readers
 from .randomness import Noise, StepDraws, distinct_integers, generator
 from .reading import (
     WHOLE,
     Shard,
     as_written,
     in_background,
-    owning_its_readers,
     read_in_order,
     read_rows,
 )

@@ -16,9 +16,9 @@ import numpy as np
 from kcl.encoders.execution import all_layers
 from kcl.errors import Failure
 from kcl.options.source_code import digest_of
+from kcl.pipelines.digests import digests
 from kcl.pipelines.errors import first_line
 from kcl.pipelines.paths import cache_home
-from kcl.pipelines.reading import digests
 
 # What Keras numbers by a global count, and so differs between processes.
 _NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \[*("[^"]*"|\d+)'
@@ -36,6 +36,10 @@ def shared_path(backbone: keras.Model) -> Path:
 
 def _keys(images: np.ndarray) -> list[bytes]:
     return list(digests(images).tolist())
+
+
+def _stacked(features: dict[bytes, bytes], keys: list[bytes]) -> np.ndarray:
+    return np.stack([np.frombuffer(features[key], np.float32) for key in keys])
 
 
 class FeatureCache:
@@ -57,14 +61,12 @@ class FeatureCache:
             insert = "INSERT OR IGNORE INTO features VALUES (?, ?)"
             self._transact(lambda database: database.executemany(insert, fresh.items()))
             found |= fresh
-        return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
+        return _stacked(found, keys)
 
     def held(self, digests: np.ndarray) -> np.ndarray | None:
         """The features of the images with these digests, or None unless it holds them all."""
         found = self._look_up(keys := digests.tolist())
-        if not keys or found.keys() != {*keys}:
-            return None
-        return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
+        return _stacked(found, keys) if keys and found.keys() == {*keys} else None
 
     def _look_up(self, keys: list[bytes]) -> dict[bytes, bytes]:
         query = f"SELECT key, feature FROM features WHERE key IN ({','.join('?' * len(keys))})"

@@ -5,11 +5,10 @@ import importlib
 import os
 import platform
 import re
-from pathlib import Path
 from typing import Any
 
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.machine import usable_cores
+from kcl.pipelines.machine import cpu_info, usable_cores
 
 
 def threads_by_rule(network: NetworkOptions) -> tuple[int, int]:
@@ -53,8 +52,7 @@ def gpu_names() -> list[str]:
 
 
 def hardware() -> dict[str, Any]:
-    cpu_info = Path("/proc/cpuinfo")
-    model = cpu_info.exists() and re.search(r"model name\s*: (.*)", cpu_info.read_text())
+    model = re.search(r"model name\s*: (.*)", cpu_info())
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": model[1] if model else platform.processor(),

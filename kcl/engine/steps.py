@@ -26,10 +26,6 @@ _CPU_BUDGET, _ACCELERATOR_BUDGET = (8e9, 2**21), (1e12, 2**24)
 _MOST_STEPS = 100
 
 
-def _map(function: Callable, batch: Batch) -> Batch:
-    return tf.nest.map_structure(lambda field: field if field is None else function(field), batch)
-
-
 def has_convolutions(backbone: keras.Model) -> bool:
     return any(len(weight.shape) > 2 for weight in backbone.weights)
 
@@ -95,7 +91,7 @@ class StepRunner:
             check_variables(self.method)  # tracing builds whatever layer was not built yet
         loop, steps, xla = self._loops[kind], len(batches.labels), self.xla and usual
         if xla and steps < self.steps_per_call:  # the unused steps are never run
-            batches = _map(self._pad_steps, batches)
+            batches = batches.mapped(self._pad_steps)
         with _explaining_xla() if xla else contextlib.nullcontext():
             values = loop.function(xla)(batches, tf.constant(steps)).numpy()
         return dict(zip(loop.names, values[:steps].T, strict=True))
@@ -108,7 +104,7 @@ class StepRunner:
         def spec(tensor: tf.Tensor, unknown_axes: int) -> tf.TensorSpec:
             return tf.TensorSpec([None] * unknown_axes + tensor.shape[unknown_axes:], tensor.dtype)
 
-        specs = _map(lambda t: spec(t, 1 if self.static_shapes else 2), example)
+        specs = example.mapped(lambda t: spec(t, 1 if self.static_shapes else 2))
         fixed = {"noise": example.noise, "new_rates": example.new_rates}
         specs = specs._replace(**tf.nest.map_structure(lambda t: spec(t, 1), fixed))
         if self.method.reads_replay_apart and example.read_slots.shape[1] == 0:
@@ -132,7 +128,7 @@ class _Loop:
             self.names = list(logs)
             return tf.stack(list(logs.values()))
 
-        single = _map(lambda s: tf.TensorSpec(s.shape[1:], s.dtype), stacked)
+        single = stacked.mapped(lambda s: tf.TensorSpec(s.shape[1:], s.dtype))
         self._step = method.image_encoder.traced(one_step, single)
 
     def function(self, xla: bool) -> Callable[[Batch, tf.Tensor], tf.Tensor]:

@@ -23,6 +23,7 @@ class Prepared(NamedTuple):
     benchmark: tasks.Benchmark
     fingerprint: str
     evaluated_on: str
+    held_out: tuple[str, ...]  # the splits that it would score, in order of preference
 
 
 def prepare_benchmark(
@@ -38,7 +39,7 @@ def prepare_benchmark(
         stored = begun.get("image_format", {})  # absent if the defaults below applied
         interpolation, share = stored.get("interpolation", "bilinear"), stored.get("central_share")
         request = replace(request, interpolation=interpolation, central_share=share)
-        held_out = held_out if stored else ("validation", "test")
+        held_out = tuple(begun.get("held_out_splits", ("validation", "test")))
     parts = _load(experiment, request, load, held_out)
     split = "validation" if any(data.test_is_validation for data in parts.values()) else "test"
     fraction = options.validation_fraction
@@ -57,7 +58,7 @@ def prepare_benchmark(
         benchmark, fingerprint = _cut(data, options, seed), data.fingerprint
     benchmark = _sampled(benchmark, options, seed)
     check_scenario(experiment.method, benchmark.kind, "this sequence of tasks")
-    return Prepared(benchmark, fingerprint, "validation" if fraction else _TITLES[split])
+    return Prepared(benchmark, fingerprint, "validation" if fraction else _TITLES[split], held_out)
 
 
 def _load(

@@ -105,7 +105,7 @@ class Run:
             spec = EncoderSpec.of(experiment.network, given.backbone, given.custom_objects)
         if begun is None and (lender := experiment.run.init_from):
             begun = RunDirectory(local_path(lender, "--init_from")).description()
-        self.benchmark, fingerprint, evaluated_on = prepare_benchmark(
+        self.benchmark, fingerprint, evaluated_on, held_out = prepare_benchmark(
             experiment, spec.request, load, begun
         )
         tasks, classes = self.benchmark.tasks, len(self.benchmark.class_names)
@@ -132,6 +132,7 @@ class Run:
             "settings": experiment.settings(),
             "fingerprints": fingerprints | experiment.method.fingerprints,
             "evaluated_on": evaluated_on,
+            "held_out_splits": list(held_out),
             "image_format": asdict(encoder.format),
             "tasks": [
                 {

@@ -12,7 +12,7 @@ from kcl.nn.losses import Tensor, Terms, cross_entropy
 from kcl.options.baselines import EwcOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
-from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.reading import arrays_in_order
 from kcl.pipelines.stream import TaskStream
 
 
@@ -65,7 +65,7 @@ class Ewc(Finetune):
         sample = stream.source.take(order[: self.options.fisher_images])
         for fisher in self.fisher.weights:
             fisher.assign(self.options.fisher_decay * fisher)
-        for images, labels in read_in_order(sample):
+        for images, labels in arrays_in_order(sample):
             sums = self._traced_information(ops.cast(images, "float32"), labels)
             for fisher, total in zip(self.fisher.weights, sums, strict=True):
                 fisher.assign_add(total / len(sample))

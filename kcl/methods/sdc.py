@@ -15,7 +15,7 @@ from kcl.methods.shared.phase import Phase
 from kcl.nn.losses import Tensor, Terms, distances, mean_where, same_row, unit_rows
 from kcl.options.exemplar_free import SdcOptions
 from kcl.pipelines.batch import Batch
-from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.reading import arrays_in_order
 from kcl.pipelines.sources import Source
 from kcl.pipelines.stream import TaskStream
 
@@ -67,7 +67,7 @@ class Sdc(Finetune):
 
     def prepare_prediction(self, source: Source) -> None:
         if not (self.first_task or self.image_encoder.frozen):
-            batches = (ops.cast(images, "float32") for images, _ in read_in_order(source))
+            batches = (ops.cast(images, "float32") for images, _ in arrays_in_order(source))
             then = unit_length(np.concatenate([*map(self._traced_teacher, batches)]))
             now, means = unit_length(self.image_encoder.embed_all(source)), self.prototypes.means
             drift = drift_at(means.numpy(), then, now, self.options.drift_radius)

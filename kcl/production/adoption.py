@@ -9,7 +9,7 @@ import numpy as np
 from kcl.encoders.spec import EncoderSpec
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.names import ClassNames, names_by_label, refuse_look_alikes
-from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.reading import arrays_in_order
 from kcl.pipelines.sources import Data, Source
 from kcl.production.state import LearnerState
 
@@ -86,7 +86,7 @@ def in_order_of(names: list[str], examples: Data) -> Data:
 def agreement(original: EncoderSpec, state: LearnerState, source: Source) -> float:
     """The percentage of images on which the learner and the original give one label."""
     model, method, same = original.build(source, seed=0).backbone, state.method, 0
-    for images, _ in read_in_order(source):
+    for images, _ in arrays_in_order(source):
         theirs = np.asarray(model(keras.ops.cast(images, "float32"), training=False))
         if theirs.shape[1] == 1:
             squashed = _ends_in_sigmoid(original.network)

@@ -15,7 +15,7 @@ from kcl.options.fields import differences, fields_of
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.names import refuse_look_alikes
-from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.reading import arrays_in_order
 from kcl.pipelines.sources import Data, Source
 from kcl.production.lessons import under_ids
 from kcl.production.prediction import probe_images
@@ -123,8 +123,8 @@ def _erase_cached_features(state: LearnerState, images: Source) -> None:
     """An update's own cache ends with it, but runs on the same backbone keep theirs."""
     if (path := shared_path(state.method.backbone)).exists():
         cache = FeatureCache(path)
-        for batch, _ in read_in_order(images):
-            cache.erase(batch.numpy())
+        for batch, _ in arrays_in_order(images):
+            cache.erase(batch)
 
 
 def merged(state: LearnerState, other: LearnerState) -> LearnerState:

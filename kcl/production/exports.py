@@ -9,7 +9,7 @@ import numpy as np
 
 from kcl.errors import Failure
 from kcl.pipelines.errors import InputError, first_line
-from kcl.pipelines.reading import read_in_order
+from kcl.pipelines.reading import arrays_in_order
 from kcl.pipelines.sources import Source
 from kcl.production.export_formats import FORMATS, Served
 from kcl.production.prediction import probe_images
@@ -87,7 +87,7 @@ def _outputs(
     ours = {"scores": state.probabilities(state.logits(features))}
     if state.novelty and state.novelty.ready:
         ours["novelty"] = state.novelty(features).numpy()
-    batches = [served(images.numpy()) for images, _ in read_in_order(source)]
+    batches = [served(images) for images, _ in arrays_in_order(source)]
     return ours, {n: np.concatenate([each[n] for each in batches]) for n in ours if n in batches[0]}
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kcl.pipelines.digests import with_digests
 from kcl.pipelines.errors import InputError, first_few
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.names import refuse_look_alikes
-from kcl.pipelines.reading import with_digests
 from kcl.pipelines.sources import Data, Source, held_out_rows
 from kcl.production.repeats import SeenImages, digests_of
 from kcl.production.reports import Report
@@ -58,7 +58,7 @@ class Lesson:
 
         validation, of_validation = images.take(np.flatnonzero(held)), digests[held]
         if data.test is not None:
-            validation = under_ids(data.test, names, ids)
+            validation = with_digests(under_ids(data.test, names, ids))
             of_validation = digests_of(validation)
         first_held = ~state.seen.holds(of_validation, validation.labels, learned=False)
         seen = SeenImages.of(digests[fresh], images.labels[fresh], True, state.shapes_its_encoder)

@@ -29,11 +29,13 @@ _FILES_AT_ONCE = 1024
 
 
 class _ReaderOfFew(PixelReader):
-    """Remembers its last image, so that a lone one is not decoded again after its check."""
+    """Remembers its last file, so that a lone one is not decoded again after its check."""
 
-    _last: tuple[Any, np.ndarray] | None = None
+    _last: tuple[str | bytes, np.ndarray] | None = None
 
     def __call__(self, image: Any) -> np.ndarray:
+        if not isinstance(image, str | bytes):  # its pixels may change
+            return super().__call__(image)
         if (last := self._last) is None or last[0] is not image:
             self._last = last = image, super().__call__(image)
         return last[1]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from kcl.methods.shared.state import Arrays
-from kcl.pipelines.reading import with_digests
+from kcl.pipelines.digests import with_digests
 from kcl.pipelines.sources import Source, rank_among_equals
 
 

@@ -312,6 +312,9 @@ def test_a_labelled_test_split_comes_first(
     flags = ["--dataset=kcl_digits", f"--data_dir={tmp_path}", "--tasks=1", "--backbone=mlp"]
     run = Run(read_experiment(flags)[0], begun={} if first_release else None)
     assert (run.description["evaluated_on"], len(run.benchmark.tasks[0].test)) == expected
+    # A run that took over the first release's choice with a base task resumes with it too.
+    resumed = Run(read_experiment(flags)[0], begun=run.description)
+    assert resumed.description == run.description
 
 
 @pytest.mark.parametrize(("name", "is_validation"), [("test", False), ("val", True)])
