@@ -48,7 +48,7 @@ def in_background(dataset: tf.data.Dataset, load: Callable) -> tf.data.Dataset:
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
-    threads = min(16, usable_cores())
+    threads = min(16, 2 * usable_cores())  # some are always waiting for Python's lock
     options.threading.private_threadpool_size = threads  # a step may have just one
     options.threading.max_intra_op_parallelism = 1
     return dataset.map(load, threads, deterministic=True).prefetch(2).with_options(options)
