@@ -162,9 +162,13 @@ class Cases:
         }
         time_steps("NAPA-VQ, CIFAR-100, an incremental task", commands, rounds=3)
 
+    def _photos(self, count: int) -> Path:
+        folder = self._folder / f"photos{count}"
+        return folder if folder.exists() else write_sample_photos(folder, count)
+
     def _on_photos(self, count: int) -> tuple[Callable[[str], Command], Callable[[str], Command]]:
         """kcl's command for a kind of work, and PyTorch's."""
-        folder = write_sample_photos(self._folder / f"photos{count}", count)
+        folder = self._photos(count)
         return (
             lambda work: [sys.executable, HERE / "photos_kcl.py", work, folder],
             lambda work: [self._peers, HERE / "photos_pytorch.py", work, folder],
@@ -189,7 +193,7 @@ class Cases:
             "timm": theirs("learn"),
             "timm, channels last": theirs("channels_last"),
         }
-        time_steps("Learning 2,000 photos", commands, rounds=2, unit="photo", warm_up=0)
+        time_steps("Learning 2,000 photos", commands, rounds=3, unit="photo", warm_up=0)
 
     def photo_prediction(self) -> None:
         ours, _ = self._on_photos(40)
@@ -212,6 +216,16 @@ class Cases:
             command = kcl_train(*flags, f"--tasks={tasks}", f"--train_images_per_task={images}")
             runs.setdefault(f"{tasks} tasks of {images:,}", []).append(run_whole(command))
         show_runs("Permuted MNIST, er", runs, "train_seconds", "megabytes")
+
+    def profiles(self) -> None:
+        for work in (
+            ["process", "--preset=splitmnist_er"],
+            ["step", "--preset=splitcifar10_ccl", "--width=20"],
+            ["step", "--preset=splitcifar10_ccl"],
+            ["learn", self._photos(2000)],
+            ["predict", self._photos(40)],
+        ):
+            subprocess.run([sys.executable, HERE / "profiles.py", *work], check=True)
 
     def start_up(self) -> None:
         runs = {

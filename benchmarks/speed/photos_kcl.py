@@ -13,6 +13,7 @@ from kcl.train import read_experiment
 
 import_tensorflow_quietly()
 
+import keras_hub  # noqa: E402, F401 (timm's import is not timed either)
 import tensorflow as tf  # noqa: E402
 
 import kcl  # noqa: E402
