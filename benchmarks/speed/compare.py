@@ -222,6 +222,7 @@ class Cases:
             ["process", "--preset=splitmnist_er"],
             ["step", "--preset=splitcifar10_ccl", "--width=20"],
             ["step", "--preset=splitcifar10_ccl"],
+            ["input", self._photos(2000)],
             ["learn", self._photos(2000)],
             ["predict", self._photos(40)],
         ):

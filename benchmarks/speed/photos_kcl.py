@@ -4,6 +4,7 @@ photos_kcl.py input|learn|predict|backbone FOLDER
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from rounds import answer
@@ -28,13 +29,18 @@ PRESET = "hf://timm/resnet18.a1_in1k"
 PREDICTIONS = 20
 
 
+def training_input(folder: Path) -> Callable[[], int]:
+    """A function that makes one pass."""
+    set_threads(read_experiment(["--preset=imagenet_t10_napa"])[0])
+    source = load(folder, FormatRequest((224, 224))).train
+    stream = TaskStream(source, 0, 0, 64, augmentation="imagenet")
+    return lambda: sum(1 for _ in stream.stacked_batches())
+
+
 def main(work: str, folder: Path) -> None:
     photos = sorted(folder.glob("*/*"))
     if work == "input":
-        set_threads(read_experiment(["--preset=imagenet_t10_napa"])[0])
-        source = load(folder, FormatRequest((224, 224))).train
-        stream = TaskStream(source, 0, 0, 64, augmentation="imagenet")
-        answer(lambda: sum(1 for _ in stream.stacked_batches()), len(photos))
+        answer(training_input(folder), len(photos))
     elif work == "learn":
         answer(lambda: kcl.Learner.create(PRESET).learn(folder), len(photos))
     elif work == "predict":

@@ -2,7 +2,7 @@
 
     profiles.py process [flags of kcl.train]
     profiles.py step [flags of kcl.train]
-    profiles.py learn|predict FOLDER
+    profiles.py input|learn|predict FOLDER
 
 A part's time leaves out the other parts that run within it.
 """
@@ -11,6 +11,7 @@ import collections
 import contextlib
 import functools
 import io
+import os
 import pkgutil
 import re
 import sys
@@ -133,6 +134,21 @@ def step(*flags: str) -> None:
     show(f"A step of {' '.join(flags)}, in milliseconds", seconds, STEPS / 1000)
 
 
+def training_input(folder: str) -> None:
+    """Idle cores would mean that the readers wait for Python's lock, or for each other."""
+    import photos_kcl
+
+    one_pass = photos_kcl.training_input(Path(folder))
+    one_pass()
+    began, worked = time.perf_counter(), time.process_time()
+    one_pass()
+    available = (time.perf_counter() - began) * len(os.sched_getaffinity(0))
+    busy = time.process_time() - worked
+    photos = len(list(Path(folder).glob("*/*")))
+    seconds = {"busy": busy, "idle": available - busy}
+    show("The training input, in core milliseconds a photo", seconds, photos / 1000)
+
+
 def on_photos(work: str, folder: str) -> None:
     from kcl.startup import import_tensorflow_quietly
 
@@ -158,4 +174,5 @@ def on_photos(work: str, folder: str) -> None:
 
 if __name__ == "__main__":
     work, *rest = sys.argv[1:]
-    {"process": process, "step": step}.get(work, functools.partial(on_photos, work))(*rest)
+    kinds = {"process": process, "step": step, "input": training_input}
+    kinds.get(work, functools.partial(on_photos, work))(*rest)
