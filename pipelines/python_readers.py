@@ -37,7 +37,10 @@ def read_in_python(read: Callable[..., np.ndarray], arguments: list[tf.Tensor]) 
 
 
 def owning_its_readers(build: Callable[..., tf.data.Dataset]) -> Callable[..., tf.data.Dataset]:
-    """TensorFlow 2.20 ties a pipeline's Python functions, and so its images, to a global graph."""
+    """TensorFlow 2.20 ties a pipeline's Python functions, and so its images, to a global graph.
+
+    The pipeline takes over all that `build` traces, so it must trace nothing else.
+    """
 
     @functools.wraps(build)
     def built(*arguments: Any, **keywords: Any) -> tf.data.Dataset:

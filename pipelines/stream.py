@@ -117,16 +117,21 @@ class TaskStream:
                         yield Call(epoch, first, min(most_steps, stop - first), *shape, usual)
                     start = stop
 
-    @owning_its_readers
     def stacked_batches(self, start: int = 0, most_steps: int = 1) -> tf.data.Dataset:
         """For each of `calls(start, most_steps)`, its batches stacked along a first axis."""
+        features = self.encode(self._pool) if self.encode and start < self.steps else None
+        return self._pipeline(features, start, most_steps)
+
+    @owning_its_readers
+    def _pipeline(
+        self, features: np.ndarray | None, start: int, most_steps: int
+    ) -> tf.data.Dataset:
         number, vector = tf.TensorSpec([], tf.int32), tf.TensorSpec([None], tf.int32)
         matrix = tf.TensorSpec([None, None], tf.int64)
         schedule = tf.data.Dataset.from_generator(
             lambda: self._schedule(start, most_steps),
             output_signature=(number, matrix, matrix, vector, number),
         )
-        features = self.encode(self._pool) if self.encode and start < self.steps else None
         return in_background(schedule, as_written(lambda *call: self._assemble(features, *call)))
 
     def batches(self) -> tf.data.Dataset:

@@ -1,5 +1,7 @@
+import gc
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -186,3 +188,23 @@ main()
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=300)
     assert done.returncode == 1
     assert b"the user's own" in done.stderr
+
+
+def test_a_dropped_pipeline_frees_its_features_and_leaves_the_encoder_working():
+    @tf.function(autograph=False)
+    def backbone(x):
+        return tf.numpy_function(lambda values: values + 1, [x], tf.float32)
+
+    encoded = []
+
+    def encode(source):
+        features = backbone(np.zeros((len(source), 2), np.float32)).numpy()
+        encoded.append(weakref.ref(features))
+        return features
+
+    for _ in range(2):
+        steps = steps_of(TaskStream(one_photo(6), 0, 0, 3, encode=encode))
+        assert [step.features.tolist() for step in steps] == [[[1, 1]] * 3] * 2
+        for _ in range(3):  # each frees what holds the next
+            gc.collect()
+        assert encoded[-1]() is None
