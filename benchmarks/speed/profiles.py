@@ -11,7 +11,6 @@ import collections
 import contextlib
 import functools
 import io
-import os
 import pkgutil
 import re
 import sys
@@ -138,11 +137,13 @@ def training_input(folder: str) -> None:
     """Idle cores would mean that the readers wait for Python's lock, or for each other."""
     import photos_kcl
 
+    from kcl.pipelines.machine import usable_cores
+
     one_pass = photos_kcl.training_input(Path(folder))
     one_pass()
     began, worked = time.perf_counter(), time.process_time()
     one_pass()
-    available = (time.perf_counter() - began) * len(os.sched_getaffinity(0))
+    available = (time.perf_counter() - began) * usable_cores()
     busy = time.process_time() - worked
     photos = len(list(Path(folder).glob("*/*")))
     seconds = {"busy": busy, "idle": available - busy}
