@@ -153,8 +153,9 @@ def parse_with_method(
                 and name not in fields
                 and (name not in of_method or of_method[name].rules.tuned)
             ):
-                dropped[f"--{name}"] = None
+                dropped[name] = None
             else:
                 values[name] = value
-    note = f"{method} takes its own defaults, so the flagfile's {', '.join(dropped)} went unused."
-    return values, [note] if dropped else []
+    unused = ", ".join(f"--{name}" for name in dropped if name not in values)
+    note = f"{method} takes its own defaults, so the flagfile's {unused} went unused."
+    return values, [note] if unused else []

@@ -181,6 +181,15 @@ def test_another_method_keeps_benchmark_and_budget_with_one_note(caplog):
     assert (rival["epochs"], rival["learning_rate"], rival["base_classes"]) == (100, 1e-3, 50)
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["after the flagfile", "before it"])
+def test_the_note_leaves_out_an_option_that_the_user_gave(order, caplog):
+    given = ["--preset=splitcifar10_ccl", "--learning_rate=0.02"][::order]
+    with caplog.at_level("INFO", "kcl"):
+        assert settings(*given, "--method=er")["learning_rate"] == 0.02
+    assert "--propagation_weight" in caplog.text
+    assert "--learning_rate" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("written_for", "flag", "method", "becomes"),
     [
