@@ -140,7 +140,7 @@ def _edit(values: dict[str, Any]) -> None:
 
 def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
     """A monthly job may well repeat the flags that created the model."""
-    stored = asdict(NetworkOptions()) | description["network"] | {"seed": description["seed"]}
+    stored = description["network"] | {"seed": description["seed"]}
     if changed := differences(stored, options, [name for name in _CREATION if name in options]):
         raise InputError(f"These are fixed once a model exists: {'; '.join(changed)}. Remove them.")
     return {name: value for name, value in options.items() if name not in _CREATION}

@@ -20,6 +20,8 @@ def unit_length(features: np.ndarray) -> np.ndarray:
 class ClassMeans(Summed):
     """The class whose mean has the largest cosine. It is the mean of unit-length features."""
 
+    stored_name = "predictor"
+
     def initial_values(self) -> dict[str, np.ndarray]:
         return {"sums": np.zeros((self.rows, self.width)), "bias": np.full(self.rows, NO_IMAGES)}
 

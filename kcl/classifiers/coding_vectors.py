@@ -11,6 +11,7 @@ from kcl.pipelines.randomness import generator
 class CodingVectors(Classifier):
     """It is trained on squared distances, and predicts by the cosine, times `scale`."""
 
+    stored_name = "head"
     trained = ("vectors",)
 
     def __init__(self, capacity: int, rotations: int, width: int, seed: int, scale: float) -> None:

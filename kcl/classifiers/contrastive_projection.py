@@ -11,6 +11,7 @@ from kcl.classifiers.ridge import Solved, ridge_weights
 from kcl.classifiers.statistics import KeptStatistics, Statistics, in_blocks
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
+from kcl.nn.stored_names import stored_as
 from kcl.pipelines.randomness import generator
 
 _JITTER = 2e-5
@@ -51,10 +52,11 @@ class ContrastiveProjection(Solved):
         self.last_projection = self.random_projection("last_projection", width)
         blank = np.zeros((projection_width, width))
         self.to_targets = [self.constant(f"to_targets{j}", blank) for j in range(heads)]
-        self.kept = [KeptStatistics(capacity, width, unit_rows)] + [
-            KeptStatistics(capacity, projection_width, functools.partial(self.hidden, j))
-            for j in range(heads)
-        ]
+        self.kept = [KeptStatistics(capacity, width, unit_rows)]
+        for head in range(heads):
+            mapping = functools.partial(self.hidden, head)
+            statistics = KeptStatistics(capacity, projection_width, mapping)
+            self.kept.append(stored_as(f"hidden_statistics{head}", statistics))
 
     def hidden(self, head: int, features: Tensor) -> Tensor:
         return random_layer(unit_rows(features), self.projections[head])

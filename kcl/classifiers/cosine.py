@@ -11,6 +11,7 @@ from kcl.pipelines.randomness import generator
 class CosineHead(Classifier):
     """A learned multiple of the cosine between a feature and each class's row."""
 
+    stored_name = "head"
     trained = ("kernel",)
 
     def __init__(self, capacity: int, rotations: int, width: int, seed: int) -> None:

@@ -43,6 +43,8 @@ class _Sample(NamedTuple):
 class Covariances(Summed):
     """Keeps sums, so classes taught one by one end as if they had been taught together."""
 
+    stored_name = "predictor"
+
     def __init__(
         self,
         capacity: int,

@@ -11,6 +11,7 @@ from kcl.pipelines.randomness import generator
 class LinearHead(Classifier):
     """It predicts by the rows of unrotated images, times `scale`."""
 
+    stored_name = "head"
     trained = ("kernel", "bias")
 
     def __init__(

@@ -13,6 +13,8 @@ _DISTANCE_SCALE = 8.0  # spreads the scores out; it cannot change a label
 class NearestPrototype(Classifier):
     """An embedding is a feature at unit length. The means are not scaled again."""
 
+    stored_name = "prototypes"
+
     def initial_values(self) -> dict[str, np.ndarray]:
         return {"means": np.zeros((self.rows, self.width)), "sizes": np.zeros(self.rows)}
 

@@ -53,6 +53,7 @@ def cross_validated(eigenvalues: np.ndarray, energies: np.ndarray, rows: float) 
 class Solved(Summed):
     """A linear readout that `solve` derives from `kept`, a list of statistics."""
 
+    stored_name = "predictor"
     kept: list[KeptStatistics]
 
     def initial_values(self) -> dict[str, np.ndarray]:

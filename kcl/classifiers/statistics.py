@@ -104,6 +104,7 @@ def in_blocks(batches: FeatureBatches, width: int) -> Iterator[tuple[np.ndarray,
 class KeptStatistics(PerClass):
     """`Statistics` of some map of the features, as a layer's state. The scatter is packed."""
 
+    stored_name = "statistics"
     exact = ("counts", "means")
 
     def __init__(self, capacity: int, width: int, mapping: Callable[[Tensor], Tensor]) -> None:

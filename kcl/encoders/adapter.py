@@ -50,6 +50,8 @@ class Adapter(keras.Layer):
 class LowRankAdapter(Adapter):
     """A product `down @ up` beside each dense kernel (Hu et al., ICLR 2022)."""
 
+    stored_name = "adapter"
+
     def __init__(self, encoder: Encoder, rank: int) -> None:
         kinds, built = layers.Dense | layers.EinsumDense, all_layers(encoder.backbone)
         kernels = [layer.kernel for layer in built if isinstance(layer, kinds) and layer.built]
@@ -59,8 +61,14 @@ class LowRankAdapter(Adapter):
                 "Remove it, or change the backbone."
             )
         super().__init__(encoder, kernels)
-        self.downs = [self.add_weight((k.shape[0], rank), "he_uniform") for k in kernels]
-        self.ups = [self.add_weight((rank, math.prod(k.shape[1:])), "zeros") for k in kernels]
+        self.downs = [
+            self.add_weight((kernel.shape[0], rank), "he_uniform", name=f"down{index}")
+            for index, kernel in enumerate(kernels)
+        ]
+        self.ups = [
+            self.add_weight((rank, math.prod(kernel.shape[1:])), "zeros", name=f"up{index}")
+            for index, kernel in enumerate(kernels)
+        ]
 
     def changes(self) -> list[Tensor]:
         return list(map(ops.matmul, self.downs, self.ups))

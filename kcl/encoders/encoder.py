@@ -179,7 +179,8 @@ class Encoder:
 class Teacher:
     """The encoder with the weights and statistics of an earlier moment, in inference mode."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, stored_name: str) -> None:
+        self.stored_name = stored_name
         self._encoder = encoder
         self._originals = [] if encoder.frozen else encoder.backbone.weights
         self.variables = [

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kcl.engine import migrations
 from kcl.pipelines.errors import InputError, first_line
 from kcl.storage import atomic_file, check_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DAMAGE = (zipfile.BadZipFile, EOFError, OSError, ValueError, KeyError, RuntimeError)
 
 
@@ -83,7 +84,7 @@ class Checkpoints:
         arrays = read_arrays(path)
         header = json.loads(arrays.pop("header").item())
         check_format(path, header["format_version"], FORMAT_VERSION)
-        progress = Progress(**{"passes": None} | header["progress"])  # format 1 did not count
+        progress = Progress(**migrations.progress(header["progress"]))
         return Checkpoint(progress, arrays, header["format_version"])
 
     def newest(self) -> Checkpoint | None:

@@ -3,11 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from kcl.engine import migrations
 from kcl.engine.checkpoints import DAMAGE, Progress
-from kcl.engine.migrations import up_to_date
 from kcl.experiments.run_directory import RunDirectory
 from kcl.methods.shared.state import Arrays, Variables, mismatches, spare_names
-from kcl.options.experiment import with_later_options
 from kcl.options.fields import differences, fields_of
 from kcl.options.methods import ErOptions, MemoryOptions
 from kcl.options.registry import Entry
@@ -42,8 +41,8 @@ def borrow_base_task(
         progress, arrays, version = lender.checkpoints.load(path)
     except DAMAGE as error:
         raise InputError(f"Cannot read {path}: {error}") from error
-    theirs, ours = with_later_options(stored["settings"]), description["settings"]
-    arrays = up_to_date(arrays, version, theirs["method"], variables)
+    theirs, ours = migrations.run_settings(stored["settings"]), description["settings"]
+    arrays = migrations.state_arrays(arrays, version, theirs["method"], variables)
     problems = differences(theirs, ours, _shaping_options(method.options, ours)) + mismatches(
         variables, arrays
     )
@@ -80,7 +79,7 @@ def _changes(stored: dict[str, Any], description: dict[str, Any]) -> list[str]:
     seeded = any(map(settings.get, samples)) or settings["stream"] != "split"
     seeded |= description["evaluated_on"] == "validation" or settings["backbone"] == "patches"
     changed = differences(
-        with_later_options(stored["settings"]),
+        migrations.run_settings(stored["settings"]),
         settings,
         [*_SHARED_SETTINGS, *(["seed"] if seeded else [])],
     )

@@ -36,10 +36,12 @@ def prepare_benchmark(
     options, seed = experiment.data, experiment.run.seed
     held_out: tuple[str, ...] = HELD_OUT_SPLITS
     if begun is not None:
-        stored = begun.get("image_format", {})  # absent if the defaults below applied
-        interpolation, share = stored.get("interpolation", "bilinear"), stored.get("central_share")
-        request = replace(request, interpolation=interpolation, central_share=share)
-        held_out = tuple(begun.get("held_out_splits", ("validation", "test")))
+        request = replace(
+            request,
+            interpolation=begun["image_format"]["interpolation"],
+            central_share=begun["image_format"]["central_share"],
+        )
+        held_out = tuple(begun["held_out_splits"])
     parts = _load(experiment, request, load, held_out)
     split = "validation" if any(data.test_is_validation for data in parts.values()) else "test"
     fraction = options.validation_fraction

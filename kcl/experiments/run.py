@@ -14,9 +14,8 @@ from kcl.callbacks.base import RunCallback
 from kcl.callbacks.checkpointing import Checkpointing
 from kcl.callbacks.tensorboard import TensorBoard
 from kcl.encoders.spec import EncoderSpec
-from kcl.engine import environment
+from kcl.engine import environment, migrations
 from kcl.engine.checkpoints import Checkpoint, Progress
-from kcl.engine.migrations import up_to_date
 from kcl.engine.phases import new_memory, task_stream
 from kcl.engine.steps import runner_for
 from kcl.engine.strategies import (
@@ -216,7 +215,9 @@ class Run:
             variables = all_variables(self.method)
             progress, arrays, version = checkpoint
             self._resume(
-                progress, variables, up_to_date(arrays, version, settings.method, variables)
+                progress,
+                variables,
+                migrations.state_arrays(arrays, version, settings.method, variables),
             )
         elif settings.init_from:
             variables = lasting_variables(self.method)

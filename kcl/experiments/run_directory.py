@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from kcl.engine import migrations
 from kcl.engine.checkpoints import Checkpoints
-from kcl.options.experiment import ExperimentOptions, with_later_options
+from kcl.options.experiment import ExperimentOptions
 from kcl.options.fields import differences
 from kcl.options.flagfiles import flagfile_text
 from kcl.pipelines.errors import InputError
@@ -30,7 +31,8 @@ class RunDirectory:
 
     def description(self) -> dict[str, Any] | None:
         """What `begin` recorded, or None if no run has begun here."""
-        return _read(self._description)
+        stored = _read(self._description)
+        return stored and migrations.run_description(stored)
 
     def results(self) -> dict[str, Any] | None:
         return _read(self._results)
@@ -45,7 +47,7 @@ class RunDirectory:
                     f"{self.path} holds files that are no run's. Give another --run_dir."
                 )
             return
-        then = with_later_options(stored["settings"], experiment.method)
+        then = migrations.run_settings(stored["settings"], experiment.method)
         now = experiment.settings()
         changed = differences(then, now, ["method"]) or differences(then, now, now)
         if changed:

@@ -3,10 +3,12 @@
 import numpy as np
 from keras import ops
 
+from kcl.encoders.encoder import Teacher
 from kcl.methods.shared.distilled import WithOldHead
 from kcl.methods.shared.exemplars import WithExemplars
 from kcl.methods.shared.phase import Phase
 from kcl.nn.losses import Tensor, Terms, cross_entropy, masked
+from kcl.nn.stored_names import stored_as
 from kcl.options.baselines import EeilOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -30,8 +32,10 @@ class Eeil(WithExemplars, WithOldHead):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.first_of_task = self.add_weight((self.capacity,), "zeros", "int32", trainable=False)
-        self.unbalanced, self.unbalanced_head = self.add_teacher(), self.add_head_copy()
+        first_of_task = self.add_weight((self.capacity,), "zeros", "int32", trainable=False)
+        self.first_of_task = stored_as("first_of_task", first_of_task)
+        self.unbalanced = Teacher(self.image_encoder, "unbalanced")
+        self.unbalanced_head = self.add_head_copy("unbalanced_head")
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)

@@ -9,6 +9,7 @@ from kcl.methods.finetune import Finetune
 from kcl.nn import graph
 from kcl.nn.averaging import Shadow
 from kcl.nn.losses import Tensor, Terms, cross_entropy
+from kcl.nn.stored_names import stored_as
 from kcl.options.baselines import EwcOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -23,7 +24,8 @@ class Ewc(Finetune):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.fisher, self.earlier = (Shadow(self.trainable_variables) for _ in range(2))
+        self.fisher = stored_as("fisher", Shadow(self.trainable_variables))
+        self.earlier = stored_as("earlier", Shadow(self.trainable_variables))
 
     def loss_terms(self, batch: Batch) -> Terms:
         terms = super().loss_terms(batch)

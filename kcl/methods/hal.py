@@ -13,6 +13,7 @@ from kcl.methods.shared.method import Method
 from kcl.nn import graph
 from kcl.nn.losses import Tensor, Terms, cross_entropy
 from kcl.nn.optimization import Gradients
+from kcl.nn.stored_names import stored_as
 from kcl.options.baselines import HalOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -31,9 +32,11 @@ class Hal(Method):
     def build_parts(self) -> None:
         super().build_parts()
         shape = self.options.max_anchors, *self.backbone.input_shape[1:]
-        self.anchors = self.add_weight(shape, "zeros", trainable=False)
+        self.anchors = stored_as("anchors", self.add_weight(shape, "zeros", trainable=False))
         unused = keras.initializers.Constant(-1)
-        self.anchor_labels = self.add_weight(shape[:1], unused, "int32", trainable=False)
+        self.anchor_labels = stored_as(
+            "anchor_labels", self.add_weight(shape[:1], unused, "int32", trainable=False)
+        )
         self.add_task_weight("feature_mean", (self.feature_width,))
 
     def loss_terms(self, batch: Batch) -> Terms:

@@ -19,6 +19,7 @@ from kcl.nn.losses import (
     mean_where,
 )
 from kcl.nn.optimization import Group, OptimizerConfig
+from kcl.nn.stored_names import stored_as
 from kcl.options.baselines import MucOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -38,8 +39,10 @@ class Muc(WithOldHead):
         # The side heads' rows for a class lie together, as those of its rotations would.
         shape = self.capacity, self.options.side_heads, self.feature_width
         seed = int(generator(self.seed, "side heads").integers(2**31))
-        self.side_heads = LinearHead(*shape, seed)
-        self.current = self.add_weight((self.capacity,), "zeros", trainable=False)
+        self.side_heads = stored_as("side_heads", LinearHead(*shape, seed))
+        self.current = stored_as(
+            "current", self.add_weight((self.capacity,), "zeros", trainable=False)
+        )
         self.add_task_weight("previous", (self.capacity,))
         self.add_task_weight("old_share", ())
 

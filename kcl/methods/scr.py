@@ -5,6 +5,7 @@ from keras import ops
 
 from kcl.methods.shared.method import Method
 from kcl.nn.losses import Terms, cosines, supervised_contrastive
+from kcl.nn.stored_names import stored_as
 from kcl.options.baselines import ScrOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import generator
@@ -21,13 +22,14 @@ class Scr(Method):
     def build_parts(self) -> None:
         seeds = generator(self.seed, "projector").integers(2**30, size=2).tolist()
         first, second = map(keras.initializers.GlorotUniform, seeds)
-        self.projector = keras.Sequential(
+        projector = keras.Sequential(
             [
                 keras.Input((self.feature_width,)),
                 keras.layers.Dense(self.feature_width, "relu", kernel_initializer=first),
                 keras.layers.Dense(self.options.projection_width, kernel_initializer=second),
             ]
         )
+        self.projector = stored_as("projector", projector)
 
     def loss_terms(self, batch: Batch) -> Terms:
         views = ops.concatenate([self.features(batch.unaugmented), self.features(batch)])

@@ -25,6 +25,8 @@ class WeightAverage(Shadow):
     the trained weights. With a `share` below 1, their place goes to a blend of the two.
     """
 
+    stored_name = "average"
+
     def __init__(self, originals: Sequence[keras.Variable], rate: float, share: float) -> None:
         super().__init__(originals)
         self._originals = lambda: originals  # in a list, Keras would take them for our own

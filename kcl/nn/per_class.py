@@ -68,6 +68,8 @@ class PerClass(keras.layers.Layer):
 class SeenClasses(PerClass):
     """ER-ACE's mask."""
 
+    stored_name = "seen"
+
     def initial_values(self) -> dict[str, np.ndarray]:
         return {"seen": np.zeros(self.rows)}
 

@@ -277,13 +277,6 @@ def check_scenario(method: Entry, scenario: str, stream: str) -> None:
         )
 
 
-def with_later_options(settings: dict[str, Any], entry: Entry | None = None) -> dict[str, Any]:
-    """A stored run's settings. An option that is newer than the run had its default there."""
-    entry = entry or METHODS.get(settings["method"])  # a file never causes an import
-    groups = RunOptions, DataOptions, NetworkOptions, *([entry.options] if entry else [])
-    return {name: f.default for group in groups for name, f in fields_of(group).items()} | settings
-
-
 @dataclass(frozen=True)
 class Given:
     """Objects from a caller in Python, for which the options hold just a name."""

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from kcl.encoders.encoder import Encoder
 from kcl.encoders.files import CustomObjects, round_trip
 from kcl.encoders.spec import EncoderSpec
-from kcl.engine.migrations import up_to_date
+from kcl.engine import migrations
 from kcl.engine.phases import new_memory
 from kcl.methods.shared.closed_form import ClosedForm
 from kcl.methods.shared.method import Method
@@ -100,7 +100,7 @@ class LearnerState:
             if format.shape != backbone.input_shape[1:]:
                 raise ValueError("its image_format is not that of backbone.keras")
             try:
-                options = entry.options(**stored["options"])
+                options = entry.options(**migrations.method_options(stored["options"], entry))
             except InputError as error:
                 raise ValueError(error) from error
         encoder = Encoder(backbone, format)
@@ -110,14 +110,16 @@ class LearnerState:
         arrays, variables = version.arrays(), state._variables()
         try:
             with blaming(version.path / "state.npz"):
-                state.restore(up_to_date(arrays, stored["format_version"], entry.name, variables))
+                state.restore(
+                    migrations.state_arrays(arrays, stored["format_version"], entry.name, variables)
+                )
         except InputError as error:
             raise Damaged(
                 f"{version.path / 'state.npz'} does not go with learner.json. {error}"
             ) from error
         state.names, state.history, state.network = names, stored["history"], stored["network"]
-        state.untraced = frozenset(stored.get("untraced", state.ids.values()))
-        return replace(state, custom_objects=custom_objects, sharpness=stored.get("sharpness"))
+        state.untraced = frozenset(stored["untraced"])
+        return replace(state, custom_objects=custom_objects, sharpness=stored["sharpness"])
 
     @property
     def format(self) -> ImageFormat:

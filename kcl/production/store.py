@@ -19,6 +19,7 @@ import keras
 import numpy as np
 
 from kcl.encoders.files import CustomObjects, load_model
+from kcl.engine import migrations
 from kcl.engine.checkpoints import DAMAGE, read_arrays
 from kcl.pipelines.errors import InputError, first_line
 from kcl.storage import (
@@ -33,7 +34,7 @@ from kcl.storage import (
     writing,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 _KINDS = {"method": str, "revision": str, "seed": int, "frozen_backbone": bool}
@@ -69,7 +70,7 @@ class Version:
                 raise ValueError("its classes are missing, or one comes twice")
             if not all({"time", "action"} <= entry.keys() for entry in stored["history"]):
                 raise ValueError("its history is incomplete")
-        return stored
+        return migrations.learner_description(stored)
 
     def summary(self) -> dict[str, Any]:
         """Its description. A damaged version can still be told apart, and replaced."""

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from kcl.engine import migrations
 from kcl.experiments.run_directory import RunDirectory
-from kcl.options.experiment import with_later_options
 from kcl.options.fields import as_text
 from kcl.options.methods import SCENARIOS
 from kcl.options.registry import METHODS
@@ -40,7 +40,7 @@ class StoredRun:
     @cached_property
     def settings(self) -> dict[str, str]:
         """As text, with the fingerprints of the data and the backbone."""
-        values = with_later_options(self.record["settings"])
+        values = migrations.run_settings(self.record["settings"])
         prints = {f"{n}_content": v and v[:8] for n, v in self.record["fingerprints"].items()}
         return {name: as_text(value) for name, value in (values | prints).items()}
 

@@ -174,7 +174,7 @@ def test_contract_on_a_backbone_with_batch_norm_and_dropout(tiny, own_backbone, 
         ("icarl", {}, ["predictor/sums", "old_head/kernel"]),
         ("fecam", {}, ["predictor/means", "predictor/transformed_means", "predictor/centres"]),
         ("simplecil", {}, ["predictor/sums", "novelty/means", "novelty/counts"]),
-        ("ridge", {}, ["predictor/2", "predictor/3"]),  # counts and means
+        ("ridge", {}, ["predictor/statistics/counts", "predictor/statistics/means"]),
         ("er", {"classifier": "covariance"}, ["predictor/scatters", "predictor/whitenings"]),
     ],
 )

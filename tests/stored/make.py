@@ -11,6 +11,9 @@ from pathlib import Path
 
 import kcl
 from kcl.errors import Stopped
+from kcl.options.experiment import DataOptions, NetworkOptions, RunOptions
+from kcl.options.fields import fields_of
+from kcl.options.registry import METHODS
 from tests.helpers import Interrupt, digits, train
 
 CONVOLUTIONAL = {"backbone": "resnet18", "width": 2, "image_size": 8}
@@ -48,6 +51,13 @@ RUN = [
 ]
 
 
+def option_names():
+    """Those that a run of each method stores."""
+    common = [*fields_of(RunOptions), *fields_of(DataOptions), *fields_of(NetworkOptions)]
+    by_method = {name: list(fields_of(entry.options)) for name, entry in METHODS.items()}
+    return {"common": common} | by_method
+
+
 def main(folder):
     listed = folder / "expected.json"
     expected = json.loads(listed.read_text()) if listed.exists() else {}
@@ -67,6 +77,8 @@ def main(folder):
             ],
         }
     listed.write_text(json.dumps(expected, indent=1))
+    if not (folder / "options.json").exists():
+        (folder / "options.json").write_text(json.dumps(option_names()) + "\n")
     if not (folder / "finished").exists():
         make_runs(folder)
     for lock in folder.rglob(".lock"):

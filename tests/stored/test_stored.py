@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kcl
-from kcl.engine.migrations import up_to_date
+from kcl.engine import migrations
 from kcl.train import main
 from tests.helpers import assert_same_arrays, digits, last_checkpoint, results_of, train
 
@@ -41,7 +41,9 @@ def test_a_stopped_run_continues_from_its_flagfile_and_a_finished_one_prints(
     flagfile = f"--flagfile={folder}/stopped/flags.cfg"
     train([flagfile, f"--run_dir={tmp_path}/stopped"])
     resumed, unbroken = (last_checkpoint(tmp_path / name) for name in ("stopped", "finished"))
-    expected = up_to_date(unbroken.arrays, unbroken.format_version, "ccl_fp_plus", resumed.arrays)
+    expected = migrations.state_arrays(
+        unbroken.arrays, unbroken.format_version, "ccl_fp_plus", resumed.arrays
+    )
     assert_same_arrays(resumed.arrays, expected, 1e-4)
     assert main([flagfile, f"--run_dir={tmp_path}/finished"]) == 0
     assert (

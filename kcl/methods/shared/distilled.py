@@ -9,6 +9,7 @@ from kcl.classifiers.linear import LinearHead
 from kcl.encoders.encoder import Inputs
 from kcl.methods.shared.method import Method
 from kcl.nn.losses import Tensor
+from kcl.nn.stored_names import stored_as
 from kcl.pipelines.stream import TaskStream
 
 
@@ -19,16 +20,16 @@ class WithOldHead(Method):
 
     def build_parts(self) -> None:
         self.head = self.head_class(self.capacity, 1, self.feature_width, self.seed)
-        self.old_head = self.add_head_copy()
+        self.old_head = self.add_head_copy("old_head")
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
         self.copy_head(self.old_head)
 
-    def add_head_copy(self) -> Classifier:
+    def add_head_copy(self, stored_name: str) -> Classifier:
         copy = self.head_class(self.capacity, 1, self.feature_width, self.seed)
         copy.trainable = False
-        return copy
+        return stored_as(stored_name, copy)
 
     def copy_head(self, copy: Classifier) -> None:
         copy.copy_rows(self.head, ops.ones(self.capacity, "bool"))

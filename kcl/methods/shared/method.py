@@ -24,6 +24,7 @@ from kcl.nn.graph import Spec, either
 from kcl.nn.losses import Observed, Tensor, Terms, cross_entropy, masked, total
 from kcl.nn.optimization import Gradients, Group, Groups, OptimizerConfig
 from kcl.nn.per_class import PerClass
+from kcl.nn.stored_names import stored_as
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.batch import Batch
 from kcl.pipelines.randomness import Noise
@@ -75,17 +76,17 @@ class Method(keras.Model):
         precision: str = "float32",
     ) -> None:
         super().__init__(dtype="float32")
-        self.image_encoder, self.backbone = encoder, encoder.backbone
+        self.image_encoder, self.backbone = encoder, stored_as("backbone", encoder.backbone)
         self.options, self.seed, self.precision = options, seed, precision
         self.capacity, self.feature_width = capacity, encoder.width
         self.tasks_begun, self.current_phase = 0, Phase("learning")
         # Masks over the classes: those that the loss covers, those seen so far, and those seen
         # before the current task.
         self.active, self.learned, self.old = (
-            self.add_weight((capacity,), "zeros", trainable=False, name=name)
+            stored_as(name, self.add_weight((capacity,), "zeros", trainable=False, name=name))
             for name in ("active", "learned", "old")
         )
-        self.teacher: Any = self.add_teacher() if self.has_teacher else None
+        self.teacher: Any = Teacher(encoder, "teacher") if self.has_teacher else None
         self.task_weights: dict[str, keras.Variable] = {}
         self._task_starts: dict[str, np.ndarray] = {}
         self.head: Any = None
@@ -234,10 +235,6 @@ class Method(keras.Model):
         first, later = (OptimizerConfig.of(self.options, task) for task in (True, False))
         backbone = self.backbone.trainable_variables
         return Group(variables, first, later, backbone, self.options.backbone_rate_factor)
-
-    def add_teacher(self) -> Teacher:
-        """A frozen copy of the backbone, which its `take_snapshot` brings up to date."""
-        return Teacher(self.image_encoder)
 
     def add_task_weight(self, name: str, shape: tuple[int, ...], dtype: str = "float32") -> None:
         """A variable in `task_weights`. Only checkpoints hold it, so `begin_task` must fill it."""

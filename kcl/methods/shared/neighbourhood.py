@@ -33,6 +33,8 @@ def adaptation_loss(squared: Tensor, labels: Tensor, edges: Tensor, sharpness: f
 
 
 class NeighbourhoodGraph(PerClass):
+    stored_name = "graph"
+
     def initial_values(self) -> dict[str, np.ndarray]:
         return {"edges": np.eye(self.rows, dtype=np.float32)}
 

@@ -31,6 +31,8 @@ class Moments(NamedTuple):
 
 
 class Prototypes(PerClass):
+    stored_name = "prototypes"
+
     def __init__(self, capacity: int, rotations: int, width: int) -> None:
         super().__init__(capacity, rotations, width, seed=0)
         self.radius = self.add_weight((), "zeros", trainable=False, name="radius")
@@ -67,6 +69,8 @@ class Prototypes(PerClass):
 
 
 class ClassGaussians(PerClass):
+    stored_name = "gaussians"
+
     def initial_values(self) -> dict[str, np.ndarray]:
         shape = self.rows, self.width
         return {"means": np.zeros(shape), "covariances": np.zeros((*shape, self.width), np.float32)}

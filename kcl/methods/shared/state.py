@@ -8,12 +8,12 @@ import keras
 import numpy as np
 
 from kcl.encoders.encoder import Teacher
+from kcl.nn.stored_names import named_variables
 from kcl.pipelines.errors import InputError, first_few
 
 Arrays = dict[str, np.ndarray]
 Variables = dict[str, keras.Variable]
 
-NUMBERED_BY_KERAS = r"variable(_\d+)?"  # the name of a weight that was given none
 _BOOKKEEPING = r"_self_.*|_(non_)?trainable_variables|_layers|_seed_generators"  # of Keras and TF
 
 
@@ -32,30 +32,21 @@ def parts_of(method: keras.Model) -> Iterator[tuple[str, Any]]:
             yield from within(attribute, part)
 
 
-def _named(path: str, part: Any) -> Iterator[tuple[str, keras.Variable]]:
-    if isinstance(part, keras.Variable):
-        yield path, part
-    elif isinstance(part, keras.random.SeedGenerator):
-        yield f"{path}[state]", part.state
-    elif isinstance(part, keras.Layer):
-        # Keras numbers unnamed layers and weights by a global count, so those go by position.
-        names = [variable.name for variable in part.variables]
-        for index, (name, variable) in enumerate(zip(names, part.variables, strict=True)):
-            vague = part._layers or re.fullmatch(NUMBERED_BY_KERAS, name) or names.count(name) > 1
-            yield f"{path}/{index if vague else name}", variable
-
-
 def tracked_variables(method: Any) -> Variables:
     """All that Keras tracks for a method, each once, except its task weights."""
-    named = [pair for path, part in parts_of(method) for pair in _named(path, part)]
+    named = [pair for path, part in parts_of(method) for pair in named_variables(path, part)]
     reached = {id(variable) for _, variable in named}
     others = [variable for variable in method.variables if id(variable) not in reached]
     named += [(f"variables[{index}]", variable) for index, variable in enumerate(others)]
-    variables, seen = {}, set(map(id, method.task_weights.values()))
+    variables: Variables = {}
+    taken = {id(variable) for variable in method.task_weights.values()}
     for name, variable in named:
-        if id(variable) not in seen:
-            variables[name] = variable
-            seen.add(id(variable))
+        if id(variable) in taken:
+            continue
+        if name in variables:
+            raise InputError(f"Two of the method's variables are stored as {name}. Rename one.")
+        variables[name] = variable
+        taken.add(id(variable))
     return variables
 
 
@@ -67,7 +58,9 @@ def lasting_variables(method: Any) -> Variables:
 def all_variables(method: Any) -> Variables:
     """Those, and what each task makes afresh."""
     parts = {f"optimizer/{name}": group.state() for name, group in method.groups.items()}
-    parts |= {path: part.variables for path, part in parts_of(method) if isinstance(part, Teacher)}
+    for _, part in parts_of(method):
+        if isinstance(part, Teacher):
+            parts[part.stored_name] = part.variables
     if scale := method.groups.loss_scale:
         parts["loss_scale"] = [scale.scale, scale.good_steps]
     numbered = {f"{name}/{i}": v for name, part in parts.items() for i, v in enumerate(part)}

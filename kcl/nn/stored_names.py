@@ -1,0 +1,48 @@
+"""The names under which variables are stored.
+
+kcl's own layers and variables declare a `stored_name`, so renaming an attribute cannot change a
+file. The parts of a user's method declare none, and go by the attribute that holds them.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import keras
+
+_NUMBERED_BY_KERAS = r"variable(_\d+)?"  # the name of a weight that was given none
+
+T = TypeVar("T")
+
+
+def stored_as(name: str, part: T) -> T:
+    """Declares the stored name of a layer or a variable, and returns it."""
+    setattr(part, "stored_name", name)  # noqa: B010 (Keras's classes have no such attribute)
+    return part
+
+
+def named_variables(attribute: str, part: Any) -> Iterator[tuple[str, keras.Variable]]:
+    """The variables of a part that this attribute holds, each with its stored name."""
+    if isinstance(part, keras.Variable):
+        yield getattr(part, "stored_name", attribute), part
+    elif isinstance(part, keras.random.SeedGenerator):
+        yield f"{attribute}[state]", part.state
+    elif isinstance(part, keras.Layer):
+        yield from _of_layer(getattr(part, "stored_name", attribute), part)
+
+
+def _of_layer(prefix: str, layer: keras.Layer) -> Iterator[tuple[str, keras.Variable]]:
+    sublayers = layer._layers
+    if not all(hasattr(sublayer, "stored_name") for sublayer in sublayers):
+        # Keras numbers the layers of a network by a global count, so these go by position.
+        for position, variable in enumerate(layer.variables):
+            yield f"{prefix}/{position}", variable
+        return
+    nested = {id(variable) for sublayer in sublayers for variable in sublayer.variables}
+    own = [variable for variable in layer.variables if id(variable) not in nested]
+    names = [variable.name for variable in own]
+    for position, (name, variable) in enumerate(zip(names, own, strict=True)):
+        ambiguous = re.fullmatch(_NUMBERED_BY_KERAS, name) or names.count(name) > 1
+        yield f"{prefix}/{position if ambiguous else name}", variable
+    for sublayer in sublayers:
+        yield from _of_layer(f"{prefix}/{sublayer.stored_name}", sublayer)

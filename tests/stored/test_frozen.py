@@ -1,0 +1,56 @@
+"""No rename and no better default can change what a stored file means."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+import kcl
+from kcl.engine import migrations
+from kcl.methods.shared import state
+from kcl.options.fields import redeclared
+from kcl.options.registry import METHODS, find_method
+from tests.helpers import build_run, tiny_flags
+from tests.stored.make import option_names
+
+STORED = Path(__file__).parent
+PARTS = {
+    "ridge": ["--adapter_rank=2", "--freeze_backbone"],
+    "ranpac": ["--projection_width=4"],
+    "anacp": ["--projection_width=4"],
+    "er": ["--mask_absent_classes", "--weight_averaging=0.1", "--classifier=ridge"],
+    "muc": ["--outside_dataset=mnist_sample"],
+    "abd": ["--generator_width=2"],
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_stored_name_comes_from_an_attribute(name, tiny, own_backbone, tmp_path, monkeypatch):
+    flags = tiny_flags(tiny, tmp_path, name, *own_backbone(), *PARTS.get(name, []))
+    method = build_run(flags).method
+    before = list(state.all_variables(method))
+    renamed = [(f"renamed_{attribute}", part) for attribute, part in state.parts_of(method)]
+    monkeypatch.setattr(state, "parts_of", lambda _: renamed)
+    assert list(state.tracked_variables(method)) == [n for n in before if n in method.state_names]
+    assert list(state.all_variables(method)) == before
+
+
+def test_an_option_that_came_after_the_newest_format_has_a_frozen_value():
+    then = json.loads((STORED / "v3/options.json").read_text())
+    frozen = {name for table in migrations.OPTIONS_LACKING_IN_FORMAT.values() for name in table}
+    now = option_names()
+    for group, names in then.items():
+        assert set(now[group]) - set(names) <= frozen, "Add it to OPTIONS_LACKING_IN_FORMAT."
+
+
+def test_a_better_default_does_not_reach_a_stored_run():
+    entry = find_method("ccl_fp_plus")
+
+    @dataclass(frozen=True)
+    class Improved(entry.options):
+        warmup_steps: int = redeclared(kcl.MethodOptions, "warmup_steps", 50)
+
+    stored = json.loads((STORED / "v1/finished/run.json").read_text())["settings"]
+    assert "warmup_steps" not in stored
+    assert migrations.run_settings(stored, replace(entry, options=Improved))["warmup_steps"] == 0
