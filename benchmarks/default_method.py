@@ -18,10 +18,10 @@ import kcl
 from benchmarks.flowers import BACKBONE, RESIZING, lookup_backbone, lookup_images, photo_features
 from kcl.classifiers.class_means import RawClassMeans
 from kcl.classifiers.covariance import Covariances
-from kcl.classifiers.ridge import RidgeReadout
+from kcl.classifiers.ridge_readout import RidgeReadout
 from kcl.encoders.spec import EncoderSpec
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.datasets import load_named
+from kcl.pipelines.datasets.loading import load_named
 from kcl.pipelines.sources import rank_among_equals
 
 CANDIDATES: dict[str, Callable] = {

@@ -10,8 +10,8 @@ import numpy as np
 
 import kcl
 from benchmarks.flowers import BACKBONE, RESIZING
-from kcl.pipelines.images import ImageFormat
-from kcl.production.prediction import unlabelled
+from kcl.learner.prediction import unlabelled
+from kcl.pipelines.images.image_format import ImageFormat
 
 EXPORTS = {"litert": ("litert", False), "quantized": ("litert", True), "onnx": ("onnx", False)}
 

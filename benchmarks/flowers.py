@@ -17,7 +17,7 @@ import numpy as np
 import kcl
 from kcl.encoders.spec import EncoderSpec
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.datasets import load
+from kcl.pipelines.datasets.loading import load
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"
 RESIZING: dict[str, Any] = {"interpolation": "bilinear", "resize": "crop"}

@@ -57,7 +57,7 @@ def reloads(count: int) -> Iterator[float]:
 
 
 def tasks(count: int) -> list[float]:
-    from kcl.callbacks.base import RunCallback  # which loads TensorFlow
+    from kcl.engine.callbacks.run_callback import RunCallback  # which loads TensorFlow
 
     used: list[float] = []
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kcl.pipelines.datasets import load_named
-from kcl.pipelines.images import FormatRequest
-from kcl.pipelines.tasks import select_classes
+from kcl.pipelines.benchmarks.tasks import select_classes
+from kcl.pipelines.datasets.loading import load_named
+from kcl.pipelines.images.image_format import FormatRequest
 
 SIZES = [3, 1, 2] * 4
 

@@ -14,10 +14,10 @@ import statistics
 import sys
 from pathlib import Path
 
-from kcl.reporting import formats
-from kcl.reporting.published import published
-from kcl.reporting.runs import Group, compare, find_runs
-from kcl.reporting.tables import Mean
+from kcl.experiments.reports import formats
+from kcl.experiments.reports.comparisons import Group, compare, find_runs
+from kcl.experiments.reports.published import published
+from kcl.experiments.reports.tables import Mean
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGES = ROOT / "benchmarks/results", (ROOT / "README.md", ROOT / "docs/results.md")

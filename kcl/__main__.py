@@ -4,7 +4,7 @@ import importlib
 import sys
 
 import kcl
-from kcl.pipelines.errors import did_you_mean
+from kcl.errors import did_you_mean
 
 COMMANDS = {
     "train": "run a method on a benchmark",

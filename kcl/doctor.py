@@ -8,14 +8,14 @@ import os
 import sys
 from collections.abc import Sequence
 
+from kcl.backend.machine import usable_cores
+from kcl.backend.startup import check_keras, import_tensorflow_quietly, unusable_gpu
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.errors import Failure
 from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, ExecutionOptions
-from kcl.pipelines.machine import usable_cores
 from kcl.pipelines.paths import cache_home
-from kcl.startup import check_keras, import_tensorflow_quietly, unusable_gpu
 
 _NAMES = "strategy devices tpu precision xla deterministic tf32 onednn threads parallel_ops"
 _FIELDS = {name: COMMON_FIELDS[name] for name in _NAMES.split()}
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str]) -> None:
     values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     import_tensorflow_quietly(ExecutionOptions.pick(values).onednn)
     check_keras()
-    from kcl.engine import environment
+    from kcl.backend import environment
     from kcl.experiments.checkup import Checkup
 
     machine = environment.hardware()

@@ -12,11 +12,11 @@ import numpy as np
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.models import READING_FIELDS, ModelOptions, reading
+from kcl.errors import InputError
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
-from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
-from kcl.storage import atomic_file
+from kcl.store.atomic import atomic_file
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> None:
     if not (paths and options.output):
         raise InputError("Name a file with --output, and at least one image or folder.")
     output, learner = local_path(options.output, "--output"), options.load()
-    from kcl.production.prediction import readable_files
+    from kcl.learner.prediction import readable_files
 
     files = [file for part in readable_files(paths, **reading(values)) for file in part]
     features = learner.embed(files, pixel_range=values.get("pixel_range"))

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.models import READING_FIELDS, ModelOptions
+from kcl.errors import InputError
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
-from kcl.pipelines.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.models import READING_FIELDS, ModelOptions, reading
+from kcl.errors import InputError
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
-from kcl.pipelines.errors import InputError
-from kcl.pipelines.layouts import files_at
+from kcl.pipelines.datasets.layouts import files_at
 from kcl.pipelines.paths import local_path
-from kcl.storage import atomic_file
+from kcl.store.atomic import atomic_file
 
 
 @dataclass(frozen=True)

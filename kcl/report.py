@@ -12,13 +12,13 @@ from pathlib import Path
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.tables import console, print_table
+from kcl.errors import InputError
+from kcl.experiments.reports.comparisons import compare, find_runs
+from kcl.experiments.reports.pairs import check_baseline
 from kcl.options import flags
 from kcl.options.fields import Options, fields_of, option
-from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
-from kcl.reporting.pairs import check_baseline
-from kcl.reporting.runs import compare, find_runs
-from kcl.storage import atomic_file
+from kcl.store.atomic import atomic_file
 
 _MARK = ".kcl-report"
 
@@ -67,9 +67,9 @@ def main(arguments: Sequence[str]) -> None:
     comparisons = compare(find_runs(folders), options.baseline)
     if options.baseline:
         check_baseline(comparisons, options.baseline)
-    from kcl.reporting import formats
-    from kcl.reporting.page import report_files
-    from kcl.reporting.tables import headline_tables
+    from kcl.experiments.reports import formats
+    from kcl.experiments.reports.page import report_files
+    from kcl.experiments.reports.tables import headline_tables
 
     for comparison in comparisons:
         summary, *others = headline_tables(comparison, options.score or comparison.accuracy)

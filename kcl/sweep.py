@@ -14,20 +14,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kcl.backend.machine import usable_cores, visible_gpus
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.tables import percent
-from kcl.errors import Failure, Stopped
-from kcl.experiments import grid, reading, selection, workers
+from kcl.errors import Failure, InputError, Stopped, first_few
+from kcl.experiments import from_flags
+from kcl.experiments.reports import formats
+from kcl.experiments.reports.tables import Mean, words
 from kcl.experiments.run_directory import RunDirectory
+from kcl.experiments.sweeps import grid, processes, selection
 from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, ExperimentOptions
 from kcl.options.fields import Options, fields_of, option
-from kcl.pipelines.errors import InputError, first_few
-from kcl.pipelines.machine import usable_cores, visible_gpus
 from kcl.pipelines.paths import local_path
-from kcl.reporting import formats
-from kcl.reporting.tables import Mean, words
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,8 @@ def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.
         return options, local_path(options.run_dir, "--run_dir"), jobs
     if axes.keys() & {"flagfile", "preset"}:
         return options, Path("runs"), jobs
-    name = reading.benchmark_name(shared, jobs[0].experiment)
-    return options, Path("runs", reading.folder_name(name)), jobs
+    name = from_flags.benchmark_name(shared, jobs[0].experiment)
+    return options, Path("runs", from_flags.folder_name(name)), jobs
 
 
 def _on_one_device(experiment: ExperimentOptions, count: int) -> ExperimentOptions:
@@ -151,7 +151,7 @@ def _run(jobs: Sequence[grid.Job], root: Path, options: SweepOptions) -> list[st
     failed = []
     before = signal.signal(signal.SIGTERM, _stop)
     try:
-        for done, (run_dir, results, error) in enumerate(workers.run_all(runs, count, gpus), 1):
+        for done, (run_dir, results, error) in enumerate(processes.run_all(runs, count, gpus), 1):
             name = str(run_dir.relative_to(root))
             status = _scores(results) if results else f"failed. {error}"
             print(f"[{done}/{len(runs)}] {name}: {status}", flush=True)

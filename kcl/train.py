@@ -9,16 +9,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from kcl.backend.startup import import_tensorflow_quietly
 from kcl.cli.command import command
 from kcl.cli.help import help_text, method_sections
-from kcl.experiments import reading
+from kcl.experiments import from_flags
 from kcl.options import flags
 from kcl.options.experiment import GROUPS, ExperimentOptions
 from kcl.options.fields import fields_of
 from kcl.options.flagfiles import presets
 from kcl.options.registry import METHODS, import_user_code
 from kcl.pipelines.paths import local_path
-from kcl.startup import import_tensorflow_quietly
 
 
 def _help() -> str:
@@ -31,13 +31,15 @@ def _help() -> str:
 def read_experiment(arguments: Sequence[str]) -> tuple[ExperimentOptions, Path]:
     """The experiment that a command line describes, and its run directory."""
     passages = list(flags.expand(arguments))
-    experiment, notes = reading.read(passages)
+    experiment, notes = from_flags.read(passages)
     for note in notes:
         logging.getLogger("kcl").info(note)
     if experiment.execution.run_dir:
         return experiment, local_path(experiment.execution.run_dir, "--run_dir")
-    parts = (reading.benchmark_name(passages, experiment), experiment.run.method)
-    return experiment, Path("runs", *map(reading.folder_name, parts), f"seed{experiment.run.seed}")
+    parts = (from_flags.benchmark_name(passages, experiment), experiment.run.method)
+    return experiment, Path(
+        "runs", *map(from_flags.folder_name, parts), f"seed{experiment.run.seed}"
+    )
 
 
 @command(_help)
@@ -46,8 +48,8 @@ def main(arguments: Sequence[str]) -> None:
     import_tensorflow_quietly(experiment.execution.onednn, experiment.has_user_code)
     for module in experiment.execution.import_module:
         import_user_code(module)
+    from kcl.backend.strategies import set_threads
     from kcl.cli.terminal import Terminal, print_results
-    from kcl.engine.strategies import set_threads
     from kcl.experiments.run import run_experiment
 
     set_threads(experiment)

@@ -15,19 +15,19 @@ from kcl.cli.command import command
 from kcl.cli.help import help_text, method_sections
 from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading
 from kcl.cli.summaries import details, print_report
-from kcl.experiments.reading import prepare_for_own_method
+from kcl.errors import InputError
+from kcl.experiments.from_flags import prepare_for_own_method
+from kcl.learner.report_page import page
+from kcl.learner.reports import Report, UpdateRejected
 from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, NetworkOptions
 from kcl.options.fields import Options, differences, fields_of, option
 from kcl.options.learner import SaveOptions, UpdateOptions
-from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
-from kcl.production.report_page import page
-from kcl.production.reports import Report, UpdateRejected
-from kcl.storage import write_text
+from kcl.store.atomic import write_text
 
 if TYPE_CHECKING:
-    from kcl.production.learner import Learner
+    from kcl.learner.learner import Learner
 
 # Each action but --data, with the flags that it takes beside the common ones.
 _EDITS = {
@@ -147,9 +147,9 @@ def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> d
 
 
 def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> None:
+    from kcl.backend.strategies import connect
     from kcl.cli.terminal import UpdateProgress
-    from kcl.engine.strategies import connect
-    from kcl.production.learner import Learner
+    from kcl.learner.learner import Learner
 
     model, action, how = ModelOptions.pick(values), Action.pick(values), UpdateOptions.pick(values)
     connect(how.execution())  # logical CPUs must be made before TensorFlow computes anything

@@ -1,6 +1,6 @@
 """The most data that kcl takes at once."""
 
-from .errors import InputError
+from kcl.errors import InputError
 
 LIMITS = {"classes": 100_000, "tasks": 10_000, "images": 20_000_000}
 

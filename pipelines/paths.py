@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from .errors import InputError
+from kcl.errors import InputError
 
 
 def cache_home() -> Path:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .images import ImageFormat
-from .jpeg_crops import crop_jpegs
-from .randomness import generator
+from kcl.pipelines.images.image_format import ImageFormat
+from kcl.pipelines.images.jpeg_crops import crop_jpegs
+from kcl.pipelines.randomness import generator
 
 Reader = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 

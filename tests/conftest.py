@@ -15,8 +15,8 @@ import tensorflow as tf
 from hypothesis import settings
 from keras import layers
 
-from kcl.callbacks.tensorboard import TensorBoard
-from kcl.engine.strategies import set_numerics
+from kcl.backend.strategies import set_numerics
+from kcl.engine.callbacks.tensorboard import TensorBoard
 from kcl.options.experiment import ExecutionOptions
 from tests.helpers import digits, write_folder
 

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from kcl.callbacks.base import RunCallback
-from kcl.engine.checkpoints import Checkpoints, Progress
+from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.engine.phases import phase_streams
-from kcl.engine.tasks import Engine
+from kcl.engine.teaching import Engine
 from kcl.experiments.run import Run, run_experiment
+from kcl.learner.learner_state import LearnerState
 from kcl.options.registry import find_method
-from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.memory_plan import MemoryPlan
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
-from kcl.production.state import LearnerState
-from kcl.production.store import Store
+from kcl.pipelines.streams.memory_plan import MemoryPlan
+from kcl.store.checkpoints import Checkpoints, Progress
+from kcl.store.versions import Store
 from kcl.train import read_experiment
 
 ROOT = Path(__file__).parent.parent

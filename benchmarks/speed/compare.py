@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kcl.pipelines.sample_photos import write_sample_photos
+from kcl.pipelines.images.sample_photos import write_sample_photos
 
 HERE = Path(__file__).parent
 Command = list[Any]

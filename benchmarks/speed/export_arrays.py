@@ -4,13 +4,13 @@ import sys
 
 import numpy as np
 
-from kcl.startup import import_tensorflow_quietly
+from kcl.backend.startup import import_tensorflow_quietly
 
 
 def export(dataset: str, path: str) -> None:
     import_tensorflow_quietly()
-    from kcl.pipelines.datasets import load_named
-    from kcl.pipelines.images import FormatRequest
+    from kcl.pipelines.datasets.loading import load_named
+    from kcl.pipelines.images.image_format import FormatRequest
 
     data, arrays = load_named(dataset, FormatRequest()), {}
     for split, source in (("train", data.train), ("test", data.test)):

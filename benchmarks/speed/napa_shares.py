@@ -15,11 +15,11 @@ from with_kcl import run_before
 import keras
 
 from kcl.encoders.encoder import Encoder
-from kcl.engine.checkpoints import Progress
 from kcl.engine.phases import phase_streams
 from kcl.engine.steps import StepRunner
-from kcl.methods.shared.method import Method
-from kcl.pipelines.stream import TaskStream
+from kcl.methods.base import Method
+from kcl.pipelines.streams.task_stream import TaskStream
+from kcl.store.checkpoints import Progress
 
 FEW_IMAGES = "--train_images_per_task=64"  # so that making the prototypes takes no time
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rounds import answer
 
-from kcl.startup import import_tensorflow_quietly
+from kcl.backend.startup import import_tensorflow_quietly
 from kcl.train import read_experiment
 
 import_tensorflow_quietly()
@@ -18,12 +18,12 @@ import keras_hub  # noqa: E402, F401 (timm's import is not timed either)
 import tensorflow as tf  # noqa: E402
 
 import kcl  # noqa: E402
+from kcl.backend.strategies import set_threads  # noqa: E402
 from kcl.encoders.spec import EncoderSpec  # noqa: E402
-from kcl.engine.strategies import set_threads  # noqa: E402
 from kcl.options.experiment import NetworkOptions  # noqa: E402
-from kcl.pipelines.datasets import load  # noqa: E402
-from kcl.pipelines.images import FormatRequest  # noqa: E402
-from kcl.pipelines.stream import TaskStream  # noqa: E402
+from kcl.pipelines.datasets.loading import load  # noqa: E402
+from kcl.pipelines.images.image_format import FormatRequest  # noqa: E402
+from kcl.pipelines.streams.task_stream import TaskStream  # noqa: E402
 
 PRESET = "hf://timm/resnet18.a1_in1k"
 PREDICTIONS = 20

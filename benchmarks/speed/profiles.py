@@ -28,24 +28,24 @@ PARTS = {
         "kcl.experiments.run:Run.__init__": "loading the data, building the model",
         "kcl.engine.steps:StepRunner.__call__": "steps, with their compiling",
         "tensorflow.python.framework.func_graph:func_graph_from_py_func": "tracing",
-        "kcl.engine.tasks:Engine._train": "building pipelines, waiting for batches",
+        "kcl.engine.teaching:Engine._train": "building pipelines, waiting for batches",
         "kcl.experiments.scoring:Scoring.after_task": "evaluation",
-        "kcl.callbacks.tensorboard:TensorBoard.on_train_batch_end": "TensorBoard",
-        "kcl.callbacks.tensorboard:TensorBoard.on_task_end": "TensorBoard",
-        "kcl.callbacks.checkpointing:Checkpointing._save": "saving",
-        "kcl.production.learner:Learner.save": "saving",
+        "kcl.engine.callbacks.tensorboard:TensorBoard.on_train_batch_end": "TensorBoard",
+        "kcl.engine.callbacks.tensorboard:TensorBoard.on_task_end": "TensorBoard",
+        "kcl.engine.callbacks.checkpointing:Checkpointing._save": "saving",
+        "kcl.learner.learner:Learner.save": "saving",
     },
     "learn": {
         "kcl.encoders.spec:EncoderSpec.of": "loading the backbone",
         "kcl.encoders.spec:EncoderSpec.build": "copying the backbone",
-        "kcl.pipelines.datasets:load": "checking the files",
-        "kcl.production.lessons:with_digests": "digests of the resized photos",
+        "kcl.pipelines.datasets.loading:load": "checking the files",
+        "kcl.learner.update_data:with_digests": "digests of the resized photos",
         "kcl.encoders.encoder:Encoder.traced": "tracing",
         "kcl.encoders.encoder:Encoder.in_few_sizes": "the backbone, and reading beside it",
     },
     "predict": {
-        "kcl.production.learner:unlabelled": "decoding",
-        "kcl.pipelines.images:ImageFormat.conform": "resizing",
+        "kcl.learner.learner:unlabelled": "decoding",
+        "kcl.pipelines.images.image_format:ImageFormat.conform": "resizing",
         "kcl.encoders.encoder:Encoder._embed_array": "the backbone",
     },
 }
@@ -96,7 +96,8 @@ def show(title: str, seconds: dict[str, float], unit: float = 1.0) -> None:
 def process(*flags: str) -> None:
     sys.argv[0], watch = "kcl", Stopwatch()  # a command imports less than a library does
     with watch.part("imports"):
-        from kcl import startup, train
+        from kcl import train
+        from kcl.backend import startup
 
         startup.import_tensorflow_quietly()
         watch.watch(PARTS["process"])
@@ -137,7 +138,7 @@ def training_input(folder: str) -> None:
     """Idle cores would mean that the readers wait for Python's lock, or for each other."""
     import photos_kcl
 
-    from kcl.pipelines.machine import usable_cores
+    from kcl.backend.machine import usable_cores
 
     one_pass = photos_kcl.training_input(Path(folder))
     one_pass()
@@ -151,7 +152,7 @@ def training_input(folder: str) -> None:
 
 
 def on_photos(work: str, folder: str) -> None:
-    from kcl.startup import import_tensorflow_quietly
+    from kcl.backend.startup import import_tensorflow_quietly
 
     import_tensorflow_quietly()
     import keras_hub  # noqa: F401 (not timed, as in compare.py)

@@ -13,13 +13,13 @@ from dataclasses import replace
 import numpy as np
 from rounds import answer
 
-from kcl.startup import import_tensorflow_quietly
+from kcl.backend.startup import import_tensorflow_quietly
 from kcl.train import read_experiment
 
 import_tensorflow_quietly()
 
-from kcl.engine.strategies import set_threads  # noqa: E402
-from kcl.engine.tasks import Engine  # noqa: E402
+from kcl.backend.strategies import set_threads  # noqa: E402
+from kcl.engine.teaching import Engine  # noqa: E402
 from kcl.experiments.run import Run  # noqa: E402
 
 

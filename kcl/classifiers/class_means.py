@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.base import NO_IMAGES, FeatureBatches, Summed
+from kcl.classifiers.classifier import NO_IMAGES, FeatureBatches, Summed
 from kcl.classifiers.statistics import ROUNDING
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense

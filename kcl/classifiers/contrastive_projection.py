@@ -5,9 +5,9 @@ import functools
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.base import FeatureBatches
 from kcl.classifiers.class_means import unit_length
-from kcl.classifiers.ridge import Solved, ridge_weights
+from kcl.classifiers.classifier import FeatureBatches
+from kcl.classifiers.ridge_readout import Solved, ridge_weights
 from kcl.classifiers.statistics import KeptStatistics, Statistics, in_blocks
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense

@@ -3,7 +3,7 @@
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.base import Classifier
+from kcl.classifiers.classifier import Classifier
 from kcl.nn.losses import Tensor, cosines
 from kcl.pipelines.randomness import generator
 

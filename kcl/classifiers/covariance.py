@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.base import NO_IMAGES, FeatureBatches, Summed
+from kcl.classifiers.classifier import NO_IMAGES, FeatureBatches, Summed
 from kcl.classifiers.statistics import without_residue
 from kcl.nn.losses import Tensor, squared_distances, unit_rows
 from kcl.nn.portable import einsum_dense

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kcl.classifiers.base import Classifier
+from kcl.classifiers.classifier import Classifier
 from kcl.nn.losses import Tensor
 from kcl.nn.portable import einsum_dense
 from kcl.pipelines.randomness import generator

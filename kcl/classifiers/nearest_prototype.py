@@ -3,8 +3,8 @@
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.base import NO_IMAGES, Classifier, FeatureBatches
 from kcl.classifiers.class_means import unit_length
+from kcl.classifiers.classifier import NO_IMAGES, Classifier, FeatureBatches
 from kcl.nn.losses import Tensor, squared_distances, unit_rows
 
 _DISTANCE_SCALE = 8.0  # spreads the scores out; it cannot change a label

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 from scipy.linalg import blas, lapack
 
-from kcl.classifiers.base import FeatureBatches
+from kcl.classifiers.classifier import FeatureBatches
 from kcl.nn.losses import Tensor
 from kcl.nn.per_class import PerClass
 from kcl.pipelines.sources import rows_by_value

@@ -8,8 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from kcl.errors import Failure
-from kcl.pipelines.errors import InputError
+from kcl.errors import Failure, InputError
 
 Work = Callable[[Sequence[str]], None]
 

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from kcl.backend.startup import import_tensorflow_quietly
+from kcl.errors import InputError
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.learner import UpdateOptions
 from kcl.options.registry import import_user_code
-from kcl.pipelines.errors import InputError
 from kcl.pipelines.paths import local_path
-from kcl.startup import import_tensorflow_quietly
 
 if TYPE_CHECKING:
-    from kcl.production.learner import Learner
-    from kcl.production.store import Store
+    from kcl.learner.learner import Learner
+    from kcl.store.versions import Store
 
 _READING = ("pixel_range", "skip_unreadable")
 READING_FIELDS = {name: fields_of(UpdateOptions)[name] for name in _READING}
@@ -47,12 +47,12 @@ class ModelOptions(Options):
 
     def store(self) -> "Store":
         self.import_code()
-        from kcl.production.store import Store
+        from kcl.store.versions import Store
 
         return Store(local_path(self.model, "--model"))
 
     def load(self) -> "Learner":
         self.import_code()
-        from kcl.production.learner import Learner
+        from kcl.learner.learner import Learner
 
         return Learner.load(self.model, version=self.version, method=self.method)

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kcl.production.reports import Prediction
-from kcl.reporting.formats import no_formula
+from kcl.experiments.reports.formats import no_formula
+from kcl.learner.reports import Prediction
 
 _COLUMNS = ("path", "label", "score", "novelty", "unknown")
 

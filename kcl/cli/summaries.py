@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kcl.cli.tables import percent, print_table
-from kcl.pipelines.errors import first_few
-from kcl.production.reports import Mistake, Report, Scores
+from kcl.errors import first_few
+from kcl.learner.reports import Mistake, Report, Scores
 
 if TYPE_CHECKING:
-    from kcl.production.learner import Learner
+    from kcl.learner.learner import Learner
 
 
 def print_report(report: Report, kept: bool) -> None:

@@ -15,12 +15,12 @@ import keras
 from rich import progress as bars
 from rich.console import Console
 
-from kcl.callbacks.base import Logs, RunCallback, WatchedRun
 from kcl.cli.tables import console, percent, print_table
+from kcl.engine.callbacks.run_callback import Logs, RunCallback, WatchedRun
 from kcl.engine.evaluation import Evaluation
+from kcl.experiments.reports import formats
+from kcl.experiments.reports.tables import scores_of_run
 from kcl.options.methods import SCENARIO_TITLES
-from kcl.reporting import formats
-from kcl.reporting.tables import scores_of_run
 
 _SECONDS_BETWEEN_LINES = 30
 

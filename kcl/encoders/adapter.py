@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import keras
 from keras import layers, ops
 
+from kcl.backend.tracing import all_layers
 from kcl.encoders.encoder import Encoder, Inputs
-from kcl.encoders.execution import all_layers
+from kcl.errors import InputError
 from kcl.nn.losses import Tensor
-from kcl.pipelines.errors import InputError
 
 
 class Adapter(keras.Layer):

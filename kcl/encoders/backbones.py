@@ -6,10 +6,10 @@ import keras
 import numpy as np
 from keras import layers
 
+from kcl.errors import InputError
 from kcl.nn.losses import Tensor
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.errors import InputError
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.randomness import generator
 
 NextSeed = Callable[[], int]

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from kcl.encoders.execution import all_layers
+from kcl.backend.tracing import all_layers
 from kcl.nn.losses import Tensor
 
 

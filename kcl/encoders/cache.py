@@ -13,12 +13,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.encoders.execution import all_layers
-from kcl.errors import Failure
+from kcl.backend.tracing import all_layers
+from kcl.errors import Failure, first_line
 from kcl.options.source_code import digest_of
-from kcl.pipelines.digests import digests
-from kcl.pipelines.errors import first_line
 from kcl.pipelines.paths import cache_home
+from kcl.pipelines.streams.digests import digests
 
 # What Keras numbers by a global count, and so differs between processes.
 _NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \[*("[^"]*"|\d+)'

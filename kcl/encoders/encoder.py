@@ -8,18 +8,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kcl.backend.convolutions import cpu_convolutions
+from kcl.backend.graph import Tape
+from kcl.backend.machine import accelerators, has_avx512
+from kcl.backend.tracing import all_layers, on_local_devices, over_replicas, prepare_batch_norm
+from kcl.backend.workers import Workers
 from kcl.encoders.cache import FeatureCache, shared_path
-from kcl.encoders.convolutions import cpu_convolutions
-from kcl.encoders.execution import all_layers, on_local_devices, over_replicas, prepare_batch_norm
-from kcl.encoders.workers import Workers
-from kcl.nn.graph import Tape
+from kcl.errors import InputError
 from kcl.nn.losses import Tensor
-from kcl.pipelines.batch import Batch, Part
-from kcl.pipelines.errors import InputError
-from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.machine import accelerators, has_avx512
-from kcl.pipelines.reading import arrays_in_order, rows_per_pass
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
+from kcl.pipelines.streams.batch import Batch, Part
+from kcl.pipelines.streams.reading import arrays_in_order, rows_per_pass
 
 Inputs = Batch | Part | Any  # rows of a batch, or a tensor of images
 Embedded = tuple[np.ndarray, np.ndarray]  # features and their labels

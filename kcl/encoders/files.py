@@ -7,8 +7,8 @@ from typing import Any
 import h5py
 import keras
 
-from kcl.pipelines.errors import InputError, first_line
-from kcl.startup import check_keras
+from kcl.backend.startup import check_keras
+from kcl.errors import InputError, first_line
 
 CustomObjects = dict[str, Any] | None
 _RESAVE = "Load it in the program that made it, and save it from Keras 3 as a .keras file."

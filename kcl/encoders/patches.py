@@ -6,8 +6,8 @@ from keras import layers, ops
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kcl.encoders.backbones import standardize
+from kcl.errors import InputError
 from kcl.nn.losses import Tensor
-from kcl.pipelines.errors import InputError
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
 

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 from PIL import Image
 
+from kcl.errors import InputError, first_line
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.errors import InputError, first_line
-from kcl.pipelines.images import DEFAULT_SIZE
+from kcl.pipelines.images.image_format import DEFAULT_SIZE
 
 _PROCESSOR = "preprocessor_config.json"
 

@@ -11,18 +11,18 @@ import keras
 import numpy as np
 from keras import layers
 
+from kcl.backend.startup import check_keras
+from kcl.backend.tracing import all_layers, in_float32
 from kcl.encoders.backbones import build_backbone, standardize
 from kcl.encoders.encoder import Encoder
-from kcl.encoders.execution import all_layers, in_float32
 from kcl.encoders.files import CustomObjects, load_model, round_trip
 from kcl.encoders.patches import LARGEST_SIDE, build_patch_backbone
 from kcl.encoders.presets import load_preset
+from kcl.errors import InputError, first_line
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.errors import InputError, first_line
-from kcl.pipelines.images import DEFAULT_SIZE, FormatRequest
+from kcl.pipelines.images.image_format import DEFAULT_SIZE, FormatRequest
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
-from kcl.startup import check_keras
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from keras import ops
 
-from kcl.methods.shared.method import Method
-from kcl.methods.shared.state import all_variables, get_state, set_state
+from kcl.methods.base import Method
+from kcl.methods.variables import all_variables, get_state, set_state
+from kcl.pipelines.benchmarks.tasks import Benchmark
 from kcl.pipelines.sources import Source
-from kcl.pipelines.tasks import Benchmark
 
 _SAMPLED_FEATURES = 2000
 

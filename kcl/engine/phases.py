@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from kcl.engine.checkpoints import Progress
-from kcl.methods.shared.building import check_variables
-from kcl.methods.shared.method import Method
-from kcl.methods.shared.phase import Phase
-from kcl.pipelines.errors import InputError
-from kcl.pipelines.memory import ReplayMemory
-from kcl.pipelines.memory_plan import NO_MEMORY
+from kcl.errors import InputError
+from kcl.methods.base import Method
+from kcl.methods.building import check_variables
+from kcl.methods.phase import Phase
 from kcl.pipelines.randomness import Noise, generator
 from kcl.pipelines.sources import Source
-from kcl.pipelines.stream import TaskStream
+from kcl.pipelines.streams.memory import ReplayMemory
+from kcl.pipelines.streams.memory_plan import NO_MEMORY
+from kcl.pipelines.streams.task_stream import TaskStream
+from kcl.store.checkpoints import Progress
 
 
 def new_memory(method: Method) -> ReplayMemory | None:

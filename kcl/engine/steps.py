@@ -10,15 +10,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kcl.encoders.execution import all_layers, computing_in
-from kcl.engine.strategies import Cluster
-from kcl.methods.shared.building import check_variables
-from kcl.methods.shared.method import Method
+from kcl.backend.machine import accelerators
+from kcl.backend.strategies import Cluster
+from kcl.backend.tracing import all_layers, computing_in
+from kcl.errors import InputError, first_line
+from kcl.methods.base import Method
+from kcl.methods.building import check_variables
 from kcl.options.experiment import ExecutionOptions
-from kcl.pipelines.batch import Batch
-from kcl.pipelines.errors import InputError, first_line
-from kcl.pipelines.machine import accelerators
-from kcl.pipelines.reading import as_written
+from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.reading import as_written
 
 # For one call: the multiply-adds of its forward passes, which make about a second of training, and
 # its pixels, of which the pipeline holds several calls' worth.

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from kcl.engine import migrations
-from kcl.engine.checkpoints import DAMAGE, Progress
+from kcl.errors import InputError, first_few
 from kcl.experiments.run_directory import RunDirectory
-from kcl.methods.shared.state import Arrays, Variables, mismatches, spare_names
+from kcl.methods.variables import Arrays, Variables, mismatches, spare_names
 from kcl.options.fields import differences, fields_of
 from kcl.options.methods import ErOptions, MemoryOptions
 from kcl.options.registry import Entry
-from kcl.pipelines.errors import InputError, first_few
+from kcl.store import migrations
+from kcl.store.checkpoints import DAMAGE, Progress
 
 # Data can move, so it is known by its fingerprint and not by its path.
 _SHARED_SETTINGS = (

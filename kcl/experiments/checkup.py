@@ -13,16 +13,15 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from kcl.callbacks.base import Logs, RunCallback
-from kcl.engine.checkpoints import Checkpoints
+from kcl.backend.machine import accelerators
+from kcl.backend.strategies import connect, set_threads, with_strategy
+from kcl.engine.callbacks.run_callback import Logs, RunCallback
 from kcl.engine.phases import phase_streams
-from kcl.engine.strategies import connect, set_threads, with_strategy
-from kcl.errors import Diverged
+from kcl.errors import Diverged, first_line
 from kcl.experiments.run import Run
 from kcl.options.experiment import ExperimentOptions, Given
-from kcl.pipelines.errors import first_line
-from kcl.pipelines.machine import accelerators
-from kcl.pipelines.sample_photos import write_sample_photos
+from kcl.pipelines.images.sample_photos import write_sample_photos
+from kcl.store.checkpoints import Checkpoints
 
 # Two tasks of three steps. Adam, or a higher rate, would magnify rounding.
 _SHORT_RUN = {

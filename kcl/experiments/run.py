@@ -10,27 +10,30 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.callbacks.base import RunCallback
-from kcl.callbacks.checkpointing import Checkpointing
-from kcl.callbacks.tensorboard import TensorBoard
-from kcl.encoders.spec import EncoderSpec
-from kcl.engine import environment, migrations
-from kcl.engine.checkpoints import Checkpoint, Progress
-from kcl.engine.phases import new_memory, task_stream
-from kcl.engine.steps import runner_for
-from kcl.engine.strategies import (
+from kcl.backend import environment
+from kcl.backend.strategies import (
     connect,
     numerics_in_use,
     set_numerics,
     threads_in_use,
     with_strategy,
 )
-from kcl.engine.tasks import Engine, Pauses
+from kcl.encoders.spec import EncoderSpec
+from kcl.engine.callbacks.checkpointing import Checkpointing
+from kcl.engine.callbacks.run_callback import RunCallback
+from kcl.engine.callbacks.tensorboard import TensorBoard
+from kcl.engine.phases import new_memory, task_stream
+from kcl.engine.steps import runner_for
+from kcl.engine.teaching import Engine, Pauses
+from kcl.errors import InputError, through_tf_data
 from kcl.experiments.base_task import borrow_base_task
-from kcl.experiments.benchmarks import Loader, prepare_benchmark
+from kcl.experiments.preparation import Loader, prepare_benchmark
 from kcl.experiments.run_directory import RunDirectory
 from kcl.experiments.scoring import Scores, Scoring
-from kcl.methods.shared.state import (
+from kcl.learner.learner import Learner
+from kcl.learner.learner_state import LearnerState
+from kcl.learner.updates import event
+from kcl.methods.variables import (
     Arrays,
     Variables,
     all_variables,
@@ -39,15 +42,13 @@ from kcl.methods.shared.state import (
     set_state,
 )
 from kcl.options.experiment import ExperimentOptions
-from kcl.pipelines.datasets import load_named, load_outside
-from kcl.pipelines.errors import InputError, through_tf_data
+from kcl.pipelines.datasets.loading import load_named, load_outside
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Source
-from kcl.pipelines.stream import TaskStream
-from kcl.production.learner import Learner
-from kcl.production.state import LearnerState
-from kcl.production.updates import event
-from kcl.storage import exclusive
+from kcl.pipelines.streams.task_stream import TaskStream
+from kcl.store import migrations
+from kcl.store.atomic import exclusive
+from kcl.store.checkpoints import Checkpoint, Progress
 
 
 def run_experiment(

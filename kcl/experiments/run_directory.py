@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kcl.engine import migrations
-from kcl.engine.checkpoints import Checkpoints
+from kcl.errors import InputError
 from kcl.options.experiment import ExperimentOptions
 from kcl.options.fields import differences
 from kcl.options.flagfiles import flagfile_text
-from kcl.pipelines.errors import InputError
-from kcl.storage import LOCK, PARTIAL, read_json, write_json, write_text
+from kcl.store import migrations
+from kcl.store.atomic import LOCK, PARTIAL, read_json, write_json, write_text
+from kcl.store.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1  # of run.json and results.json
 _AFFECT_ROUNDING = ("xla", "onednn", "threads", "deterministic", "tf32")

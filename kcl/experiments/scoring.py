@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kcl.engine.checkpoints import Progress
 from kcl.engine.evaluation import Evaluation, accuracy_ahead, evaluate, in_mid_task
 from kcl.experiments import metrics
-from kcl.methods.shared.method import Method
-from kcl.methods.shared.state import get_state, lasting_variables
-from kcl.pipelines.memory import ReplayMemory
+from kcl.methods.base import Method
+from kcl.methods.variables import get_state, lasting_variables
+from kcl.pipelines.benchmarks.tasks import Benchmark
 from kcl.pipelines.sources import Source
-from kcl.pipelines.tasks import Benchmark
+from kcl.pipelines.streams.memory import ReplayMemory
+from kcl.store.checkpoints import Progress
 
 Scores = dict[str, dict[str, Any]]  # by scenario
 

@@ -1,8 +1,8 @@
 """The lower bound."""
 
-from kcl.methods.shared.method import Method
+from kcl.methods.base import Method
 from kcl.nn.losses import Terms
-from kcl.pipelines.batch import Batch
+from kcl.pipelines.streams.batch import Batch
 
 
 class Finetune(Method):

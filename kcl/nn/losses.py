@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from keras import ops
 
-from kcl.nn.graph import Tensor
+from kcl.backend.graph import Tensor
 from kcl.nn.portable import einsum_dense
 
 Terms = dict[str, Tensor]  # a loss's weighted terms, by name

@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from kcl.nn.graph import Tensor
+from kcl.backend.graph import Tensor
 
 
 def einsum_dense(equation: str, inputs: Tensor, kernel: Tensor, bias: Tensor = None) -> Tensor:

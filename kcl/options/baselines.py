@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from kcl.errors import InputError
 from kcl.options.fields import option, redeclared
 from kcl.options.methods import (
     NEW_AND_KNOWN_CLASSES,
@@ -17,8 +18,7 @@ from kcl.options.methods import (
     ReplayOptions,
     changed_defaults,
 )
-from kcl.pipelines.errors import InputError
-from kcl.pipelines.memory_plan import MemoryPlan
+from kcl.pipelines.streams.memory_plan import MemoryPlan
 
 _SGD: dict[str, Any] = {"optimizer": "sgd", "momentum": 0.9, "learning_rate": 0.1}
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from kcl.errors import InputError
 from kcl.options.fields import option, redeclared
 from kcl.options.methods import (
     NEW_CLASSES_ONLY,
@@ -11,7 +12,6 @@ from kcl.options.methods import (
     MethodOptions,
     changed_defaults,
 )
-from kcl.pipelines.errors import InputError
 
 _ADAM = {"optimizer": "adam", "learning_rate": 1e-3}
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kcl.errors import InputError, did_you_mean
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import METHODS, Entry, find_method
-from kcl.pipelines.errors import InputError, did_you_mean
 from kcl.pipelines.limits import LIMITS
 from kcl.pipelines.paths import names_a_path
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import webencodings
 
+from kcl.errors import InputError, did_you_mean
 from kcl.options.fields import as_text
-from kcl.pipelines.errors import InputError, did_you_mean
 
 _MAX_BYTES = 2**20
 _LINE = re.compile(

@@ -8,10 +8,10 @@ from typing import Any
 
 from absl import flags
 
+from kcl.errors import InputError, did_you_mean
 from kcl.options.fields import Field, fields_of
 from kcl.options.flagfiles import find_preset, read_flagfile
 from kcl.options.registry import METHOD_FIELDS, Entry, find_method
-from kcl.pipelines.errors import InputError, did_you_mean
 
 
 @dataclass(frozen=True)

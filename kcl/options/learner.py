@@ -4,6 +4,7 @@ import logging
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from kcl.errors import InputError
 from kcl.options.closed_form import FecamOptions, RidgeOptions
 from kcl.options.experiment import (
     DataOptions,
@@ -15,7 +16,6 @@ from kcl.options.experiment import (
 from kcl.options.fields import Options, fields_of, option, redeclared
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry, find_method
-from kcl.pipelines.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from kcl.options.fields import Options, option
-from kcl.pipelines.memory_plan import NO_MEMORY, MemoryPlan
+from kcl.pipelines.streams.memory_plan import NO_MEMORY, MemoryPlan
 
 NEW_CLASSES_ONLY = ("class_il", "task_il")
 SCENARIOS = (*NEW_CLASSES_ONLY, "domain_il")

@@ -4,12 +4,13 @@ import keyword
 import pkgutil
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from kcl.errors import InputError, did_you_mean, first_line
 from kcl.options import baselines, closed_form, exemplar_free, methods
 from kcl.options.fields import Field, fields_of
 from kcl.options.source_code import digest_of
-from kcl.pipelines.errors import InputError, did_you_mean, first_line
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,12 @@ class Entry:
 
 
 def _entry(name: str, options: type[methods.MethodOptions]) -> Entry:
-    """The method er_ace is the class ErAce of kcl/methods/er_ace.py."""
+    """The method er_ace is the class ErAce of kcl/methods/replay/er_ace.py."""
     module = f"{name}_" if keyword.iskeyword(name) else name
     class_name = "".join(map(str.capitalize, name.split("_")))
-    return Entry(name, f"kcl.methods.{module}:{class_name}", options)
+    [path] = (Path(__file__).parents[1] / "methods").rglob(f"{module}.py")
+    package = "" if path.parent.name == "methods" else f"{path.parent.name}."
+    return Entry(name, f"kcl.methods.{package}{module}:{class_name}", options)
 
 
 METHODS = {

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from kcl.experiments import reading
+from kcl.experiments import from_flags
 from kcl.options import flags
 from kcl.options.flagfiles import presets
 from tests.helpers import build_run, flat_weights, teach, tiny_flags, train
@@ -88,6 +88,6 @@ def test_a_domain_stream_is_scored_as_domain_il(stream, tiny, tmp_path):
 
 @pytest.mark.parametrize("name", presets())
 def test_a_flagfile_sets_only_what_its_method_has(name):
-    experiment, notes = reading.read(list(flags.expand([f"--preset={name}"])))
+    experiment, notes = from_flags.read(list(flags.expand([f"--preset={name}"])))
     assert notes == []
     assert f"--method={experiment.run.method}\n" in presets()[name].read_text()

@@ -8,10 +8,10 @@ import pytest
 
 from kcl import report
 from kcl.experiments.metrics import summarize
-from kcl.reporting import formats
-from kcl.reporting.published import _defining_settings, _rows
-from kcl.reporting.runs import compare, find_runs
-from kcl.reporting.tables import Mean, Table, headline_tables, tables_of
+from kcl.experiments.reports import formats
+from kcl.experiments.reports.comparisons import compare, find_runs
+from kcl.experiments.reports.published import _defining_settings, _rows
+from kcl.experiments.reports.tables import Mean, Table, headline_tables, tables_of
 from kcl.train import read_experiment
 from tests.helpers import ROOT, error_of, tiny_flags, train
 

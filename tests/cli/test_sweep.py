@@ -3,9 +3,9 @@ import signal
 import pytest
 
 from kcl import sweep
-from kcl.pipelines.machine import visible_gpus
-from kcl.reporting.figures import figures_of
-from kcl.reporting.runs import compare, find_runs
+from kcl.backend.machine import visible_gpus
+from kcl.experiments.reports.comparisons import compare, find_runs
+from kcl.experiments.reports.figures import figures_of
 from kcl.train import read_experiment
 from tests.helpers import error_of, finish, results_of, start, tiny_flags, train
 from tests.processes import wait_for_a_new_checkpoint

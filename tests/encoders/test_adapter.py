@@ -15,7 +15,7 @@ from tests.helpers import (
     tiny_flags,
     train,
 )
-from tests.production.conftest import named
+from tests.learner.conftest import named
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 
 import kcl
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.paths import cache_home
-from tests.production.conftest import named, new_learner, small_network
+from tests.learner.conftest import named, new_learner, small_network
 
 PASSED = []
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from kcl.encoders.encoder import Encoder
-from kcl.pipelines.reading import rows_per_pass
+from kcl.pipelines.streams.reading import rows_per_pass
 
 
 @pytest.mark.parametrize("avx512", [False, True])

@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kcl.encoders import winograd
+from kcl.backend import winograd
+from kcl.backend.convolutions import cpu_convolutions
+from kcl.backend.tracing import prepare_batch_norm
 from kcl.encoders.backbones import build_backbone
-from kcl.encoders.convolutions import cpu_convolutions
-from kcl.encoders.execution import prepare_batch_norm
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
 
 
 def normal(*shape):

@@ -3,7 +3,7 @@ import pytest
 
 import kcl
 from kcl.encoders.patches import build_patch_backbone, fit_filters, patches_of
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
 from tests.helpers import digits
 

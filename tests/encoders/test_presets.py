@@ -9,7 +9,7 @@ from kcl.encoders import spec
 from kcl.encoders.presets import _from_image_processor
 from kcl.errors import Stopped
 from tests.helpers import Interrupt, assert_same_arrays, last_checkpoint, tiny_flags, train
-from tests.production.conftest import named, small_network
+from tests.learner.conftest import named, small_network
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from kcl import InputError
-from kcl.encoders import convolutions
+from kcl.backend import convolutions
 from kcl.engine.phases import task_stream
 from kcl.engine.steps import StepRunner
 from kcl.experiments.run_directory import RunDirectory
-from kcl.methods.shared.state import get_state, lasting_variables
+from kcl.methods.variables import get_state, lasting_variables
 from tests.helpers import assert_same_arrays, begin, build_run, digits, teach, tiny_flags, train
 
 

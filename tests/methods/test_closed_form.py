@@ -6,7 +6,7 @@ from scipy.special import erf, softmax
 
 from kcl.classifiers.class_means import RawClassMeans, unit_length
 from kcl.classifiers.contrastive_projection import ContrastiveProjection, spread_targets
-from kcl.classifiers.ridge import RidgeReadout, cross_validated, ridge_weights
+from kcl.classifiers.ridge_readout import RidgeReadout, cross_validated, ridge_weights
 from kcl.classifiers.statistics import Statistics
 
 LABELS = np.repeat(np.arange(4), [20, 9, 4, 1])

@@ -7,12 +7,12 @@ import pytest
 import tensorflow as tf
 
 import kcl
-from kcl.callbacks.base import RunCallback
+from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.errors import Stopped
-from kcl.methods.shared.state import get_state, lasting_variables
+from kcl.learner.learner_state import LearnerState
+from kcl.methods.variables import get_state, lasting_variables
 from kcl.options.registry import METHODS, find_method
-from kcl.production.state import LearnerState
-from kcl.production.store import Store
+from kcl.store.versions import Store
 from tests.helpers import (
     Interrupt,
     assert_same_arrays,
@@ -22,7 +22,7 @@ from tests.helpers import (
     tiny_flags,
     train,
 )
-from tests.production.conftest import named, new_learner
+from tests.learner.conftest import named, new_learner
 
 
 class Watch(RunCallback):

@@ -8,10 +8,10 @@ from scipy.special import expit, log_softmax, softmax
 
 from kcl import InputError
 from kcl.classifiers.class_means import unit_length
-from kcl.engine.checkpoints import Progress
 from kcl.engine.phases import phase_streams
+from kcl.methods.replay.ucir import margin_ranking
 from kcl.methods.shared.exemplars import herd
-from kcl.methods.ucir import margin_ranking
+from kcl.store.checkpoints import Progress
 from tests.helpers import build_run, first_batch, teach, tiny_flags
 
 

@@ -18,16 +18,16 @@ from kcl.encoders.adapter import SideBranches
 from kcl.encoders.backbones import build_backbone
 from kcl.encoders.batch_norm import batch_norms, convolution_before, fold
 from kcl.encoders.encoder import Encoder
-from kcl.engine.checkpoints import Progress
 from kcl.engine.phases import phase_streams
 from kcl.errors import Stopped
-from kcl.methods.il2a import mixing_shares
-from kcl.methods.sdc import drift_at
+from kcl.methods.exemplar_free.il2a import mixing_shares
+from kcl.methods.exemplar_free.sdc import drift_at
+from kcl.methods.exemplar_free.ssre import expandable
 from kcl.methods.shared.inversion import build_generator
-from kcl.methods.ssre import expandable
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import in_runs
+from kcl.store.checkpoints import Progress
 from tests.helpers import (
     Interrupt,
     assert_same_arrays,

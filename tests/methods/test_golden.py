@@ -9,14 +9,14 @@ import pytest
 import tensorflow as tf
 
 from kcl.encoders.encoder import Encoder
-from kcl.methods.napa_vq import NapaVq
-from kcl.methods.pass_ import Pass
-from kcl.methods.shared.exemplar_free import rotate
+from kcl.methods.exemplar_free.napa_vq import NapaVq
+from kcl.methods.exemplar_free.pass_ import Pass
 from kcl.methods.shared.neighbourhood import refresh_edges
+from kcl.methods.shared.rehearsal import rotate
 from kcl.nn.losses import Observed
 from kcl.options.exemplar_free import ExemplarFreeOptions, NapaVqOptions
-from kcl.pipelines.batch import Batch
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
+from kcl.pipelines.streams.batch import Batch
 from tests.helpers import ROOT
 
 GOLDEN = json.loads((ROOT / "tests/data/napa_vq.json").read_text())

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
+from kcl.backend import graph
 from kcl.encoders.backbones import to_pixels
-from kcl.methods import agem, gem, gss
-from kcl.nn import graph
+from kcl.methods.replay import agem, gem, gss
 from kcl.nn.losses import cross_entropy
 from tests.helpers import first_batch, flat_weights
 

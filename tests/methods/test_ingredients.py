@@ -7,8 +7,8 @@ from scipy.special import rel_entr, softmax
 
 import kcl
 from tests.helpers import begin, first_batch, flat_weights, stored_method, tiny_flags
+from tests.learner.conftest import named, new_learner
 from tests.methods.test_contract import BUDGET, check_contract
-from tests.production.conftest import named, new_learner
 
 
 def test_averaged_weights_predict_and_leave_the_training_as_it_was(after_tasks, own_backbone):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from kcl import InputError
-from kcl.engine.checkpoints import Checkpoints
 from kcl.engine.phases import rates_by_step, task_stream
 from kcl.experiments.run_directory import RunDirectory
 from kcl.pipelines.sources import Source
+from kcl.store.checkpoints import Checkpoints
 from tests.helpers import (
     assert_same_arrays,
     begin,

@@ -12,8 +12,8 @@ from keras import ops
 
 import kcl
 from kcl.errors import Stopped
-from kcl.methods.er import Er
-from kcl.methods.shared.state import all_variables, set_state
+from kcl.methods.replay.er import Er
+from kcl.methods.variables import all_variables, set_state
 from tests.helpers import (
     Interrupt,
     assert_same_arrays,
@@ -24,7 +24,7 @@ from tests.helpers import (
     tiny_flags,
     train,
 )
-from tests.production.conftest import named, small_network
+from tests.learner.conftest import named, small_network
 
 
 def name_of(method):

@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax
 
 from kcl.nn.losses import MASKED
 from tests.helpers import first_batch, flat_weights, stored_method
-from tests.production.conftest import named, new_learner
+from tests.learner.conftest import named, new_learner
 
 
 def test_fdr_shares_its_memory_among_tasks_and_never_refreshes_the_logits(after_tasks):

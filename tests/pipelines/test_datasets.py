@@ -10,10 +10,10 @@ from PIL import Image
 
 from kcl import InputError
 from kcl.experiments.run import Run
-from kcl.pipelines import arrays
-from kcl.pipelines.datasets import load, load_named
-from kcl.pipelines.decoding import decode
-from kcl.pipelines.images import FormatRequest, ImageFormat
+from kcl.pipelines.datasets import arrays
+from kcl.pipelines.datasets.loading import load, load_named
+from kcl.pipelines.images.decoding import decode
+from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
 from kcl.train import read_experiment
 from tests.helpers import digits, write_folder
 

@@ -11,11 +11,12 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from kcl import InputError
-from kcl.pipelines import images, pixels
-from kcl.pipelines.datasets import load
-from kcl.pipelines.decoding import ORIENTATION_TAG
-from kcl.pipelines.images import FormatRequest, ImageFormat
-from kcl.pipelines.pixels import PixelReader
+from kcl.pipelines.datasets.loading import load
+from kcl.pipelines.images import image_format as images
+from kcl.pipelines.images import pixels
+from kcl.pipelines.images.decoding import ORIENTATION_TAG
+from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
+from kcl.pipelines.images.pixels import PixelReader
 
 SIDES = st.integers(1, 40)
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kcl import InputError
-from kcl.pipelines.datasets import load
-from kcl.pipelines.images import FormatRequest
+from kcl.pipelines.datasets.loading import load
+from kcl.pipelines.images.image_format import FormatRequest
 from tests.helpers import digits, write_folder
 
 IMAGES, NAMES = digits(range(2), 3)[0], ["ant", "bee", "fly"]

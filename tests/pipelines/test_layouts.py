@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from kcl import InputError
 from kcl.options.experiment import DataOptions
 from kcl.pipelines import limits
-from kcl.pipelines.layouts import list_splits
+from kcl.pipelines.datasets.layouts import list_splits
 
 
 def tree(root, files):

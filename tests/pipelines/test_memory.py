@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from kcl import InputError
-from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.memory import NOT_STORED, ReplayMemory, SlotHistory
-from kcl.pipelines.stream import TaskStream
+from kcl.pipelines.images.image_format import ImageFormat
+from kcl.pipelines.streams.memory import NOT_STORED, ReplayMemory, SlotHistory
+from kcl.pipelines.streams.task_stream import TaskStream
 from tests.helpers import numbered_source, plan_of
 
 FORMAT = ImageFormat(2, 2, 1)

@@ -9,9 +9,9 @@ import tensorflow as tf
 from PIL import Image, PngImagePlugin
 
 from kcl import InputError
-from kcl.pipelines.datasets import load
-from kcl.pipelines.images import FormatRequest
-from kcl.pipelines.pixels import PixelReader
+from kcl.pipelines.datasets.loading import load
+from kcl.pipelines.images.image_format import FormatRequest
+from kcl.pipelines.images.pixels import PixelReader
 from tests.helpers import digits, write_folder
 
 GREY = digits([3], 1)[0][0, :, :6, 0]

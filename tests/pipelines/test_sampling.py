@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from kcl.options.experiment import COMMON_FIELDS
 from kcl.options.fields import as_text
-from kcl.pipelines import sampling, tasks
+from kcl.pipelines.benchmarks import sampling, tasks
 from kcl.pipelines.sources import Data
 from tests.helpers import numbered_source
 

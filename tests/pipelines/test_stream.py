@@ -11,13 +11,13 @@ from scipy import stats
 
 from kcl import InputError
 from kcl.options.methods import AUGMENTATIONS
-from kcl.pipelines.augment import POLICIES
-from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.memory import NOT_STORED, ReplayMemory
-from kcl.pipelines.memory_plan import NO_MEMORY
+from kcl.pipelines.images.augment import POLICIES
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.randomness import Noise, StepDraws, distinct_integers
 from kcl.pipelines.sources import Source
-from kcl.pipelines.stream import TaskStream
+from kcl.pipelines.streams.memory import NOT_STORED, ReplayMemory
+from kcl.pipelines.streams.memory_plan import NO_MEMORY
+from kcl.pipelines.streams.task_stream import TaskStream
 from tests.helpers import numbered_source, plan_of
 
 
@@ -168,9 +168,9 @@ def test_batches_before_the_last_epoch_are_usual_though_the_memory_is_empty():
 def test_a_program_ends_after_an_uncaught_error_beside_a_slow_read():
     code = """
 import time, numpy as np
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
-from kcl.pipelines.stream import TaskStream
+from kcl.pipelines.streams.task_stream import TaskStream
 
 def load(row):
     for _ in range(50):

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from kcl import InputError
-from kcl.pipelines import tasks
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.benchmarks import tasks
+from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Data, Source
 from tests.helpers import digits, numbered_source
 

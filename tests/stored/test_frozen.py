@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import kcl
-from kcl.engine import migrations
-from kcl.methods.shared import state
+from kcl.methods import variables
 from kcl.options.fields import redeclared
 from kcl.options.registry import METHODS, find_method
+from kcl.store import migrations
 from tests.helpers import build_run, tiny_flags
 from tests.stored.make import option_names
 
@@ -29,11 +29,13 @@ PARTS = {
 def test_no_stored_name_comes_from_an_attribute(name, tiny, own_backbone, tmp_path, monkeypatch):
     flags = tiny_flags(tiny, tmp_path, name, *own_backbone(), *PARTS.get(name, []))
     method = build_run(flags).method
-    before = list(state.all_variables(method))
-    renamed = [(f"renamed_{attribute}", part) for attribute, part in state.parts_of(method)]
-    monkeypatch.setattr(state, "parts_of", lambda _: renamed)
-    assert list(state.tracked_variables(method)) == [n for n in before if n in method.state_names]
-    assert list(state.all_variables(method)) == before
+    before = list(variables.all_variables(method))
+    renamed = [(f"renamed_{attribute}", part) for attribute, part in variables.parts_of(method)]
+    monkeypatch.setattr(variables, "parts_of", lambda _: renamed)
+    assert list(variables.tracked_variables(method)) == [
+        n for n in before if n in method.state_names
+    ]
+    assert list(variables.all_variables(method)) == before
 
 
 def test_an_option_that_came_after_the_newest_format_has_a_frozen_value():

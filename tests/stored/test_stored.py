@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kcl
-from kcl.engine import migrations
+from kcl.store import migrations
 from kcl.train import main
 from tests.helpers import assert_same_arrays, digits, last_checkpoint, results_of, train
 

@@ -2,8 +2,8 @@
 
 import os
 
-from kcl.pipelines import reading
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
+from kcl.pipelines.streams import reading
 
 reading._MOST_PASS_ROWS = 8
 _conform = ImageFormat.conform

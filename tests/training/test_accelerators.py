@@ -10,13 +10,12 @@ import keras
 import pytest
 import tensorflow as tf
 
+from kcl.backend import machine, strategies
 from kcl.encoders.backbones import build_backbone
-from kcl.engine import strategies
 from kcl.engine.steps import steps_per_call_by_rule
 from kcl.options.experiment import NetworkOptions
-from kcl.pipelines import machine
-from kcl.pipelines.images import ImageFormat
-from kcl.pipelines.reading import rows_per_pass
+from kcl.pipelines.images.image_format import ImageFormat
+from kcl.pipelines.streams.reading import rows_per_pass
 from kcl.train import main, read_experiment
 from tests.helpers import build_run, error_of, finish, results_of, start, tiny_flags, train
 
@@ -117,7 +116,7 @@ def test_deterministic_is_recorded_and_runs_the_strong_augmentation(tiny, tmp_pa
 
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_deterministic_avoids_the_fused_kernel_in_inference(deterministic, tiny, monkeypatch):
-    monkeypatch.setattr("kcl.encoders.execution.is_op_determinism_enabled", lambda: deterministic)
+    monkeypatch.setattr("kcl.backend.tracing.is_op_determinism_enabled", lambda: deterministic)
     run = build_run([f"--dataset={tiny}", "--backbone=resnet18", "--width=8", "--tasks=1"])
     graph = run.method.image_encoder._traced_embed.graph
     assert ("FusedBatchNormV3" in {op.type for op in graph.get_operations()}) != deterministic
@@ -127,7 +126,7 @@ def test_deterministic_avoids_the_fused_kernel_in_inference(deterministic, tiny,
 def test_commands_and_workers_take_gpu_memory_as_they_need_it(given, expected):
     name = "TF_FORCE_GPU_ALLOW_GROWTH"
     code = (
-        "import multiprocessing, os; from kcl.experiments.workers import _serve\n"
+        "import multiprocessing, os; from kcl.experiments.sweeps.processes import _serve\n"
         "ours, theirs = multiprocessing.Pipe(); ours.close(); _serve(theirs, None, None, False)\n"
         f"print(os.environ['{name}'])"
     )

@@ -8,10 +8,10 @@ import pytest
 import tensorflow as tf
 
 from kcl import InputError
-from kcl.callbacks.base import RunCallback
+from kcl.backend.strategies import connect
+from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.engine.steps import StepRunner
-from kcl.engine.strategies import connect
-from kcl.methods.shared.state import all_variables, get_state
+from kcl.methods.variables import all_variables, get_state
 from kcl.options.experiment import ExecutionOptions
 from kcl.options.methods import MethodOptions
 from kcl.train import main

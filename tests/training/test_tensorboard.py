@@ -6,8 +6,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from kcl.callbacks.figures import confusion_shares
-from kcl.callbacks.tensorboard import TensorBoard
+from kcl.engine.callbacks.pictures import confusion_shares
+from kcl.engine.callbacks.tensorboard import TensorBoard
 from tests.helpers import last_checkpoint, tiny_flags, train
 
 

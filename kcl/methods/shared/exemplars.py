@@ -3,9 +3,9 @@
 import numpy as np
 
 from kcl.classifiers.class_means import unit_length
-from kcl.methods.shared.method import Method
-from kcl.pipelines.errors import InputError
-from kcl.pipelines.stream import TaskStream
+from kcl.errors import InputError
+from kcl.methods.base import Method
+from kcl.pipelines.streams.task_stream import TaskStream
 
 
 def herd(features: np.ndarray, count: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from keras import layers, ops
 
 from kcl.nn.losses import Tensor
-from kcl.pipelines.images import ImageFormat
+from kcl.pipelines.images.image_format import ImageFormat
 
 LATENT_WIDTH = 1000
 

@@ -2,9 +2,9 @@
 
 from keras import ops
 
-from kcl.methods.shared.method import Method
+from kcl.methods.base import Method
 from kcl.nn.losses import MASKED, Tensor
-from kcl.pipelines.stream import TaskStream
+from kcl.pipelines.streams.task_stream import TaskStream
 
 
 class WithStoredLogits(Method):

@@ -1,0 +1,108 @@
+"""Loading TensorFlow and Keras: quickly and quietly for a command, and with usable settings."""
+
+import contextlib
+import ctypes
+import gc
+import logging
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from kcl.backend.machine import visible_gpus
+from kcl.errors import InputError
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and every step would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_max = -1, -2, -4  # as in malloc.h
+        for parameter, value in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_max, 0)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
+@contextlib.contextmanager
+def _quick_imports(user_code: bool) -> Iterator[None]:
+    """Keras loads scikit-learn and pandas for helpers that we never call, and can do without.
+
+    It is left to them unless the process runs one of our commands and nobody else's code.
+    """
+    program = Path(sys.argv[0])
+    alone = not user_code and "kcl" in (program.name, program.parent.name)
+    hidden = {"sklearn", "pandas"} - sys.modules.keys() if alone else set()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # modules never become garbage, so no collection need look at them
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
+
+
+def import_tensorflow_quietly(onednn: bool | None = None, user_code: bool = False) -> None:
+    """For a command. Setting TF_CPP_MIN_LOG_LEVEL yourself lets TensorFlow speak."""
+    if "tensorflow" not in sys.modules:
+        _keep_freed_memory()
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        if onednn is not None:
+            os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else the first takes it all
+        if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+            _import_without_stderr(user_code)
+    if problem := unusable_gpu():
+        logging.getLogger("kcl").warning(problem)
+
+
+def unusable_gpu() -> str | None:
+    import tensorflow as tf
+
+    if tf.config.list_physical_devices("GPU") or not visible_gpus():
+        return None
+    return (
+        "TensorFlow cannot use this machine's GPU, so it takes the CPU. Install the gpu extra: "
+        "run pip install '.[gpu]' in a clone. TF_CPP_MIN_LOG_LEVEL=0 shows what is missing."
+    )
+
+
+def _import_without_stderr(user_code: bool) -> None:
+    """TensorFlow logs to the process's stderr as it loads, before it reads its own log level."""
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), 2)
+        with _quick_imports(user_code):
+            import tensorflow as tf
+
+        tf.config.list_physical_devices()  # looking for GPUs is noisy too
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def check_keras() -> None:
+    """Refuse the two settings of the host's Keras that kcl cannot work under."""
+    try:
+        import keras
+
+        backend = keras.config.backend()
+    except ModuleNotFoundError as error:  # Keras imports the backend that it is set to
+        if error.name not in ("jax", "torch", "openvino"):
+            raise
+        backend = error.name
+    if backend != "tensorflow":
+        raise InputError(
+            f"kcl needs Keras on TensorFlow, not on {backend}. Set KERAS_BACKEND=tensorflow "
+            "before Keras is imported."
+        )
+    if keras.config.image_data_format() != "channels_last":
+        raise InputError(
+            'kcl needs channels_last. Set "image_data_format" to that in ~/.keras/keras.json, or '
+            'call keras.config.set_image_data_format("channels_last").'
+        )

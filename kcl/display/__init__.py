@@ -1,0 +1,1 @@
+"""What people see: terminal output, tables, heat maps and HTML pages."""

@@ -1,0 +1,134 @@
+"""The engine, which teaches a method one task, phase by phase. Callbacks act between calls."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import keras
+import numpy as np
+
+from kcl.engine.phases import end_task, phase_streams
+from kcl.engine.steps import StepRunner
+from kcl.errors import Diverged, InputError
+from kcl.pipelines.sources import Source
+from kcl.pipelines.streams.task_stream import TaskStream
+from kcl.store.checkpoints import Progress
+
+
+class Pauses(NamedTuple):
+    """Something to do every so many steps, with the images that the method has at hand."""
+
+    every: int
+    action: Callable[[Source], None]
+
+
+class Engine:
+    """Teaches tasks to a runner's method, and tells Keras callbacks as `fit` would.
+
+    Each phase counts its epochs from 0. `on_train_batch_end` comes once a call, with the number of
+    its last step in the epoch and the means of its steps' logs.
+    """
+
+    def __init__(
+        self,
+        runner: StepRunner,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        progress: Progress | None = None,
+        pauses: Pauses | None = None,
+    ) -> None:
+        self._runner, self._method, self._pauses = runner, runner.method, pauses
+        self.progress = progress or Progress()
+        listed = isinstance(callbacks, Sequence)
+        if not (listed and all(isinstance(each, keras.callbacks.Callback) for each in callbacks)):
+            raise InputError(
+                f"callbacks must be a list of Keras callbacks. Received {callbacks!r}."
+            )
+        self._callbacks = keras.callbacks.CallbackList(list(callbacks), model=self._method)
+        self._begun = self._method.stop_training = False
+        self._logs: dict[str, float] = {}
+
+    def teach(self, task: TaskStream, last: bool = True) -> None:
+        """One task, or the rest of it from `progress`. `stop_training` skips its other steps."""
+        method = self._method
+        self._start_meters()
+        self._describe(task)
+        if not self._begun:
+            self._begun = True
+            self._callbacks.on_train_begin()
+        for stream in phase_streams(method, task, self.progress):
+            self._describe(stream)
+            if not method.stop_training:
+                self._train(stream, task)
+        if last or method.stop_training:  # before the end, since a callback may restore weights
+            self._callbacks.on_train_end(self._logs)
+        end_task(method, task)
+        self._advance(0)
+
+    def _describe(self, stream: TaskStream) -> None:
+        sizes = {"epochs": stream.epochs, "steps": stream.steps_per_epoch}
+        self._callbacks.set_params(sizes | {"phase": self._method.current_phase.name, "verbose": 1})
+
+    def _train(self, stream: TaskStream, task: TaskStream) -> None:
+        method, runner, callbacks = self._method, self._runner, self._callbacks
+        start, sums, counts = self.progress.step, Counter[str](), Counter[str]()
+        workers, plan = method.image_encoder.workers, (start, runner.steps_per_call)
+        paused = replace(stream, pauses=self._pausing_steps(stream), shard=workers.shard)
+        dataset = paused.stacked_batches(*plan)
+        if start:  # stored features were counted when they were first computed
+            self._start_meters()
+        for call, batches in zip(paused.calls(*plan), dataset, strict=True):
+            first = call.first_step % stream.steps_per_epoch
+            if first == 0 or call.first_step == start:
+                callbacks.on_epoch_begin(call.epoch)
+            callbacks.on_train_batch_begin(first)
+            batches = workers.completed(batches)
+            logs = runner(batches, call.usual) if call.usual or not runner.static_shapes else {}
+            _check_finite(logs, stream.task, call.first_step)
+            self._advance(call.steps)
+            if self._pauses and (step := self.progress.step) in paused.pauses:
+                self._pauses.action(paused.at_hand(step) if stream.offers else task.at_hand())
+                self._start_meters()
+            sums.update({name: float(values.sum()) for name, values in logs.items()})
+            counts.update(dict.fromkeys(logs, call.steps))
+            means = {name: float(values.mean()) for name, values in logs.items()}
+            callbacks.on_train_batch_end(first + call.steps - 1, means)
+            if first + call.steps == stream.steps_per_epoch or method.stop_training:
+                self._logs = {name: sums.pop(name) / counts.pop(name) for name in list(sums)}
+                callbacks.on_epoch_end(call.epoch, self._logs)
+            if method.stop_training:
+                break
+
+    def _pausing_steps(self, stream: TaskStream) -> range:
+        if self._pauses is None:
+            return range(0)
+        before, every = self.progress.lifetime_steps - self.progress.step, self._pauses.every
+        return range(every - before % every, stream.steps + 1, every)
+
+    def _start_meters(self) -> None:
+        self._clock, self._passes = time.perf_counter(), self._method.image_encoder.passes()
+
+    def _advance(self, steps: int) -> None:
+        progress, clock, passes = self.progress, self._clock, self._passes
+        self._start_meters()
+        progress.step += steps
+        progress.total_steps += steps
+        progress.train_seconds += self._clock - clock
+        if progress.passes is not None:
+            progress.passes = (progress.passes + self._passes - passes).tolist()
+
+
+def _check_finite(logs: dict[str, np.ndarray], task: int, first_step: int) -> None:
+    if not logs or np.isfinite(logs["loss"]).all():
+        return
+    step = int(np.argmin(np.isfinite(logs["loss"])))
+    terms = [
+        f"{name.removeprefix('loss/')} is {values[step]}"
+        for name, values in logs.items()
+        if name.startswith("loss/") and not np.isfinite(values[step])
+    ]
+    raise Diverged(
+        f"The loss is not finite at step {first_step + step + 1} of task {task + 1}: "
+        f"{', '.join(terms) or 'the sum overflows'}. Lower the learning rate or that term's weight."
+    )

@@ -1,0 +1,1 @@
+"""Many runs: their grid, their processes and the choice of the best."""

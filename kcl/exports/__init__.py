@@ -1,0 +1,1 @@
+"""A learner's prediction as files for other runtimes."""

@@ -1,0 +1,117 @@
+"""An export: written, loaded again, compared with `predict`, and only then put in place."""
+
+import importlib.util
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kcl.errors import Failure, InputError, first_line
+from kcl.exports.writers import FORMATS, Served
+from kcl.learner.learner_state import LearnerState
+from kcl.learner.prediction import probe_images
+from kcl.learner.saving import Saved
+from kcl.pipelines.sources import Source
+from kcl.pipelines.streams.reading import arrays_in_order
+from kcl.store.atomic import atomic_folder, write_json
+
+_TOLERANCE = 0.02  # calibration can magnify the rounding of logits a thousand times
+_LEAST_QUANTIZED_AGREEMENT = 80.0
+
+
+def check_request(folder: Path, format: str, quantize: bool, has_data: bool) -> None:
+    if format not in FORMATS:
+        raise InputError(f"format must be one of {', '.join(FORMATS)}. Received {format!r}.")
+    if not all(map(importlib.util.find_spec, FORMATS[format].modules)):
+        raise InputError(
+            f"This needs the {format} extra: run pip install '.[{format}]' in a clone."
+        )
+    if quantize and not (format == "litert" and has_data):
+        raise InputError(
+            "quantize needs the format litert, and eval_data on which to measure what it costs."
+        )
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} exists already. Export each version to a new folder.")
+
+
+def export(
+    state: LearnerState,
+    folder: Path,
+    format: str,
+    quantize: bool,
+    labelled: Source | None,
+    saved: Saved | None,
+) -> dict[str, Any]:
+    """Returns what it has recorded in export.json."""
+    write, read, _ = FORMATS[format]
+    with atomic_folder(folder) as partial:
+        write(state, partial, **({"quantize": True} if quantize else {}))
+        try:
+            ours, theirs = _outputs(
+                state, read(state, partial), labelled or probe_images(state.format)
+            )
+        except (InputError, OSError):
+            raise
+        except Exception as error:  # each runtime has kinds of its own
+            raise Failure(
+                f"The export does not run ({first_line(error)}), so nothing was written."
+            ) from error
+        _check_agreement(state, ours, theirs, quantize)
+        record = {
+            "format": format,
+            "quantized": bool(quantize),
+            "version": saved and saved.number,
+            "revision": saved and saved.revision,
+            "last_change": state.history[-1]["time"],
+            "image_shape": list(state.format.shape),
+            "resize": state.format.resize,
+            "central_share": state.format.kept_share,
+            "interpolation": state.format.interpolation,
+        }
+        if labelled:
+            right = np.searchsorted([*state.ids.values()], labelled.labels)
+            before, after = (_percent(each["scores"], right) for each in (ours, theirs))
+            record |= {"images": len(labelled), "accuracy": after, "accuracy_loss": before - after}
+        (partial / "class_names.json").write_text(json.dumps(list(state.ids)))
+        write_json(partial / "export.json", record)
+    return record
+
+
+def _outputs(
+    state: LearnerState, served: Served, source: Source
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The learner's, and the export's."""
+    features = state.method.image_encoder.embed_all(source)
+    ours = {"scores": state.probabilities(state.logits(features))}
+    if state.novelty and state.novelty.ready:
+        ours["novelty"] = state.novelty(features).numpy()
+    batches = [served(images) for images, _ in arrays_in_order(source)]
+    return ours, {n: np.concatenate([each[n] for each in batches]) for n in ours if n in batches[0]}
+
+
+def _check_agreement(
+    state: LearnerState, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray], quantized: bool
+) -> None:
+    if quantized:
+        agreement = _percent(theirs["scores"], ours["scores"].argmax(axis=1))
+        if agreement < _LEAST_QUANTIZED_AGREEMENT:
+            raise Failure(
+                f"Quantized, the export gives predict's label on only {agreement:.0f}% of the "
+                "images, so nothing was written. Export it without quantize."
+            )
+        return
+    # Novelty is a rank, which rounding can move past any equal values of the reference.
+    reference = state.novelty.reference if state.novelty else np.zeros(0)
+    ties = np.unique(reference, return_counts=True)[1].max(initial=0) / max(len(reference), 1)
+    for name, values in theirs.items():
+        gap = np.abs(values - ours[name]).max()
+        if not gap <= _TOLERANCE + (ties if name == "novelty" else 0):
+            raise Failure(
+                f"The export differs from predict by {gap:.3g} in its {name}, so nothing was "
+                "written. Try another format."
+            )
+
+
+def _percent(scores: np.ndarray, columns: np.ndarray) -> float:
+    return 100 * float(np.mean(scores.argmax(axis=1) == columns))

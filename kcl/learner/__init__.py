@@ -1,0 +1,1 @@
+"""The Learner: a classifier that is taught, corrected and saved."""

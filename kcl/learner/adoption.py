@@ -1,0 +1,103 @@
+"""Taking over a Keras classifier that is in service."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import keras
+import numpy as np
+
+from kcl.encoders.spec import EncoderSpec
+from kcl.errors import InputError, first_few
+from kcl.learner.learner_state import LearnerState
+from kcl.pipelines.datasets.names import ClassNames, names_by_label, refuse_look_alikes
+from kcl.pipelines.sources import Data, Source
+from kcl.pipelines.streams.reading import arrays_in_order
+
+
+def without_classifier(model: keras.Model, classes: int, feature_layer: str | None) -> keras.Model:
+    """The model up to `feature_layer`, or else up to the input of its last Dense layer."""
+    if not getattr(model, "inputs", None):
+        raise InputError(
+            "adopt needs a built Functional or Sequential model. "
+            "For another kind, pass its feature extractor to Learner.create."
+        )
+    outputs = model.outputs[0].shape[-1]
+    if max(outputs, 2) != classes:  # one sigmoid output stands for two classes
+        raise InputError(f"The model has {outputs} outputs, but there are {classes} class names.")
+
+    def wanted(layer: keras.Layer) -> bool:
+        dense = isinstance(layer, keras.layers.Dense)
+        return layer.name == feature_layer if feature_layer else dense
+
+    if _last_with(wanted, model) is None:
+        names = first_few([layer.name for layer in model.layers[::-1]])
+        raise InputError(f"Set feature_layer to the layer that gives features: {names}.")
+    return _cut(model, wanted, including=bool(feature_layer))
+
+
+def _last_with(wanted: Callable[[keras.Layer], bool], model: keras.Layer) -> keras.Layer | None:
+    """The model's last layer that is wanted, or that is a model with such a layer in it."""
+    layers = (
+        model.layers if isinstance(model, keras.Model) and getattr(model, "inputs", None) else []
+    )
+    return next((each for each in layers[::-1] if wanted(each) or _last_with(wanted, each)), None)
+
+
+def _cut(model: keras.Model, wanted: Callable[[keras.Layer], bool], including: bool) -> keras.Model:
+    # A layer that was called several times has several outputs. Take the one in this graph.
+    layer, graph = _last_with(wanted, model), getattr(model, "_functional", model)
+    nodes = (node for depth in graph._nodes_by_depth.values() for node in depth)
+    node = next(node for node in nodes if node.operation is layer)
+    features = (node.outputs if including and wanted(layer) else node.input_tensors)[0]
+    if not wanted(layer):
+        features = _cut(layer, wanted, including)(features)
+    if features is model.inputs[0]:
+        features = keras.layers.Identity()(features)
+    return keras.Model(model.inputs[0], features, name=model.name)
+
+
+def checked_names(class_names: ClassNames) -> list[str]:
+    by_label = names_by_label(class_names)
+    names = [by_label[label] for label in sorted(by_label)]
+    refuse_look_alikes(names)
+    if len(set(names)) < len(names):
+        raise InputError("class_names holds a name twice. Give one name for each output.")
+    return names
+
+
+def in_order_of(names: list[str], examples: Data) -> Data:
+    """The examples, numbered as the model numbers its outputs."""
+    present = {examples.class_names[label] for label in np.unique(examples.train.labels)}
+    for wrong, problem in (
+        ({*names} - present, "There are no examples of {}. Every class needs some."),
+        ({*examples.class_names} - {*names}, "The examples include {}, which class_names lacks."),
+    ):
+        if wrong:
+            raise InputError(problem.format(first_few(sorted(map(repr, wrong)))))
+    order = np.array([names.index(name) for name in examples.class_names])
+    return replace(
+        examples,
+        class_names=tuple(names),
+        train=examples.train.relabel(order),
+        test=examples.test and examples.test.relabel(order),
+    )
+
+
+def agreement(original: EncoderSpec, state: LearnerState, source: Source) -> float:
+    """The percentage of images on which the learner and the original give one label."""
+    model, method, same = original.build(source, seed=0).backbone, state.method, 0
+    for images, _ in arrays_in_order(source):
+        theirs = np.asarray(model(keras.ops.cast(images, "float32"), training=False))
+        if theirs.shape[1] == 1:
+            squashed = _ends_in_sigmoid(original.network)
+            theirs = np.hstack([np.full_like(theirs, 0.5 if squashed else 0.0), theirs])
+        ours = method.logits_now(method.embed_now(images))
+        same += int((theirs.argmax(axis=1) == ours.argmax(axis=1)).sum())
+    return 100 * same / len(source)
+
+
+def _ends_in_sigmoid(model: keras.Model) -> bool:
+    while isinstance(model, keras.Model):
+        model = (getattr(model, "operations", None) or model.layers)[-1]
+    sigmoid = getattr(model, "activation", None) is keras.activations.sigmoid
+    return sigmoid or type(model).__name__ == "Sigmoid"  # as keras.ops.sigmoid leaves it

@@ -1,0 +1,137 @@
+"""From images in any form to labels and scores."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from kcl.backend.private import leaving_no_kernels
+from kcl.errors import InputError, through_tf_data
+from kcl.learner.learner_state import LearnerState
+from kcl.learner.novelty import UNKNOWN_ABOVE
+from kcl.learner.reports import Prediction
+from kcl.options.learner import UpdateOptions
+from kcl.pipelines.datasets.folders import inspect
+from kcl.pipelines.datasets.layouts import files_at
+from kcl.pipelines.images.image_format import ImageFormat
+from kcl.pipelines.images.pixels import PixelRange, PixelReader, is_path
+from kcl.pipelines.limits import check_limit
+from kcl.pipelines.paths import local_path
+from kcl.pipelines.randomness import generator
+from kcl.pipelines.sources import Source
+
+_FILES_AT_ONCE = 1024
+
+
+class _ReaderOfFew(PixelReader):
+    """Remembers its last file, so that a lone one is not decoded again after its check."""
+
+    _last: tuple[str | bytes, np.ndarray] | None = None
+
+    def __call__(self, image: Any) -> np.ndarray:
+        if not isinstance(image, str | bytes):  # its pixels may change
+            return super().__call__(image)
+        if (last := self._last) is None or last[0] is not image:
+            self._last = last = image, super().__call__(image)
+        return last[1]
+
+
+def unlabelled(
+    images: Any, format: ImageFormat, pixel_range: PixelRange
+) -> tuple[Source, list[str | None]]:
+    """A source for files, folders or images in memory, and each image's path if it has one."""
+    if getattr(images, "ndim", None) == 3 and images.shape[-1] in (1, 3, 4):
+        raise InputError(
+            f"Expected a batch of images. For one of shape {images.shape}, pass [image]."
+        )
+    if is_path(images) or isinstance(images, Image.Image | bytes):
+        images = [images]
+    if not isinstance(images, Iterable) or getattr(images, "ndim", 1) == 0:
+        raise InputError(f"Expected images, their paths or a folder. Received {images!r:.60}.")
+    read, items = _ReaderOfFew(pixel_range), list[Any]()
+    for item in images:
+        if is_path(item):
+            items += itertools.chain(*_image_files(local_path(item, "An image"), read))
+        else:
+            read(item)  # so that an error is raised here, not inside tf.data
+            items.append(item)
+        check_limit("images", len(items))
+    read.check()
+    return _source(items, read, format), [item if is_path(item) else None for item in items]
+
+
+def readable_files(
+    paths: Sequence[Any], pixel_range: PixelRange = None, skip_unreadable: bool = False
+) -> Iterator[list[str]]:
+    """The images at these paths in parts, each of which is checked when its turn comes."""
+    read, waiting = PixelReader(pixel_range), list[str]()
+    for path in paths:
+        for files in _image_files(local_path(path, "An image"), read, skip_unreadable):
+            waiting += files
+            if len(waiting) >= _FILES_AT_ONCE // 2 and not read.all_blank:
+                yield waiting
+                waiting = []
+    read.check()
+    yield waiting
+
+
+def streamed(
+    state: LearnerState, paths: Sequence[Any], top_k: int, how: UpdateOptions
+) -> Iterator[Prediction]:
+    read = PixelReader(how.pixel_range)
+    for files in readable_files(paths, how.pixel_range, how.skip_unreadable):
+        with through_tf_data(), leaving_no_kernels():
+            made = list(predictions(state, _source(files, read, state.format), [*files], top_k))
+        yield from made
+
+
+def _source(items: list[Any], read: PixelReader, format: ImageFormat) -> Source:
+    return Source.from_loader(lambda row: read(items[row]), np.zeros(len(items), np.int32), format)
+
+
+def _image_files(
+    path: Path, read: PixelReader, skip_unreadable: bool = False
+) -> Iterator[list[str]]:
+    files, found = files_at(path), False
+    while part := list(itertools.islice(files, _FILES_AT_ONCE)):
+        photos, skipped = inspect(part, read, True, skip_unreadable)
+        warn_of_skipped(skipped)
+        found |= bool(photos or skipped)
+        yield [photo.path for photo in photos]
+    if not found:
+        raise InputError(f"{path} {'holds no images' if path.is_dir() else 'is not an image'}.")
+
+
+def warn_of_skipped(skipped: dict[str, str]) -> None:
+    for reason in skipped.values():
+        logging.getLogger("kcl").warning(f"Left out {reason}.")
+
+
+def probe_images(format: ImageFormat) -> Source:
+    """A few blotchy images, from dark to bright, on which two networks can be compared."""
+    random, brightness = generator(0, "probes"), np.linspace(60, 255, 8)[:, None, None, None]
+    coarse = random.random((8, 6, 6, format.channels)) ** 2 * brightness
+    stretched = replace(format, resize="stretch").conform(coarse.astype(np.uint8))
+    return Source.from_array(stretched, np.zeros(8, np.int32), format)
+
+
+def predictions(
+    state: LearnerState, source: Source, paths: list[str | None], top_k: int
+) -> Iterator[Prediction]:
+    names, novelty, remaining = list(state.ids), state.novelty, iter(paths)
+    for features, _ in state.method.image_encoder.embed_batches(source):
+        logits = state.logits(features)
+        scores = state.probabilities(logits)
+        shares = [None] * len(logits)
+        if novelty and novelty.ready:
+            shares = novelty.traced(features).numpy()
+        for row, share in enumerate(shares):
+            best = np.argsort(-logits[row], kind="stable")[:top_k]
+            top = tuple((names[column], float(scores[row, column])) for column in best)
+            strangeness = () if share is None else (float(share), bool(share > UNKNOWN_ABOVE))
+            yield Prediction(*top[0], top, next(remaining), *strangeness)

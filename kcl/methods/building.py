@@ -1,0 +1,88 @@
+"""Building a method's own layers, checking them, and rebuilding its prediction for export."""
+
+import contextlib
+import logging
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from keras.src.backend.common import global_state
+
+from kcl.backend.graph import Spec, UntrackedVariable
+from kcl.backend.tracing import all_layers, in_float32
+from kcl.errors import InputError, first_few, first_line
+from kcl.methods.variables import parts_of, tracked_variables
+from kcl.pipelines.randomness import generator
+from kcl.pipelines.streams.batch import Batch
+
+_KERAS_GENERATOR = "global_seed_generator"
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Keras's layers draw from global generators. The host gets its own back afterwards."""
+    states = random.getstate(), np.random.get_state()
+    of_keras = global_state.get_global_attribute(_KERAS_GENERATOR)
+    derived = int(generator(seed, "own layers").integers(2**31))
+    random.seed(derived)
+    np.random.seed(derived)
+    global_state.set_global_attribute(_KERAS_GENERATOR, None)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        global_state.set_global_attribute(_KERAS_GENERATOR, of_keras)
+
+
+def build_lazy_layers(method: Any) -> None:
+    """Trace the loss of a first and a later task, so that optimizers find every layer built."""
+    if all(layer.built for layer in all_layers(method) if layer is not method):
+        return
+    images, rows = method.image_encoder.images_spec, Spec([None], "int32")
+    noise = {name: Spec(shape) for name, (shape, *_) in method.noise().items()}
+    for tasks_begun in (2, 0):
+        method.tasks_begun = tasks_begun
+        method.image_encoder.traced(
+            method.loss_terms, Batch(images, rows, noise, images, rows, rows)
+        )
+
+
+def check_variables(method: Any) -> None:
+    """Refuse a variable that would never be trained, and warn of one that is never saved."""
+    held = {id(variable) for group in method.groups.values() for variable in group.variables}
+    idle, named = set(map(id, method.trainable_variables)) - held, tracked_variables(method)
+    if names := [name for name, variable in named.items() if id(variable) in idle]:
+        raise InputError(
+            f"No optimizer holds the trainable {first_few(names)}.\nMake and build it in "
+            "build_parts and list it in any variable_groups, or set trainable=False."
+        )
+    unsaved = [name for name in named if name not in method.state_names]
+    unsaved += [path for path, part in parts_of(method) if isinstance(part, UntrackedVariable)]
+    if unsaved:
+        logging.getLogger("kcl").warning(
+            f"{first_few(unsaved)} will not be saved or resumed. Make variables in build_parts, "
+            "with add_weight or within a layer."
+        )
+
+
+@in_float32()
+def portable_model(method: Any, sharpness: float = 1.0) -> keras.Model:
+    """From pixels to the learned classes' scores, by the method's own `class_logits`."""
+    features = keras.Input((method.feature_width,))
+    try:
+        logits = ops.take(method.class_logits(features), np.flatnonzero(method.learned), axis=1)
+        head = keras.Model(features, logits * sharpness, name="head")
+        head.from_config(keras.saving.serialize_keras_object(head)["config"])
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The method's class_logits cannot become stock Keras layers ({first_line(error)}). "
+            "Write it with those and keras.ops, or export a SavedModel."
+        ) from error
+    pixels = keras.Input(method.image_encoder.format.shape, name="pixels")
+    return keras.Model(
+        pixels, keras.layers.Softmax()(head(method.backbone(pixels, training=False)))
+    )

@@ -1,0 +1,1 @@
+"""Methods that solve for a classifier on fixed features."""

@@ -1,0 +1,1 @@
+"""Methods that take gradient steps and store no image."""

@@ -1,0 +1,75 @@
+"""Elastic weight consolidation, online (Kirkpatrick et al., 2017; Schwarz et al., 2018)."""
+
+from functools import cached_property
+from typing import Any
+
+from keras import ops
+
+from kcl.backend import graph
+from kcl.methods.finetune import Finetune
+from kcl.nn.averaging import Shadow
+from kcl.nn.losses import Tensor, Terms, cross_entropy
+from kcl.nn.stored_names import stored_as
+from kcl.options.baselines import EwcOptions
+from kcl.pipelines.randomness import generator
+from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.reading import arrays_in_order
+from kcl.pipelines.streams.task_stream import TaskStream
+
+
+class Ewc(Finetune):
+    """Weights are held near their last values, the more firmly the more earlier tasks used them."""
+
+    options_class = EwcOptions
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        self.fisher = stored_as("fisher", Shadow(self.trainable_variables))
+        self.earlier = stored_as("earlier", Shadow(self.trainable_variables))
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        terms = super().loss_terms(batch)
+        if self.first_task:
+            return terms
+        parts = zip(
+            self.fisher.weights, self.trainable_variables, self.earlier.weights, strict=True
+        )
+        weight = self.options.consolidation_weight
+        # Any stiffer, and a step would carry a weight past its old value.
+        stiffest = 1 / (2 * self.options.learning_rate)
+        penalty = sum(
+            ops.sum(ops.minimum(weight * fisher, stiffest) * ops.square(now - then))
+            for fisher, now, then in parts
+        )
+        return terms | {"consolidation": penalty}
+
+    def information(self, images: Tensor, labels: Tensor) -> list[Tensor]:
+        """The sum over the images of p(y|x) times the squared gradient of log p(y|x)."""
+        variables = self.trainable_variables
+
+        def add(row: Tensor, sums: list[Tensor]) -> list[Tensor]:
+            image, label = images[row][None], labels[row][None]
+            loss, gradients = graph.gradient(
+                lambda: cross_entropy(self.inference_logits(image), label), variables
+            )
+            pairs = zip(sums, gradients, strict=True)
+            return [total + ops.exp(-loss) * ops.square(gradient) for total, gradient in pairs]
+
+        return ops.fori_loop(0, ops.size(labels), add, [ops.zeros(v.shape) for v in variables])
+
+    @cached_property
+    def _traced_information(self) -> Any:
+        encoder = self.image_encoder
+        return encoder.traced(self.information, encoder.images_spec, graph.Spec([None], "int32"))
+
+    def end_task(self, stream: TaskStream) -> None:
+        order = generator(self.seed, "fisher", stream.task).permutation(len(stream.source))
+        sample = stream.source.take(order[: self.options.fisher_images])
+        for fisher in self.fisher.weights:
+            fisher.assign(self.options.fisher_decay * fisher)
+        for images, labels in arrays_in_order(sample):
+            sums = self._traced_information(ops.cast(images, "float32"), labels)
+            for fisher, total in zip(self.fisher.weights, sums, strict=True):
+                fisher.assign_add(total / len(sample))
+        for earlier, now in zip(self.earlier.weights, self.trainable_variables, strict=True):
+            earlier.assign(now.value)

@@ -1,0 +1,32 @@
+"""PASS (Zhu et al., CVPR 2021)."""
+
+from kcl.classifiers.linear import LinearHead
+from kcl.methods.shared.prototypes import Prototypes
+from kcl.methods.shared.rehearsal import ExemplarFree
+from kcl.nn.losses import Tensor, Terms, cross_entropy, masked
+from kcl.options.exemplar_free import PassOptions
+
+
+class Pass(ExemplarFree):
+    """A linear head that rehearses old classes as their means plus Gaussian noise."""
+
+    options_class = PassOptions
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        shape = self.capacity, self.rotations, self.feature_width
+        self.head = LinearHead(*shape, self.seed, self.options.logit_scale)
+        self.prototypes = Prototypes(self.capacity, 1, self.feature_width)
+
+    def feature_terms(self, features: Tensor, labels: Tensor, noise: dict) -> Terms:
+        terms = {"cross_entropy": self.classify(features, labels)}
+        if not self.first_task:
+            classes = self.draw_old_classes(noise)
+            rows = self.prototypes.with_noise(classes, noise["offset"])
+            rehearsal = self.classify(rows, classes * self.rotations)
+            terms["prototype_cross_entropy"] = self.options.prototype_weight * rehearsal
+        return terms
+
+    def classify(self, rows: Tensor, labels: Tensor) -> Tensor:
+        logits = self.options.logit_scale * self.head(rows)
+        return cross_entropy(masked(logits, self.present_labels()), labels)

@@ -1,0 +1,26 @@
+"""Replay with an asymmetric cross-entropy (Caccia et al., ICLR 2022)."""
+
+from kcl.methods.base import Method
+from kcl.nn.losses import Terms, cross_entropy, masked
+from kcl.nn.per_class import SeenClasses
+from kcl.options.baselines import ErAceOptions
+from kcl.pipelines.streams.batch import Batch
+
+
+class ErAce(Method):
+    """New images do not push down the logits of known classes that their batch lacks."""
+
+    options_class = ErAceOptions
+    takes_stored_features = True
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        self.seen = SeenClasses(self.capacity, 1, 0, self.seed)
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        labels = batch.stream.labels
+        logits = masked(self.logits(batch.stream), self.seen.contested(labels))
+        terms = {"cross_entropy": cross_entropy(logits, labels)}
+        if batch.has_replay:
+            terms["replay_cross_entropy"] = self.classification_loss(batch.replay)
+        return terms

@@ -1,0 +1,67 @@
+"""What FeCAM, SimpleCIL, ridge, RanPAC and AnaCP share: fixed features, and a solved classifier."""
+
+import numpy as np
+
+from kcl.classifiers.classifier import Classifier, Summed
+from kcl.classifiers.coding_vectors import CodingVectors
+from kcl.encoders.adapter import LowRankAdapter
+from kcl.methods.base import Method
+from kcl.nn.losses import Terms, cross_entropy, masked
+from kcl.pipelines.sources import Source
+from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.task_stream import TaskStream
+
+_COSINE_SCALE = 16.0
+
+
+class ClosedForm(Method):
+    """Trains the backbone or an adapter on the first task at most, under a cosine head.
+
+    A subclass supplies `own_classifier`.
+    """
+
+    predictor: Summed
+
+    def build_parts(self) -> None:
+        self.head = CodingVectors(self.capacity, 1, self.feature_width, self.seed, _COSINE_SCALE)
+        rank = self.options.adapter_rank
+        self.adapter = LowRankAdapter(self.image_encoder, rank) if rank else None
+
+    def own_classifier(self) -> Classifier:
+        raise TypeError(f"{type(self).__name__} must define own_classifier().")
+
+    def make_classifier(self) -> Classifier:
+        chosen_another = self.options.classifier != type(self.options).classifier
+        return super().make_classifier() if chosen_another else self.own_classifier()
+
+    @property
+    def adapts(self) -> bool:
+        return self.adapter is not None or not self.image_encoder.frozen
+
+    @property
+    def features_are_final(self) -> bool:
+        return self.tasks_begun > 0 or not self.adapts
+
+    def epochs(self, first_task: bool) -> int:
+        return super().epochs(first_task) if first_task and self.adapts else 0
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        features = self.features(batch) if self.adapter is None else self.adapter.features(batch)
+        logits = masked(self.head.class_logits(features), self.learned > 0)
+        return {"cross_entropy": cross_entropy(logits, batch.labels)}
+
+    def end_task(self, stream: TaskStream) -> None:
+        if self.adapter is not None and self.first_task:
+            self.adapter.merge()
+
+    def prepare_prediction(self, source: Source) -> None:
+        super().prepare_prediction(
+            source + source.mirrored() if self.options.mirror_images else source
+        )
+
+    def absorb(self, other: "ClosedForm", ids: np.ndarray, sign: float = 1.0) -> None:
+        """Add another's images, or take them out. Its class c is `ids[c]` here."""
+        classes = ids[other.predictor.class_sizes() != 0]
+        self.declare(classes)
+        self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(classes)))
+        self.predictor.absorb(other.predictor, ids, sign)

@@ -1,0 +1,30 @@
+"""What GEM, A-GEM and GSS share: gradients as one long vector, to compare or project."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from keras import ops
+
+from kcl.methods.base import Method
+from kcl.nn.losses import Tensor
+
+
+class WithFlatGradients(Method):
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(variable.shape) for variable in self.trainable_variables]
+
+    def flat_gradient(self, loss: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+        """A loss, and its gradient over all trainable variables."""
+        terms, gradients = self.gradients(lambda: {"loss": loss()})
+        parts = [
+            ops.zeros(size) if part is None else ops.reshape(part, [-1])
+            for part, size in zip(gradients["network"], self.sizes, strict=True)
+        ]
+        return terms["loss"], ops.concatenate(parts)
+
+    def descend_flat(self, gradient: Tensor) -> None:
+        ends, variables = np.cumsum(self.sizes).tolist(), self.trainable_variables
+        parts = zip([0, *ends], ends, variables, strict=False)
+        self.descend({"network": [ops.reshape(gradient[a:b], v.shape) for a, b, v in parts]})

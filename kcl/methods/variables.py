@@ -1,0 +1,113 @@
+"""A method's variables as arrays under stable names."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from kcl.encoders.encoder import Teacher
+from kcl.errors import InputError, first_few
+from kcl.nn.stored_names import named_variables
+
+Arrays = dict[str, np.ndarray]
+Variables = dict[str, keras.Variable]
+
+_BOOKKEEPING = r"_self_.*|_(non_)?trainable_variables|_layers|_seed_generators"  # of Keras and TF
+
+
+def parts_of(method: keras.Model) -> Iterator[tuple[str, Any]]:
+    """Each attribute, and each item of a list or dict among them, with the way to it."""
+
+    def within(path: str, part: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(part, dict | list | tuple):
+            for key, item in part.items() if isinstance(part, dict) else enumerate(part):
+                yield from within(f"{path}[{key}]", item)
+        else:
+            yield path, part
+
+    for attribute, part in list(vars(method).items()):
+        if not re.fullmatch(_BOOKKEEPING, attribute):
+            yield from within(attribute, part)
+
+
+def tracked_variables(method: Any) -> Variables:
+    """All that Keras tracks for a method, each once, except its task weights."""
+    named = [pair for path, part in parts_of(method) for pair in named_variables(path, part)]
+    reached = {id(variable) for _, variable in named}
+    others = [variable for variable in method.variables if id(variable) not in reached]
+    named += [(f"variables[{index}]", variable) for index, variable in enumerate(others)]
+    variables: Variables = {}
+    taken = {id(variable) for variable in method.task_weights.values()}
+    for name, variable in named:
+        if id(variable) in taken:
+            continue
+        if name in variables:
+            raise InputError(f"Two of the method's variables are stored as {name}. Rename one.")
+        variables[name] = variable
+        taken.add(id(variable))
+    return variables
+
+
+def lasting_variables(method: Any) -> Variables:
+    """What a method carries from one task to the next."""
+    return {n: v for n, v in tracked_variables(method).items() if n in method.state_names}
+
+
+def all_variables(method: Any) -> Variables:
+    """Those, and what each task makes afresh."""
+    parts = {f"optimizer/{name}": group.state() for name, group in method.groups.items()}
+    for _, part in parts_of(method):
+        if isinstance(part, Teacher):
+            parts[part.stored_name] = part.variables
+    if scale := method.groups.loss_scale:
+        parts["loss_scale"] = [scale.scale, scale.good_steps]
+    numbered = {f"{name}/{i}": v for name, part in parts.items() for i, v in enumerate(part)}
+    named = {f"task/{name}": variable for name, variable in method.task_weights.items()}
+    return lasting_variables(method) | numbered | named
+
+
+def get_state(method: Any, variables: Variables) -> Arrays:
+    arrays = {name: np.array(variable.numpy()) for name, variable in variables.items()}
+    return arrays | {"tasks_begun": np.array(method.tasks_begun)}
+
+
+def mismatches(variables: Variables, arrays: Arrays) -> list[str]:
+    """How the arrays fall short of these variables."""
+    return [
+        f"{name} has the shape {arrays[name].shape} and not {tuple(variable.shape)}"
+        if name in arrays
+        else f"{name} is missing"
+        for name, variable in variables.items()
+        if name not in arrays or arrays[name].shape != tuple(variable.shape)
+    ]
+
+
+def spare_names(variables: Variables, arrays: Arrays) -> list[str]:
+    """Of the arrays that belong to a method, those that none of these variables takes."""
+    others = "tasks_begun", "memory/", "held_out/", "novelty/", "images/"
+    return [name for name in arrays if name not in variables and not name.startswith(others)]
+
+
+def set_state(method: Any, variables: Variables, arrays: Arrays) -> None:
+    spare = [f"{name} has no variable" for name in spare_names(variables, arrays)]
+    if problems := mismatches(variables, arrays) + spare:
+        raise InputError(f"The saved state does not fit the method: {first_few(problems, 3)}.")
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
+    method.tasks_begun = int(arrays["tasks_begun"])
+
+
+def grown(variables: Variables, arrays: Arrays) -> Arrays:
+    """The state of the same method at a smaller capacity, with initial values for new classes.
+
+    Nothing else differs between the two, so an axis that is longer here is a class axis.
+    """
+    spare = spare_names(variables, arrays)
+    filled = {name: array for name, array in arrays.items() if name not in spare}
+    for name, variable in variables.items():
+        filled[name] = np.array(variable.numpy())
+        if name in arrays:
+            filled[name][tuple(map(slice, arrays[name].shape))] = arrays[name]
+    return filled

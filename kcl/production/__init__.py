@@ -1,1 +1,0 @@
-"""The Learner: a classifier that is taught, stored and exported."""

@@ -1,1 +1,0 @@
-"""Experiments from Python: `kcl.run`, `kcl.Experiment` and their result."""

@@ -1,0 +1,1 @@
+"""Files on disk: atomic writing, checkpoints, a learner's versions and migrations."""

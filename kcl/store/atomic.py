@@ -1,0 +1,147 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from filelock import FileLock, Timeout
+
+from kcl.errors import Failure, InputError, first_line
+
+PARTIAL = ".partial"
+LOCK = ".lock"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise Failure(
+            f"Cannot write {path}: {error.strerror or first_line(error)}. What was saved before "
+            "is whole. Free some space or fix the folder, then run the same command."
+        ) from error
+
+
+@contextlib.contextmanager
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text.encode(errors="backslashreplace"))  # for a path that is not UTF-8
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, format_version: int, kinds: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """`kinds` gives the type of each key that must be there."""
+    with blaming(path):
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        check_format(path, content["format_version"], format_version)
+        for key, kind in kinds.items():
+            if not isinstance(content[key], kind):
+                raise TypeError(f"{key} is of the wrong type")
+    return content
+
+
+class Damaged(InputError):
+    """A stored file is not as it was written."""
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """For code that can fail only by what this file holds."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, OSError, RecursionError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise Damaged(f"{path} is damaged ({reason}). Restore a copy.") from error
+
+
+def check_format(path: Path, found: int, known: int) -> None:
+    if found > known:
+        raise InputError(
+            f"{path} has format {found} and this kcl reads up to {known}. Upgrade kcl."
+        )
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path, busy: str) -> Iterator[None]:
+    """Hold a folder against other processes. The system lets go when the process dies."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder.")
+    lock = FileLock(
+        folder / LOCK, timeout=0, is_singleton=True
+    )  # so that its holder may take it again
+    try:
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+    except Failure as failure:
+        if isinstance(failure.__cause__, Timeout):
+            raise InputError(busy) from None
+        raise
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder beside `path` to fill, which then takes its name."""
+    partial = path.with_name(f".{path.name}{PARTIAL}{uuid.uuid4().hex[:8]}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _clear_abandoned(path.parent)
+        with _claimed(partial):
+            partial.mkdir()
+            yield partial
+            for file in filter(Path.is_file, partial.rglob("*")):
+                with file.open("rb+") as opened:
+                    os.fsync(opened.fileno())
+            partial.rename(path)
+
+
+@contextlib.contextmanager
+def _claimed(partial: Path) -> Iterator[None]:
+    """Holds a lock beside the folder, and removes both at the end."""
+    lock = partial.with_name(partial.name + LOCK)
+    with FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                lock.unlink()
+
+
+def _clear_abandoned(folder: Path) -> None:
+    """The partial folders that no living process holds."""
+    for path in list(folder.iterdir()):
+        if path.is_dir() and re.fullmatch(rf"\..+\{PARTIAL}[0-9a-f]+", path.name):
+            with contextlib.suppress(OSError), _claimed(path):  # a Timeout is an OSError
+                pass

@@ -1,0 +1,200 @@
+"""Bringing what an earlier kcl stored up to date, as it is read. The files stay as they are.
+
+Nothing here depends on today's defaults. A value that a format lacks is written out below.
+"""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from kcl.errors import first_few
+from kcl.options.experiment import DataOptions, NetworkOptions, RunOptions
+from kcl.options.fields import fields_of
+from kcl.options.methods import ReplayOptions
+from kcl.options.registry import METHODS, Entry
+
+Arrays = dict[str, np.ndarray]
+
+# For each option that came after a format, the value that does what that format's kcl did.
+# A new option needs a line here, and no line may change.
+OPTIONS_LACKING_IN_FORMAT: dict[int, dict[str, Any]] = {
+    1: {
+        "evaluate_every": None,
+        "task_sizes": None,
+        "class_order": None,
+        "blur": 0.1,
+        "imbalance": None,
+        "shots": None,
+        "final_relu": True,
+        "interpolation": None,
+        "pooling": None,
+        "schedule": "steps",
+        "warmup_steps": 0,
+        "clip_norm": None,
+        "backbone_rate_factor": 1.0,
+        "classifier": "head",
+        "weight_averaging": 0.0,
+        "mask_absent_classes": False,
+        "coding_init": "random",
+        "adapter_rank": 0,
+        "mirror_images": False,
+    },
+    2: {},
+}
+_EXCEPTIONS_BY_METHOD: dict[str, dict[str, Any]] = {"fecam": {"classifier": "covariance"}}
+
+_EARLIEST_IMAGE_FORMAT = {"interpolation": "bilinear", "central_share": None}
+_EARLIEST_RUN = {"held_out_splits": ["validation", "test"]}
+_EARLIEST_PROGRESS = {"passes": None}  # format 1 did not count them
+
+_NUMBERED_BY_KERAS = r"variable(_\d+)?"
+_STATISTICS = ("counts", "means", "scatter")
+
+
+def run_description(stored: dict[str, Any]) -> dict[str, Any]:
+    """The content of a run.json, except that `run_settings` completes its settings."""
+    image_format = _EARLIEST_IMAGE_FORMAT | stored.get("image_format", {})
+    return _EARLIEST_RUN | stored | {"image_format": image_format}
+
+
+def run_settings(stored: dict[str, Any], entry: Entry | None = None) -> dict[str, Any]:
+    """A run's settings. Give the `entry` of a user's method, since a file causes no import."""
+    entry = entry or METHODS.get(stored["method"])
+    common = [*fields_of(RunOptions), *fields_of(DataOptions), *fields_of(NetworkOptions)]
+    settings = _completed(stored, common, stored["method"])
+    return method_options(settings, entry) if entry else settings
+
+
+def method_options(stored: dict[str, Any], entry: Entry) -> dict[str, Any]:
+    """The stored options of a method. Those that a user's method declares are not completed."""
+    names = list(fields_of(entry.options))
+    if entry.name not in METHODS:
+        names = [name for name in names if name in fields_of(ReplayOptions)]
+    return _completed(stored, names, entry.name)
+
+
+def _completed(stored: dict[str, Any], names: Iterable[str], method: str) -> dict[str, Any]:
+    earlier: dict[str, Any] = {}
+    for lacking in OPTIONS_LACKING_IN_FORMAT.values():
+        earlier |= lacking
+    earlier |= _EXCEPTIONS_BY_METHOD.get(method, {})
+    return stored | {name: earlier[name] for name in names if name in earlier.keys() - stored}
+
+
+def learner_description(stored: dict[str, Any]) -> dict[str, Any]:
+    """The content of a learner.json, except that `method_options` completes its options."""
+    known_ids = [label for label, name in enumerate(stored["classes"]) if name is not None]
+    earliest = {"sharpness": None, "untraced": known_ids}
+    completed = {
+        "image_format": _EARLIEST_IMAGE_FORMAT | stored["image_format"],
+        "network": _completed(stored["network"], fields_of(NetworkOptions), stored["method"]),
+    }
+    return earliest | stored | completed
+
+
+def progress(stored: dict[str, Any]) -> dict[str, Any]:
+    """The progress in a checkpoint's header."""
+    return _EARLIEST_PROGRESS | stored
+
+
+def is_method_state(name: str) -> bool:
+    """Whether the array of this name is that of one of a method's variables."""
+    return not name.startswith(("tasks_begun", "memory/", "held_out/", "novelty/", "images/"))
+
+
+def state_arrays(
+    arrays: Arrays, format_version: int, method: str, variables: Mapping[str, Any]
+) -> Arrays:
+    """The arrays that the named method stored, under today's names for these variables."""
+    if format_version < 2:
+        arrays = _arrays_of_format_1(arrays, method, variables)
+    if format_version < 3:
+        arrays = _with_declared_names(arrays, variables)
+    return arrays
+
+
+def _with_declared_names(arrays: Arrays, variables: Mapping[str, Any]) -> Arrays:
+    """Format 2 numbered the arrays of a ridge readout and of an adapter."""
+    new_names = {}
+    for part, names_in_order in (("predictor", _readout_names), ("adapter", _adapter_names)):
+        count = sum(bool(re.fullmatch(rf"{part}/\d+", name)) for name in arrays)
+        for position, name in enumerate(names_in_order(count)):
+            new_names[f"{part}/{position}"] = f"{part}/{name}"
+    # A user's layer that has one of those attributes is still numbered.
+    return {
+        name if name in variables else new_names.get(name, name): array
+        for name, array in arrays.items()
+    }
+
+
+def _readout_names(count: int) -> list[str]:
+    statistics = [f"statistics/{name}" for name in _STATISTICS]
+    if count == 5:  # ridge
+        return ["kernel", "bias", *statistics]
+    if count == 6:  # RanPAC
+        return ["kernel", "bias", "projection", *statistics]
+    heads = range((count - 6) // 5)  # AnaCP
+    return [
+        "kernel",
+        "bias",
+        *(f"projection{head}" for head in heads),
+        "last_projection",
+        *(f"to_targets{head}" for head in heads),
+        *statistics,
+        *(f"hidden_statistics{head}/{name}" for head in heads for name in _STATISTICS),
+    ]
+
+
+def _adapter_names(count: int) -> list[str]:
+    return [f"{kind}{index}" for kind in ("down", "up") for index in range(count // 2)]
+
+
+def _arrays_of_format_1(arrays: Arrays, method: str, variables: Mapping[str, Any]) -> Arrays:
+    arrays = _with_memory_columns(_with_one_predictor(arrays), method)
+    # It left out what a method held in a list or dict, and ignored what it had no use for.
+    unsaved = [name for name in variables if "[" in name and name not in arrays]
+    if unsaved:
+        logging.getLogger("kcl").warning(
+            f"An earlier kcl did not save {first_few(unsaved)}, which start from initial values."
+        )
+        arrays |= {name: np.array(variables[name].numpy()) for name in unsaved}
+    return {
+        name: array
+        for name, array in arrays.items()
+        if name in variables or not is_method_state(name)
+    }
+
+
+def _with_one_predictor(arrays: Arrays) -> Arrays:
+    """Format 1 had a name for each kind of classifier, and kept Keras's numbers for weights."""
+    parts = {}
+    if "class_means/means" in arrays:
+        parts = {"class_means": "predictor"}
+    elif "covariances/whitenings" in arrays:
+        parts = {"covariances": "predictor"}
+    elif "head/whitenings" in arrays:
+        parts = {"head": "predictor", "cosine_head": "head"}
+    renamed: Arrays = {}
+    for name, array in arrays.items():
+        part, slash, weight = name.partition("/")
+        if re.fullmatch(_NUMBERED_BY_KERAS, weight):
+            weight = str(sum(other.startswith(f"{part}/") for other in renamed))
+        if name == "class_means/means":
+            weight = "sums"
+        renamed[parts.get(part, part) + slash + weight] = array
+    if "predictor/whitenings" in renamed:
+        renamed["predictor/shrunk_by"] = np.zeros((), np.float32)  # not known
+    return renamed
+
+
+def _with_memory_columns(arrays: Arrays, method: str) -> Arrays:
+    """Format 1 had one table of notes, for GSS's scores or other methods' logits."""
+    if "memory/labels" not in arrays:
+        return arrays
+    empty = np.zeros((len(arrays["memory/labels"]), 0), np.float32)
+    notes = arrays.pop("memory/notes", empty)
+    logits, scores = (empty, notes) if method == "gss" else (notes, empty)
+    return arrays | {"memory/logits": logits, "memory/scores": scores.sum(axis=1)}

@@ -1,0 +1,1 @@
+"""Cutting data into a sequence of tasks."""

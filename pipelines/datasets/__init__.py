@@ -1,0 +1,1 @@
+"""Reading each form of data set into a source."""

@@ -1,0 +1,156 @@
+"""Data sets from arrays, `.npz` files and `tf.data.Dataset`s."""
+
+import hashlib
+import itertools
+import json
+import logging
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kcl.errors import InputError, first_few, first_line
+from kcl.pipelines.datasets.names import ClassNames, as_label, number_labels
+from kcl.pipelines.datasets.spool import Spool, write_spool
+from kcl.pipelines.images.image_format import FormatRequest
+from kcl.pipelines.images.pixels import PixelRange, PixelReader
+from kcl.pipelines.limits import check_limit
+from kcl.pipelines.sources import Data
+
+MAX_STREAMED_IMAGES = 5_000_000
+_ENDLESS = "Remove .repeat(), or bound the data set with .take()."
+# Steps of a data set that cannot change what a label means.
+_KEEP_LABELS = re.compile("Prefetch|Cache|Shuffle|Take|Skip|Shard|Repeat|[Bb]atch|Filter|Options")
+
+
+def from_spools(spools: Sequence[Spool], request: FormatRequest, class_names: ClassNames) -> Data:
+    """A data set from a training spool and, optionally, a test spool."""
+    if not all(len(spool.labels) for spool in spools):
+        raise InputError("The data holds no images.")
+    names, labels = number_labels([spool.labels for spool in spools], class_names)
+    format = request.settle(set().union(*(spool.shapes() for spool in spools)))
+    train, *test = (spool.source(ids, format) for spool, ids in zip(spools, labels, strict=True))
+    digest = hashlib.sha256(json.dumps([names, [spool.digest for spool in spools]]).encode())
+    digest.update(np.concatenate(labels).tobytes())
+    return Data(names, train, test[0] if test else None, digest.hexdigest())
+
+
+def checked_pair(images: Any, labels: Any) -> tuple[Any, Any]:
+    """Each as something with a length."""
+
+    def sized(items: Any, what: str) -> Any:
+        if isinstance(items, Iterator):
+            items = list(itertools.islice(items, MAX_STREAMED_IMAGES + 1))
+            _check_streamed(len(items))
+        scalar = getattr(items, "ndim", 1) == 0
+        if scalar or isinstance(items, str | bytes | dict | set) or not isinstance(items, Sized):
+            raise InputError(
+                f"Expected a list or an array of {what}. Received {type(items).__name__}."
+            )
+        return items.to_numpy() if hasattr(items, "to_numpy") else items  # a table goes by rows
+
+    images, labels = sized(images, "images"), sized(labels, "labels")
+    if len(images) != len(labels):
+        raise InputError(f"There are {len(images)} images but {len(labels)} labels.")
+    check_limit("images", len(images))
+    return images, labels
+
+
+def _check_streamed(count: int) -> None:
+    if count > MAX_STREAMED_IMAGES:
+        raise InputError(f"The data set has over {MAX_STREAMED_IMAGES:,} images. {_ENDLESS}")
+
+
+def spool_arrays(images: Any, labels: Any, pixel_range: PixelRange) -> Spool:
+    """`images` is an array, or a list of images of any sizes."""
+    return _spool(zip(*checked_pair(images, labels), strict=True), pixel_range)
+
+
+def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
+    """The training split of an `.npz`, and its test split if it has one."""
+    try:
+        with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+            held = {name.removesuffix(".npy") for name in archive.namelist()}
+            splits = ["train", "test"] if held & {"x_test", "y_test"} else ["train"]
+            wanted = [f"{axis}_{split}" for split in splits for axis in "xy"]
+            if missing := [name for name in wanted if name not in held]:
+                raise InputError(
+                    f"{path} lacks {' and '.join(missing)}. Save it with "
+                    "np.savez(path, x_train=..., y_train=..., x_test=..., y_test=...)."
+                )
+
+            def mapped(name: str) -> np.ndarray:  # so that the file may be larger than memory
+                return np.asarray(np.load(archive.extract(f"{name}.npy", folder), mmap_mode="r"))
+
+            return [spool_arrays(mapped(f"x_{s}"), mapped(f"y_{s}"), pixel_range) for s in splits]
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise InputError(
+            f"{path} cannot be read ({first_line(error)}). "
+            "Supply a complete .npz file of plain number or string arrays."
+        ) from error
+
+
+def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
+    """`dataset` yields (image, label) pairs, singly or in batches, and is read once."""
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY or _repeats_forever(dataset):
+        raise InputError(f"The tf.data.Dataset is infinite. {_ENDLESS}")
+    if not (isinstance(dataset.element_spec, tuple) and len(dataset.element_spec) == 2):
+        raise InputError(
+            f"Expected a tf.data.Dataset of (image, label) pairs. Received {dataset.element_spec}."
+        )
+
+    def examples() -> Iterator[tuple[np.ndarray, Any]]:
+        count = 0
+        for images, labels in dataset.as_numpy_iterator():
+            rows = np.shape(images)[:1] == np.shape(labels)[:1] != ()
+            single = np.ndim(images) == 2 or np.shape(images)[2:] in ((1,), (3,), (4,))
+            batched = np.ndim(images) == 4 or (rows and not single)
+            _check_streamed(count := count + (len(images) if batched else 1))
+            yield from (
+                zip(*checked_pair(images, labels), strict=True) if batched else [(images, labels)]
+            )
+
+    try:
+        return _spool(examples(), pixel_range)
+    except tf.errors.OpError as error:
+        reason = re.sub(r"\{\{.*?\}\}+", "", error.message).strip().partition("\n")[0][:400]
+        raise InputError(f"The tf.data.Dataset failed as it was read: {reason}") from error
+
+
+def carried_names(dataset: tf.data.Dataset) -> list[str] | None:
+    """The `class_names` of Keras's image_dataset_from_directory, which later steps drop."""
+    labels_kept = True
+    while not hasattr(dataset, "class_names") and len(dataset._inputs()) == 1:
+        labels_kept &= bool(_KEEP_LABELS.search(type(dataset).__name__))
+        [dataset] = dataset._inputs()
+    names = getattr(dataset, "class_names", None)
+    if names and not labels_kept:
+        logging.getLogger("kcl").warning(
+            f"The data set's labels stood for {first_few(names, 3)}, but a later step may have "
+            "changed them, so their numbers serve as names. Pass class_names to keep the names."
+        )
+    return names if labels_kept else None
+
+
+def _repeats_forever(dataset: tf.data.Dataset) -> bool:
+    """Steps such as `filter` and `unbatch` hide an endless input from `cardinality`."""
+    if dataset.cardinality() != tf.data.UNKNOWN_CARDINALITY:
+        return bool(dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
+    bounded = type(dataset).__name__ in ("_TakeDataset", "_TakeWhileDataset", "_ZipDataset")
+    return not bounded and any(map(_repeats_forever, dataset._inputs()))
+
+
+def _spool(examples: Iterator[tuple[Any, Any]], pixel_range: PixelRange) -> Spool:
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (the spool closes it)
+    read = PixelReader(pixel_range)
+    index = write_spool(((read(image), as_label(label)) for image, label in examples), file)
+    read.check()
+    return Spool(file, index)

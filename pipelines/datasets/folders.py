@@ -1,0 +1,115 @@
+"""Data sets from image files, which stay on disk."""
+
+import contextlib
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import filetype
+import numpy as np
+
+from kcl.backend.machine import usable_cores
+from kcl.errors import InputError, first_few
+from kcl.pipelines.datasets.layouts import Listing, named_as_image
+from kcl.pipelines.datasets.names import refuse_look_alikes
+from kcl.pipelines.images.image_format import FormatRequest
+from kcl.pipelines.images.pixels import PixelRange, PixelReader, UnknownFormat
+from kcl.pipelines.limits import check_limit
+from kcl.pipelines.sources import Data, Source
+
+
+class Photo(NamedTuple):
+    digest: bytes
+    path: str
+    shape: tuple[int, ...]
+
+
+def load_files(
+    listings: Sequence[Listing],
+    request: FormatRequest,
+    pixel_range: PixelRange,
+    root: Path | None,
+    skip_unreadable: bool = False,
+) -> Data:
+    """A training and maybe a test split, found under `root` or else named one by one."""
+    refuse_look_alikes(name for listing in listings for name in listing)
+    read = PixelReader(pixel_range)
+    files = [path for listing in listings for paths in listing.values() for path in paths]
+    photos, skipped = inspect(files, read, root is not None, skip_unreadable)
+    found = {photo.path: photo for photo in photos}
+    lost = {
+        name
+        for name, paths in listings[0].items()
+        if skipped.keys() & paths and not found.keys() & paths
+    }
+    if lost and lost == listings[0].keys():
+        raise InputError(f"No image can be read: {first_few([*skipped.values()])}.")
+    listings = [{n: paths for n, paths in each.items() if n not in lost} for each in listings]
+    names = tuple(dict.fromkeys(name for listing in listings for name in listing))
+    splits = [
+        {name: [found[p] for p in paths if p in found] for name, paths in listing.items()}
+        for listing in listings
+    ]
+    if empty := [repr(name) for name, photos in splits[0].items() if not photos]:
+        raise InputError(f"No images in {first_few(empty)} under {root}. Add some, or remove it.")
+    read.check()
+    format, digest = request.settle({photo.shape for photo in found.values()}), hashlib.sha256()
+
+    def source(split: dict[str, list[Photo]]) -> Source:
+        # In order of content, so that file names and nesting cannot change a result.
+        classes = [sorted(split.get(name, [])) for name in names]
+        counts = [len(photos) for photos in classes]
+        paths = np.array([photo.path for photos in classes for photo in photos], object)
+        digest.update(json.dumps([names, counts]).encode())
+        digest.update(b"".join(photo.digest for photos in classes for photo in photos))
+        labels = np.repeat(np.arange(len(names), dtype=np.int32), counts)
+        undecoded = None if pixel_range else lambda row: _if_jpeg(paths[row])
+        source = Source.from_loader(lambda row: read(paths[row]), labels, format, undecoded)
+        return replace(source, origins=paths)
+
+    train, *test = map(source, splits)
+    return Data(
+        names, train, test[0] if test and len(test[0]) else None, digest.hexdigest(), skipped
+    )
+
+
+def _if_jpeg(path: str) -> bytes:
+    """The bytes of a file that is named as one. If it has gone, decoding it will say so."""
+    with contextlib.suppress(OSError):
+        return Path(path).read_bytes() if path.lower().endswith((".jpg", ".jpeg")) else b""
+    return b""
+
+
+def inspect(
+    paths: Sequence[str], read: PixelReader, skip_notes: bool, skip_unreadable: bool = False
+) -> tuple[list[Photo], dict[str, str]]:
+    """Decode every file once. The broken ones are named in one error, or returned with reasons."""
+    check_limit("images", len(paths))
+    findings: list[Photo | InputError | None] = []
+    look_at = functools.partial(_inspect_file, read, skip_notes)
+    with ThreadPoolExecutor(min(16, usable_cores())) as pool:
+        for start in range(0, len(paths), 1024):  # map() would queue a future for every path
+            each = pool.map if len(paths) > 1 else map  # starting a thread takes longer
+            findings += each(look_at, paths[start : start + 1024])
+    pairs = zip(paths, findings, strict=True)
+    broken = {path: str(each).rstrip(".") for path, each in pairs if isinstance(each, InputError)}
+    if broken and not skip_unreadable:
+        raise InputError(
+            f"Unusable images: {first_few([*broken.values()])}.\nRemove or replace them."
+        )
+    return [finding for finding in findings if isinstance(finding, Photo)], broken
+
+
+def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | InputError | None:
+    try:
+        image = read(path)
+    except UnknownFormat as error:
+        return error if not skip_notes or named_as_image(path) or filetype.is_image(path) else None
+    except InputError as error:
+        return error
+    return Photo(hashlib.sha256(image.tobytes()).digest()[:16], path, image.shape)

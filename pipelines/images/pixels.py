@@ -1,0 +1,132 @@
+"""The one way from a file, a Pillow image or an array to opaque uint8 pixels."""
+
+import io
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, UnidentifiedImageError
+
+from kcl.errors import InputError, first_line
+from kcl.pipelines.images.decoding import MAX_PIXELS, decode, samples
+
+PixelRange = tuple[float, ...] | None
+DARK = 15  # of 255: as bright as a 12-bit image gets in a 16-bit file
+_PALE = 240
+
+
+class UnknownFormat(InputError):
+    """A file that is corrupt, is no image, or is one of a kind that cannot be read."""
+
+
+def is_path(image: Any) -> bool:
+    return isinstance(image, str | os.PathLike)
+
+
+class PixelReader:
+    """Reads the images of one call. `check` then refuses a range that has left them all blank."""
+
+    def __init__(self, pixel_range: PixelRange = None) -> None:
+        self._range = pixel_range
+        self._blank: dict[bool, str] = {}  # an example of each outcome of scaling
+
+    def __call__(self, image: Any) -> np.ndarray:
+        """Of shape (height, width, 1 or 3). A file always gives 3 channels."""
+        if isinstance(image, Image.Image):
+            return self._of_samples(samples(image), "An image")
+        if is_path(image) or isinstance(image, bytes):
+            name = "An encoded image" if isinstance(image, bytes) else os.fspath(image)
+            pixels = self._of_samples(_decoded(image, name), name)
+            return pixels if pixels.shape[-1] == 3 else pixels.repeat(3, axis=-1)
+        values = _as_array(image)
+        if self._range is None and values.dtype != np.uint8:
+            raise InputError(
+                f"The images are {values.dtype}, so their range must be stated: "
+                "set pixel_range, for example to 0,1 or 0,255."
+            )
+        return _opaque(values if self._range is None else self._scaled(values, "An array"))
+
+    def _of_samples(self, values: np.ndarray, name: str) -> np.ndarray:
+        """Eight bits take no range that must have been meant for other data, such as 0,1."""
+        low, high = self._range or (0, 0)
+        unmeant = values.dtype == np.uint8 and not (low >= 0 and 1 < high <= 255)
+        if unmeant or values.shape[-1] < 4:
+            return _opaque(values if unmeant else self._scaled(values, name))
+        alpha = values[..., 3:] >> 8 * (values.itemsize - 1)  # it has the file's own range
+        return _opaque(np.dstack([self._scaled(values[..., :3], name), alpha.astype(np.uint8)]))
+
+    def _scaled(self, values: np.ndarray, name: str) -> np.ndarray:
+        low, high = self._range or (0, 255)
+        if self._range is None and values.dtype == np.uint16:
+            scaled = values >> 8
+        else:
+            scaled = np.rint((values.astype(np.float32) - low) * (255 / (high - low)))
+        darkest, brightest = scaled.min(), scaled.max()
+        if not 0 <= darkest <= brightest <= 255:
+            kind = "stated" if self._range else "assumed"
+            raise InputError(
+                f"{name} has pixels from {values.min():g} to {values.max():g}, outside the {kind} "
+                f"pixel_range of {low:g},{high:g}. Correct the range or the data."
+            )
+        blank = bool(brightest - darkest <= 1 or (self._range is None and brightest <= DARK))
+        if blank not in self._blank and values.min() < values.max():
+            self._blank[blank] = f"{name} has pixels from {values.min():g} to {values.max():g}"
+        return scaled.astype(np.uint8)
+
+    @property
+    def all_blank(self) -> bool:
+        return self._blank.keys() == {True}
+
+    def check(self) -> None:
+        if self.all_blank:
+            raise InputError(
+                f"{self._blank[True]}, and all such images would be as good as blank. "
+                "Set pixel_range to their black and white, such as 0,1 or 0,4095."
+            )
+
+
+def _decoded(image: Any, name: str) -> np.ndarray:
+    try:
+        return decode(io.BytesIO(image) if isinstance(image, bytes) else image)
+    except UnidentifiedImageError:
+        raise UnknownFormat(f"{name} (corrupt, or in a format that cannot be read)") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{name} (more than {MAX_PIXELS:,} pixels)") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise InputError(f"{name} ({reason})") from error
+
+
+def _as_array(image: Any) -> np.ndarray:
+    try:
+        values = np.asarray(image)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"An image is no array of numbers ({first_line(error)}).") from error
+    if values.dtype.kind in "OUSMm":
+        raise InputError(
+            f"Expected images as paths, Pillow images or arrays. Received {type(image).__name__}."
+        )
+    shaped = values[..., None] if values.ndim == 2 else values
+    if shaped.ndim != 3 or shaped.shape[-1] not in (1, 3, 4) or not shaped.size:
+        raise InputError(
+            "Expected images of shape (height, width) or (height, width, channels) with 1, 3 or "
+            f"4 channels. Received one of shape {values.shape}."
+        )
+    return shaped
+
+
+def _opaque(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[-1] < 4 or pixels[..., 3].min() == 255:
+        return pixels[..., :3]
+    with tf.device("CPU"):
+        return on_plain_ground(tf.constant(pixels)).numpy()
+
+
+def on_plain_ground(rgba: tf.Tensor) -> tf.Tensor:
+    """On white or, if all that shows is nearly white, on black. The export calls this too."""
+    colours, alpha = tf.cast(rgba[..., :3], tf.int32), tf.cast(rgba[..., 3:], tf.int32)
+    alpha = tf.where(tf.reduce_max(alpha) == 0, 255, alpha)  # then the channel is just unused
+    pale = tf.reduce_all((colours >= _PALE) | (alpha == 0))
+    blended = colours * alpha + tf.where(pale, 0, 255) * (255 - alpha)
+    return tf.cast((blended + 127) // 255, tf.uint8)

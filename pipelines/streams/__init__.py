@@ -1,0 +1,1 @@
+"""A task's batches and its replay memory, in tf.data."""

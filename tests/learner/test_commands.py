@@ -1,0 +1,95 @@
+import json
+import os
+
+import numpy as np
+import pytest
+from filelock import FileLock
+
+import kcl
+from kcl import evaluate, export, predict, update
+from tests.helpers import assert_same_arrays, error_of, finish, start, stored_state, write_folder
+from tests.learner.conftest import files_in, named, small_network
+
+
+@pytest.fixture
+def place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    small_network().save("net.keras")
+    write_folder(tmp_path / "march", *named(range(3)))
+    write_folder(tmp_path / "april", named([3, 4])[0], np.repeat(["[red]three", ":smile:"], 20))
+    write_folder(tmp_path / "check", *named(range(3), 10, "test"))
+    return tmp_path
+
+
+ONE_THREAD = os.environ | {"TF_NUM_INTRAOP_THREADS": "1"}  # as in this process
+CREATE = ["--model=model", "--backbone=net.keras", "--input_range=0,1"]
+
+
+def run(command, capsys, *flags):
+    capsys.readouterr()
+    assert command.main(flags) == 0, capsys.readouterr().err
+    return capsys.readouterr().out
+
+
+def test_from_a_folder_to_an_export(place, capsys):
+    run(update, capsys, *CREATE, "--data=march", "--validation_fraction=0.25")
+    before = files_in(place / "model")
+    planned = run(update, capsys, *CREATE, "--data=april", "--dry_run")
+    assert "New classes (2): :smile:, [red]three" in planned
+    assert files_in(place / "model") == before
+
+    monthly = [*CREATE, "--data=april", "--validation_fraction=0.25", "--max_forgetting=40"]
+    table = run(update, capsys, *monthly)
+    rows = {line.split()[0]: line.split()[1:] for line in table.splitlines() if line.strip()}
+    accuracy = kcl.Learner.load("model").evaluate().per_class["[red]three"]
+    assert rows["[red]three"] == ["new", "-", f"{accuracy:.2f}", "5"]
+    assert "already" in run(update, capsys, *monthly)
+
+    run(update, capsys, "--model=model", "--rename=zero", "--to=nought")
+    shown = run(evaluate, capsys, "--model=model", "--data=check")
+    assert all(text in shown for text in ("Stored images: 0", "zero to nought", "over 20 images"))
+    run(update, capsys, "--model=model", "--roll_back")
+    run(update, capsys, "--model=model", "--forget=two")
+    assert kcl.Learner.load("model").class_names == ["one", "zero", ":smile:", "[red]three"]
+
+    lines = run(predict, capsys, "--model=model", "check/one", "check/zero/0.png", "--top_k=2")
+    lines = [*map(json.loads, lines.splitlines())]
+    assert len(lines) == 11
+    assert (lines[-1]["path"], lines[-1]["label"], len(lines[-1]["top"])) == (
+        "check/zero/0.png",
+        "zero",
+        2,
+    )
+    run(export, capsys, "--model=model", "--output=serving/1")
+    assert (place / "serving/1/saved_model.pb").exists()
+
+
+def test_nothing_stored_changes_when_an_update_is_refused(place, capsys):
+    run(update, capsys, *CREATE, "--data=march", "--method=finetune", "--learning_rate=0.02")
+    before, april = files_in(place / "model"), ["--model=model", "--data=april"]
+    limited = [*april, "--max_forgetting=1"]
+    assert "cannot be checked" in error_of(update.main, limited, capsys)
+    assert "rejected" in error_of(update.main, [*limited, "--eval_data=check"], capsys, exit_code=3)
+    assert "cannot change" in error_of(update.main, [*april, "--method=er"], capsys)
+    assert "seed was 0" in error_of(update.main, [*april, "--seed=1"], capsys)
+    assert "no previous" in error_of(update.main, ["--model=model", "--roll_back"], capsys)
+    (place / "april/:smile:/bad.jpg").write_text("x")
+    assert "bad.jpg" in error_of(update.main, april, capsys)
+    assert "bad.jpg" in error_of(predict.main, ["--model=model", "april"], capsys)
+    assert "no learner's" in error_of(update.main, ["--model=march", "--data=march"], capsys)
+    assert "no saved learner" in error_of(evaluate.main, ["--model=march"], capsys)
+    assert files_in(place / "model") == before
+
+
+def test_an_update_in_a_new_process_equals_one_in_the_same_and_holds_the_lock(place, capsys):
+    learner = kcl.Learner.create(
+        "net.keras", "ccl_fp_plus", input_range=(0, 1), freeze_backbone=False, min_steps=20
+    )
+    learner.learn("march")
+    learner.save("model")
+    learner.learn("april")
+    finish(start("kcl.update", f"--model={place}/model", f"--data={place}/april", env=ONE_THREAD))
+    assert_same_arrays(stored_state(kcl.Learner.load("model")), stored_state(learner))
+
+    with FileLock(place / "model/.lock"):
+        assert "Another process" in error_of(update.main, ["--model=model", "--data=check"], capsys)

@@ -1,0 +1,98 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import kcl
+from tests.helpers import digits, stored_method, tiny_flags, train
+from tests.learner.conftest import (
+    assert_keras_export_predicts_alike,
+    files_in,
+    named,
+    new_learner,
+)
+
+SERVE = """
+import json, sys
+sys.modules["kcl"] = None  # any import of it fails
+import keras, tensorflow as tf
+folder, *paths = sys.argv[1:]
+serve = tf.saved_model.load(folder + "/1").signatures["serving_bytes"]
+files = [tf.io.read_file(path) for path in paths]
+batches = [serve(image_bytes=tf.stack(part)) for part in (files[:1], files[1:])]
+keras.saving.load_model(folder + "/keras/model.keras")
+pairs = [pair for batch in batches for pair in zip(batch["label"].numpy(), batch["score"])]
+print(json.dumps([[label.decode(), float(score)] for label, score in pairs]))
+"""
+
+
+def test_without_kcl_the_export_gives_predicts_labels_from_the_same_files(tmp_path):
+    learner = kcl.Learner.create(
+        "resnet18",
+        width=4,
+        image_size=16,
+        resize="crop_margin",
+        min_steps=30,
+        augmentation="crop_flip",
+    )
+    images, _ = named(range(2))
+    learner.learn((images.repeat(3, -1), np.repeat(['a "b"', "花"], 20)))
+    learner.export(tmp_path / "1")
+    learner.export(tmp_path / "keras", format="keras")
+    paths = [tmp_path / f"{i}.{'jpg' if i < 6 else 'png'}" for i in range(8)]
+    for index, (path, image) in enumerate(zip(paths, named(range(2), 4, "test")[0], strict=True)):
+        tinted = Image.fromarray((image * [1, 0.9, 0.8]).astype(np.uint8))
+        tinted.resize((30 + 7 * index, 41)).save(path)
+    served = subprocess.check_output([sys.executable, "-c", SERVE, tmp_path, *paths], text=True)
+    expected = [[p.label, pytest.approx(p.score, abs=1e-4)] for p in learner.predict(paths)]
+    assert json.loads(served) == expected
+
+    variables = tf.saved_model.load(str(tmp_path / "1")).weights
+    method, memory = stored_method(learner)
+    assert len(variables) == len(method.backbone.weights) + 3  # kernel, bias and the class mask
+    stored = b"".join(files_in(tmp_path / "1").values())
+    assert not any(image.tobytes() in stored for image in memory.images)
+
+
+def test_a_run_with_rotation_labels_exports_one_score_a_class_and_its_accuracy(tiny, tmp_path):
+    results = train(tiny_flags(tiny, tmp_path, "napa_vq", "--tasks=2"))
+    kcl.Learner.load(tmp_path / "model").export(tmp_path / "serving")
+    images, labels = digits(range(8), 10, "test")
+    served = tf.saved_model.load(str(tmp_path / "serving")).signatures["serving_default"](
+        images=images
+    )
+    assert served["scores"].shape == served["classes"].shape == (80, 8)
+    assert 0 <= np.min(served["scores"]) <= np.max(served["scores"]) <= 1
+    accuracy = 100 * np.mean(served["label"].numpy().astype(int) == labels)
+    assert accuracy == pytest.approx(results["class_il"]["final_accuracy"])
+
+
+def test_signatures_stay_the_same_as_classes_come_and_go(learner, tmp_path):
+    learner.export(tmp_path / "1")
+    learner.learn(named([3, 4]))
+    learner.forget("one")
+    learner.export(tmp_path / "2")
+    first, second = (tf.saved_model.load(str(tmp_path / n)).signatures for n in "12")
+    for name in ("serving_default", "serving_bytes"):
+        assert first[name].structured_input_signature == second[name].structured_input_signature
+        assert first[name].structured_outputs == second[name].structured_outputs
+    classes = second["serving_default"](images=named([0], 1)[0])["classes"].numpy()
+    assert classes.astype(str).tolist() == [learner.class_names]
+    with pytest.raises(kcl.InputError, match="exists already"):
+        learner.export(tmp_path / "2")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("fecam", {"covariance": "per_class"}), ("pass", {"classifier": "covariance"})],
+)
+def test_the_keras_export_takes_a_covariance_for_each_class(method, options, tmp_path):
+    learner = new_learner(method, min_steps=1, epochs=1, **options)
+    learner.learn(named(range(3), 5), validation_fraction=0.2)
+    learner.forget("two")
+    assert_keras_export_predicts_alike(learner, tmp_path)

@@ -1,0 +1,132 @@
+"""Tables of paths, unreadable files, and predictions and features for whole folders."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import kcl
+from kcl import embed, predict
+from kcl.learner import prediction
+from kcl.pipelines.datasets.loading import load
+from kcl.pipelines.images import pixels
+from kcl.pipelines.images.image_format import FormatRequest
+from tests.helpers import error_of, write_folder
+from tests.learner.conftest import named, new_learner, small_network
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_folder(tmp_path / "photos", named(range(2), 2)[0], ["é", "é", "b, c", "b, c"])
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "encoding", "ending", "before"),
+    [
+        (",", "utf-8", "\n", ""),
+        (";", "utf-8-sig", "\r\n", "sep=;\r\n"),
+        ("\t", "utf-16", "\r\n", ""),
+        (",", "utf-8", "\r", ",,\r"),
+    ],
+)
+def test_a_table_as_spreadsheets_save_it_equals_the_folder(
+    photos, delimiter, encoding, ending, before
+):
+    rows = [
+        ["Label ", "notes; more", " PATH"],
+        ["é", "", "é/0.png"],
+        ["", "", ""],
+        ["e\u0301 ", f"two{ending}lines", "é\\1.png"],
+        ["b, c", "", photos / "b, c/2.png"],
+        [],
+        ["b, c", "", "./b, c/3.png"],
+        ["é", "again", "é/0.png"],
+    ]
+    with (table := photos / "Labels.CSV").open("w", encoding=encoding, newline="") as file:
+        file.write(before)
+        csv.writer(file, delimiter=delimiter, lineterminator=ending).writerows(rows)
+    assert load(table, FormatRequest()).fingerprint == load(photos, FormatRequest()).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "names the columns"),
+        (b"file,class\na.png,x", "names the columns"),
+        (b"path,label,Label\na.png,x,y", "each once"),
+        (b"path,label\n", "lists no images"),
+        (b"path,label\n\na.png,", "line 3 has no label"),
+        (b"path,label\na.png,b, c", "line 2 has more cells"),
+        (b'path,label\na.png,"x\nb.png,y', "line 2 has a cell that runs over"),
+        (b"path,label\na.png,x\na.png,y", "line 3 labels a.png as 'y'"),
+        (b"path,label\na.png,caf\xe9", "not in UTF-8"),
+        (b"path,label\na.png,x", r"a\.png \(No such file"),
+    ],
+)
+def test_an_unclear_table_is_refused_with_its_cause(content, message, tmp_path):
+    (tmp_path / "labels.csv").write_bytes(content)
+    with pytest.raises(kcl.InputError, match=message):
+        load(tmp_path / "labels.csv", FormatRequest())
+
+
+def test_skipping_learns_the_rest_and_lists_what_it_left_out(photos):
+    clean, learner = new_learner(), new_learner()
+    clean.learn(photos)
+    (photos / "lost").mkdir()
+    broken = [photos / "lost/a.jpg", photos / "é/cut.png"]
+    for path in broken:
+        path.write_bytes((photos / "é/0.png").read_bytes()[:50])
+    with pytest.raises(kcl.InputError, match="Unusable images"):
+        learner.learn(photos)
+    with pytest.raises(kcl.InputError, match="No image can be read"):
+        learner.learn((broken, ["a", "b"]), skip_unreadable=True)
+    assert list(learner.learn(photos, skip_unreadable=True).skipped) == [*map(str, broken)]
+    assert learner.predict(photos / "b, c") == clean.predict(photos / "b, c")
+    assert learner.evaluate(photos, skip_unreadable=True).counts == {"b, c": 2, "é": 2}
+
+
+def test_a_folder_streams_to_lines_and_a_failure_leaves_no_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(prediction, "_FILES_AT_ONCE", 4)
+    folder = write_folder(tmp_path / "photos", named(range(2), 5)[0], ["=1+1"] * 5 + ["a,b"] * 5)
+    (learner := new_learner()).learn(folder)
+    learner.save(tmp_path / "model")
+    expected = learner.predict(folder)
+    (folder / "z.png").write_bytes(b"broken")
+    stream = learner.predict_files(folder)
+    assert next(stream).path == expected[0].path
+    with pytest.raises(kcl.InputError, match=r"z\.png"):
+        list(stream)
+
+    flags, table = [f"--model={tmp_path}/model", str(folder)], tmp_path / "out.csv"
+    assert "z.png" in error_of(predict.main, [*flags, f"--output={table}"], capsys)
+    assert not list(tmp_path.glob("out*"))
+    assert predict.main([*flags, "--skip_unreadable"]) == 0
+    out, err = capsys.readouterr()
+    assert [json.loads(line)["label"] for line in out.splitlines()] == [p.label for p in expected]
+    assert "z.png" in err
+    assert predict.main([*flags, "--skip_unreadable", f"--output={table}", "--top_k=5"]) == 0
+    rows = list(csv.DictReader(table.read_text().splitlines()))
+    assert [row["path"] for row in rows] == [p.path for p in expected]
+    assert (rows[0]["label"], rows[0]["label_2"]) == ("'=1+1", "a,b")
+
+
+def test_embed_gives_the_backbones_features(learner, tmp_path):
+    images, labels = named(range(2), 2)
+    expected = small_network()(images / 255).numpy()
+    np.testing.assert_allclose(learner.embed(images), expected, atol=1e-5)
+    learner.save(tmp_path / "model")
+    folder = write_folder(tmp_path / "photos", images, labels)
+    assert embed.main([f"--model={tmp_path}/model", f"--output={tmp_path}/f.npz", str(folder)]) == 0
+    written = np.load(tmp_path / "f.npz")
+    rows = [int(path[-5]) for path in written["paths"]]
+    np.testing.assert_allclose(written["features"], expected[rows], atol=1e-5)
+
+
+def test_a_lone_photo_is_decoded_once(learner, tmp_path, monkeypatch):
+    Image.fromarray(named([0], 1)[0].squeeze()).save(path := tmp_path / "zero.png")
+    opened, decode = [], pixels.decode
+    monkeypatch.setattr(pixels, "decode", lambda file: opened.append(file) or decode(file))
+    assert learner.predict(path)[0].label == "zero"
+    assert opened == [str(path)]

@@ -1,0 +1,75 @@
+"""These download models, so `make test` leaves them out."""
+
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import kcl
+from tests.helpers import finish, start, write_folder
+from tests.learner.conftest import named
+
+pytestmark = pytest.mark.pretrained
+
+
+@pytest.mark.parametrize(
+    "preset",
+    [
+        "hf://timm/resnet18.a1_in1k",
+        "hf://facebook/dinov2-small",
+        "hf://google/vit-base-patch16-224",
+    ],
+)
+def test_a_preset_learns_exports_and_loads_without_the_network(preset, tmp_path):
+    learner = kcl.Learner.create(preset)
+    images, names = named(range(2), 4)
+    learner.learn((images, names))
+    assert [prediction.label for prediction in learner.predict(images)] == names.tolist()
+    learner.save(tmp_path / "model")
+    learner.export(tmp_path / "serving")
+    serve = tf.saved_model.load(str(tmp_path / "serving")).signatures["serving_default"]
+    np.testing.assert_array_equal(
+        serve(images=images.repeat(3, -1))["label"].numpy().astype(str), names
+    )
+
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
+    folder = write_folder(tmp_path / "images", images[:1], names[:1])
+    out, _ = finish(start("kcl.predict", f"--model={tmp_path}/model", folder, env=offline))
+    assert '"label": "zero"' in out
+
+
+def test_an_adapter_changes_a_real_transformer_and_is_saved(tmp_path):
+    (images, names), scores = named(range(2), 4), []
+    for rank in (0, 4):
+        options = {"image_size": 28, "adapter_rank": rank, "min_steps": 0}
+        learner = kcl.Learner.create("hf://facebook/dinov2-small", "simplecil", **options)
+        learner.learn((images, names))
+        scores.append([prediction.score for prediction in learner.predict(images)])
+    assert np.mean(scores[1]) > np.mean(scores[0])
+    learner.save(tmp_path)
+    assert [p.score for p in kcl.Learner.load(tmp_path).predict(images)] == pytest.approx(scores[1])
+
+
+@pytest.mark.parametrize(
+    ("preset", "expected"),
+    [
+        ("hf://timm/resnet18.a1_in1k", ("bicubic", 0.95)),
+        ("hf://facebook/dinov2-small", ("bicubic", 0.875)),
+        ("hf://google/vit-base-patch16-224", ("bilinear", None)),
+    ],
+)
+def test_a_preset_brings_its_own_crop_and_interpolation(preset, expected):
+    request = kcl.Learner.create(preset)._state.request
+    assert (request.interpolation, request.central_share) == expected
+
+
+def test_swin_gives_the_mean_of_its_tokens():
+    import keras_hub
+
+    sizes = {"embed_dim": 8, "depths": (1,), "num_heads": (1,), "window_size": 2, "patch_size": 2}
+    swin = keras_hub.models.SwinTransformerBackbone(image_shape=(8, 8, 3), **sizes)
+    learner, (images, names) = kcl.Learner.create(swin, input_range=(0, 1)), named(range(2), 4)
+    learner.learn((images, names))
+    expected = np.mean(swin(images.repeat(3, -1) / np.float32(255)), axis=1)
+    np.testing.assert_allclose(learner.embed(images), expected, atol=1e-4)

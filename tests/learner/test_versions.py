@@ -1,0 +1,71 @@
+"""Keeping versions, going back to any, and the commands that correct a learner."""
+
+import json
+
+import pytest
+
+import kcl
+from kcl import info, update
+from kcl.store.versions import Store
+from tests.helpers import ROOT, error_of, write_folder
+from tests.learner.conftest import named, new_learner
+
+
+def numbers(folder):
+    return [version.number for version in Store(folder).versions()]
+
+
+def test_a_folder_keeps_as_many_as_was_last_asked_and_any_can_come_back(learner, tmp_path):
+    learner.save(tmp_path, keep_versions=4)
+    for digit in range(3, 7):
+        learner.learn(named([digit], 3))
+        assert learner.version is None
+        learner.save(tmp_path)
+    assert (numbers(tmp_path), learner.version) == ([2, 3, 4, 5], 5)
+    with pytest.raises(kcl.InputError, match=r"no version 1\. It has 2, 3, 4, 5"):
+        kcl.Learner.load(tmp_path, version=1)
+    with pytest.raises(kcl.InputError, match="at least 1"):
+        learner.save(tmp_path, keep_versions=0)
+    assert update.main([f"--model={tmp_path}", "--roll_back", "--version=3"]) == 0
+    assert numbers(tmp_path) == [3, 4, 5, 6]
+    assert kcl.Learner.load(tmp_path).class_names[3:] == ["three", "four"]
+
+
+def test_forgetting_deletes_the_versions_that_hold_the_class_under_any_name(learner, tmp_path):
+    learner.save(tmp_path, keep_versions=9)
+    for digit in (3, 4):
+        learner.learn(named([digit], 3))
+        learner.save(tmp_path)
+    learner.merge_classes("three", into="four")
+    learner.save(tmp_path)
+    assert numbers(tmp_path) == [1, 2, 3, 4]
+    learner.forget("four")
+    learner.save(tmp_path)
+    assert numbers(tmp_path) == [1, 5]
+
+
+def test_the_commands_merge_unlearn_and_tell(learner, tmp_path, capsys):
+    model, theirs = f"--model={tmp_path}/ours", write_folder(tmp_path / "data", *named([3, 4], 5))
+    learner.save(tmp_path / "ours")
+    (other := new_learner()).learn(theirs)
+    other.save(tmp_path / "theirs")
+    assert update.main([model, f"--merge={tmp_path}/theirs", "--keep_versions=3"]) == 0
+    assert update.main([model, "--merge_classes=two", "--into=one"]) == 0
+    assert info.main([model]) == 0
+    shown = capsys.readouterr().out
+    assert all(text in shown for text in ("new accuracy", "10 images; new: four", "two to one"))
+    assert "only together" in error_of(
+        update.main, [model, f"--unlearn={theirs}", "--dry_run"], capsys
+    )
+
+    assert update.main([model, f"--unlearn={theirs}", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["emptied_classes"] == ["four", "three"]
+    assert info.main([model, "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert facts["classes"] == {"one": 42, "zero": 21}
+    assert [version["version"] for version in facts["versions"]] == [4]
+
+
+def test_info_says_where_a_format_1_learner_has_no_count(capsys):
+    assert info.main([f"--model={ROOT}/tests/stored/v1/learners/linear", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["classes"] == dict.fromkeys("023")
