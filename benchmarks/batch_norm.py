@@ -12,7 +12,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from kcl.backend.tracing import all_layers
+from kcl.backend.keras_internals import all_layers
 from kcl.engine.evaluation import evaluate
 from kcl.experiments.run import Run
 from kcl.experiments.run_directory import RunDirectory

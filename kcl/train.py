@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kcl.backend.startup import import_tensorflow_quietly
+from kcl.backend.startup import import_tensorflow_quietly, warn_of_unusable_gpu
 from kcl.cli.command import command
 from kcl.cli.help import help_text, method_sections
 from kcl.experiments import from_flags
@@ -45,11 +45,12 @@ def read_experiment(arguments: Sequence[str]) -> tuple[ExperimentOptions, Path]:
 @command(_help)
 def main(arguments: Sequence[str]) -> None:
     experiment, run_dir = read_experiment(arguments)
-    import_tensorflow_quietly(experiment.execution.onednn, experiment.has_user_code)
+    import_tensorflow_quietly(experiment.execution.onednn)
+    warn_of_unusable_gpu()
     for module in experiment.execution.import_module:
         import_user_code(module)
-    from kcl.backend.strategies import set_threads
     from kcl.cli.terminal import Terminal, print_results
+    from kcl.engine.devices import set_threads
     from kcl.experiments.run import run_experiment
 
     set_threads(experiment)

@@ -147,8 +147,8 @@ def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> d
 
 
 def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> None:
-    from kcl.backend.strategies import connect
     from kcl.cli.terminal import UpdateProgress
+    from kcl.engine.devices import connect
     from kcl.learner.learner import Learner
 
     model, action, how = ModelOptions.pick(values), Action.pick(values), UpdateOptions.pick(values)

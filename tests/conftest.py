@@ -17,7 +17,6 @@ from keras import layers
 
 from kcl.backend.strategies import set_numerics
 from kcl.engine.callbacks.tensorboard import TensorBoard
-from kcl.options.experiment import ExecutionOptions
 from tests.helpers import digits, write_folder
 
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -25,7 +24,7 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 if ON_A_GPU:  # the contract compares a resumed run bit for bit
-    set_numerics(ExecutionOptions(deterministic=True, tf32=False))
+    set_numerics(deterministic=True, tf32=False)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

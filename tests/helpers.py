@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from kcl.encoders.files import load_model
 from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.engine.phases import phase_streams
 from kcl.engine.teaching import Engine
@@ -155,7 +156,7 @@ def stored_state(learner):
     with tempfile.TemporaryDirectory() as folder:
         learner.save(folder)
         version = Store(Path(folder)).version()
-        weights = version.backbone(None).get_weights()
+        weights = load_model(version.backbone_path(), None).get_weights()
         return version.arrays() | {f"weights/{i}": weight for i, weight in enumerate(weights)}
 
 

@@ -18,8 +18,8 @@ import keras_hub  # noqa: E402, F401 (timm's import is not timed either)
 import tensorflow as tf  # noqa: E402
 
 import kcl  # noqa: E402
-from kcl.backend.strategies import set_threads  # noqa: E402
 from kcl.encoders.spec import EncoderSpec  # noqa: E402
+from kcl.engine.devices import set_threads  # noqa: E402
 from kcl.options.experiment import NetworkOptions  # noqa: E402
 from kcl.pipelines.datasets.loading import load  # noqa: E402
 from kcl.pipelines.images.image_format import FormatRequest  # noqa: E402

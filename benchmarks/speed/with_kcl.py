@@ -18,14 +18,15 @@ from kcl.train import read_experiment
 
 import_tensorflow_quietly()
 
-from kcl.backend.strategies import set_threads  # noqa: E402
+from kcl.engine.devices import set_threads  # noqa: E402
 from kcl.engine.teaching import Engine  # noqa: E402
 from kcl.experiments.run import Run  # noqa: E402
 
 
 def run_before(task: int, flags: list[str]) -> Run:
     """A run whose memory and classes are those at the start of this task."""
-    set_threads(experiment := read_experiment(flags)[0])
+    experiment, _ = read_experiment(flags)
+    set_threads(experiment)
     run = Run(experiment)
     for stage in run.stages[: task - 1]:
         stream = run.stream(stage)

@@ -7,19 +7,7 @@ import platform
 import re
 from typing import Any
 
-from kcl.backend.machine import cpu_info, usable_cores
-from kcl.options.experiment import NetworkOptions
-
-
-def threads_by_rule(network: NetworkOptions) -> tuple[int, int]:
-    """Threads for one operation, and operations at once."""
-    if network.backbone == "mlp":  # its operations are too short to be worth sharing out
-        return 1, 1
-    cores = usable_cores()
-    if network.freeze_backbone or cores == 1:  # a forward pass is one chain
-        return cores, 1
-    # The teacher can run beside the student, and a layer's two gradients beside each other.
-    return cores // 2, 2
+from kcl.backend.machine import cpu_info
 
 
 def versions() -> dict[str, str]:

@@ -8,7 +8,6 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from kcl.backend.machine import visible_gpus
 from kcl.errors import InputError
@@ -23,36 +22,30 @@ def _keep_freed_memory() -> None:
 
 
 @contextlib.contextmanager
-def _quick_imports(user_code: bool) -> Iterator[None]:
-    """Keras loads scikit-learn and pandas for helpers that we never call, and can do without.
-
-    It is left to them unless the process runs one of our commands and nobody else's code.
-    """
-    program = Path(sys.argv[0])
-    alone = not user_code and "kcl" in (program.name, program.parent.name)
-    hidden = {"sklearn", "pandas"} - sys.modules.keys() if alone else set()
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+def _without_garbage_collection() -> Iterator[None]:
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()  # modules never become garbage, so no collection need look at them
+        gc.freeze()  # modules never become garbage, so no later collection need look at them
         gc.enable()
-        for name in hidden:
-            del sys.modules[name]
 
 
-def import_tensorflow_quietly(onednn: bool | None = None, user_code: bool = False) -> None:
-    """For a command. Setting TF_CPP_MIN_LOG_LEVEL yourself lets TensorFlow speak."""
-    if "tensorflow" not in sys.modules:
-        _keep_freed_memory()
-        os.environ["KERAS_BACKEND"] = "tensorflow"
-        if onednn is not None:
-            os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else the first takes it all
-        if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
-            _import_without_stderr(user_code)
+def import_tensorflow_quietly(onednn: bool | None = None) -> None:
+    """For a command. A TF_CPP_MIN_LOG_LEVEL below 3 lets TensorFlow speak."""
+    if "tensorflow" in sys.modules:
+        return
+    _keep_freed_memory()
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if onednn is not None:
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else the first takes it all
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
+        _import_without_stderr()
+
+
+def warn_of_unusable_gpu() -> None:
     if problem := unusable_gpu():
         logging.getLogger("kcl").warning(problem)
 
@@ -68,14 +61,13 @@ def unusable_gpu() -> str | None:
     )
 
 
-def _import_without_stderr(user_code: bool) -> None:
+def _import_without_stderr() -> None:
     """TensorFlow logs to the process's stderr as it loads, before it reads its own log level."""
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     stderr = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), 2)
-        with _quick_imports(user_code):
+        with _without_garbage_collection():
             import tensorflow as tf
 
         tf.config.list_physical_devices()  # looking for GPUs is noisy too

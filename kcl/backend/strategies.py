@@ -5,23 +5,16 @@ import functools
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.config import is_op_determinism_enabled
 
-from kcl.backend.environment import gpu_names, threads_by_rule
+from kcl.backend.environment import gpu_names
 from kcl.backend.machine import usable_cores
-from kcl.backend.workers import Workers
-from kcl.encoders.encoder import Encoder
+from kcl.backend.tensorflow_internals import is_deterministic
+from kcl.backend.workers import Shard, Workers
 from kcl.errors import Failure, InputError, first_line
-from kcl.options.experiment import ExecutionOptions, ExperimentOptions
-from kcl.options.methods import MethodOptions
-from kcl.pipelines.streams.reading import Shard
-
-# Replicas cost XLA, the fused BatchNorm, and six all-reduces a BatchNorm layer in every step.
-_LEAST_ROWS_PER_GPU = 64
 
 
 @dataclass(frozen=True)
@@ -44,27 +37,19 @@ class Cluster:
 
     def __str__(self) -> str:
         gpus = gpu_names()
-        kind = "TPU core" if self.name == "tpu" else "GPU" if gpus else "CPU"
+        kind = "GPU" if gpus else "CPU"
+        if self.name == "tpu":
+            kind = "TPU core"
         devices = f"{self.replicas} {kind}s" if self.replicas > 1 else f"one {kind}"
-        devices += f" ({gpus[0]})" if kind == "GPU" else ""
-        return devices + (f" of {self.workers} workers" if self.workers > 1 else "")
+        if kind == "GPU":
+            devices += f" ({gpus[0]})"
+        if self.workers > 1:
+            devices += f" of {self.workers} workers"
+        return devices
 
     def largest(self, number: int) -> int:
         """The largest number that any worker gives. All wait here until all have come."""
         return int(self.team.gather(np.array(number, np.int64)).max())
-
-    def check_fits(self, method: str, options: MethodOptions) -> None:
-        if self.replicas > 1 and not options.runs_on_replicas:
-            raise InputError(f"{method} cannot run on several replicas. Use --strategy=single.")
-
-    @contextlib.contextmanager
-    def sharing_out(self, encoder: Encoder) -> Iterator[None]:
-        """In here, each worker reads and embeds only its own rows. So all must do the same."""
-        encoder.workers = self.team
-        try:
-            yield
-        finally:
-            encoder.workers = Workers()
 
     @contextlib.contextmanager
     def explaining_lost_workers(self) -> Iterator[None]:
@@ -79,16 +64,12 @@ class Cluster:
             ) from error
 
 
-def set_threads(experiment: ExperimentOptions) -> None:
+def set_thread_pools(*, threads: int, parallel_ops: int) -> None:
     """For the whole process, and only until TensorFlow first computes."""
-    options, pools = with_strategy(experiment), tf.config.threading
-    threads, parallel = threads_by_rule(experiment.network)
-    if options.strategy != "single" or tf.config.list_physical_devices("GPU"):
-        parallel = 0  # replicas wait for each other, and must all be running
     with contextlib.suppress(RuntimeError):
-        pools.set_intra_op_parallelism_threads(options.threads or threads)
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
     with contextlib.suppress(RuntimeError):
-        pools.set_inter_op_parallelism_threads(parallel and (options.parallel_ops or parallel))
+        tf.config.threading.set_inter_op_parallelism_threads(parallel_ops)
 
 
 def threads_in_use() -> dict[str, int]:
@@ -99,43 +80,33 @@ def threads_in_use() -> dict[str, int]:
     }
 
 
-def set_numerics(options: ExecutionOptions) -> None:
+def set_numerics(*, deterministic: bool, tf32: bool | None) -> None:
     """TensorFlow keeps these for the whole process, so only what is asked for is changed."""
-    if options.deterministic:
+    if deterministic:
         tf.config.experimental.enable_op_determinism()
         # keras-cv's layers ask for this generator, though they draw nothing from it here.
         tf.random.set_global_generator(tf.random.Generator.from_seed(0))
-    if options.tf32 is not None:
-        tf.config.experimental.enable_tensor_float_32_execution(options.tf32)
+    if tf32 is not None:
+        tf.config.experimental.enable_tensor_float_32_execution(tf32)
 
 
 def numerics_in_use() -> dict[str, bool]:
     tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-    return {"deterministic": is_op_determinism_enabled(), "tf32": tf32}
+    return {"deterministic": is_deterministic(), "tf32": tf32}
 
 
-def with_strategy(experiment: ExperimentOptions) -> ExecutionOptions:
-    """Its execution options, with a strategy in place of auto."""
-    options, method = experiment.execution, experiment.options
-    if options.strategy != "auto":
-        return options
-    if os.environ.get("TF_CONFIG", "{}") != "{}":
-        return replace(options, strategy="multi_worker")
-    gpus = len(tf.config.list_physical_devices("GPU"))
-    pays_off = gpus > 1 and method.rows_per_step >= gpus * _LEAST_ROWS_PER_GPU
-    return replace(
-        options, strategy="mirrored" if pays_off and method.runs_on_replicas else "single"
-    )
+def gpu_count() -> int:
+    return len(tf.config.list_physical_devices("GPU"))
 
 
-def connect(options: ExecutionOptions) -> Cluster:
-    name, gpus = options.strategy, tf.config.list_physical_devices("GPU")
+def connect(name: str, *, devices: int | None = None, tpu: str | None = None) -> Cluster:
+    """The cluster of the strategy with this name."""
     if name == "mirrored":
-        return Cluster(name, _mirrored(options.devices, len(gpus)))
+        return Cluster(name, _mirrored(devices, gpu_count()))
     if name == "multi_worker":
         return _multi_worker(os.environ.get("TF_CONFIG", ""))
     if name == "tpu":
-        return Cluster(name, _tpu(options.tpu))
+        return Cluster(name, _tpu(tpu))
     return Cluster(name, tf.distribute.get_strategy())
 
 
@@ -157,7 +128,9 @@ def _mirrored(count: int | None, gpus: int) -> tf.distribute.Strategy:
 def _multi_worker(tf_config: str) -> Cluster:
     try:
         config = json.loads(tf_config)
-        jobs, role, index = config["cluster"], config["task"]["type"], int(config["task"]["index"])
+        jobs = config["cluster"]
+        role = config["task"]["type"]
+        index = int(config["task"]["index"])
         if jobs.keys() - {"chief", "worker"} or not 0 <= index < len(jobs[role]):
             raise ValueError("the task must be a chief or a worker of the cluster")
     except (KeyError, ValueError, TypeError, AttributeError) as error:
@@ -166,9 +139,9 @@ def _multi_worker(tf_config: str) -> Cluster:
             'Set it like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
             '"task": {"type": "worker", "index": 0}}.'
         ) from error
-    worker = index + len(jobs.get("chief", ())) * (role != "chief")
+    worker = index if role == "chief" else len(jobs.get("chief", ())) + index
     kinds = tf.distribute.experimental.CommunicationImplementation
-    kind = kinds.NCCL if tf.config.list_physical_devices("GPU") else kinds.AUTO  # that is a ring
+    kind = kinds.NCCL if gpu_count() else kinds.AUTO  # that is a ring
     strategy = tf.distribute.MultiWorkerMirroredStrategy(
         communication_options=tf.distribute.experimental.CommunicationOptions(implementation=kind)
     )

@@ -7,7 +7,7 @@ are many and maps are small, which is most of a ResNet's work on small images.
 import numpy as np
 import tensorflow as tf
 
-from kcl.nn.losses import Tensor
+from kcl.backend.graph import Tensor
 
 _TILE, _WINDOW = 4, 6
 # Evaluation at 0, 1, -1, 2, -2 and infinity, and interpolation back from there.

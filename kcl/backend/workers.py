@@ -4,13 +4,25 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from kcl.pipelines.streams.batch import Batch
-from kcl.pipelines.streams.reading import WHOLE, Shard
+
+class Shard(NamedTuple):
+    """One worker's part of what all workers read."""
+
+    worker: int = 0
+    workers: int = 1
+
+    def places(self, total: tf.Tensor) -> tf.Tensor:
+        """Consecutive, and as many for each worker. Beyond the end, the last place repeats."""
+        each = -(-total // self.workers)
+        return tf.minimum(self.worker * each + tf.range(each), total - 1)
+
+
+WHOLE = Shard()
 
 
 @dataclass(frozen=True)
@@ -28,19 +40,12 @@ class Workers:
         rows = self._gather_words(words).numpy().view(np.uint8)[:, : own.nbytes]
         return np.ascontiguousarray(rows).view(own.dtype).reshape(len(rows), *own.shape)
 
-    def completed(self, batches: Batch) -> Batch:
-        """Stacked batches with all their images, from those with this worker's `Shard.places`."""
-        if self.shard.workers == 1:
-            return batches
-
-        def whole(own: tf.Tensor | None) -> tf.Tensor | None:
-            if own is None:
-                return None
-            images = self.gather(own.numpy()).reshape(-1, *own.shape[1:])
-            rows = batches.labels.shape
-            return tf.constant(images[: rows.num_elements()].reshape(*rows, *own.shape[1:]))
-
-        return batches._replace(images=whole(batches.images), originals=whole(batches.originals))
+    def all_images(self, own: tf.Tensor | None, rows: tf.TensorShape) -> tf.Tensor | None:
+        """The images of stacked batches with so many rows, from each worker's `Shard.places`."""
+        if self.shard.workers == 1 or own is None:
+            return own
+        images = self.gather(own.numpy()).reshape(-1, *own.shape[1:])
+        return tf.constant(images[: rows.num_elements()].reshape(*rows, *own.shape[1:]))
 
     def in_turn(
         self, own: Iterable[tuple[np.ndarray, np.ndarray]], width: int
@@ -63,7 +68,8 @@ class Workers:
     @functools.cached_property
     def _gather_words(self) -> Any:
         """all_gather fails with one device a worker; a sum of padded parts works everywhere."""
-        strategy, (worker, workers) = self.strategy, self.shard
+        strategy = self.strategy
+        worker, workers = self.shard
         assert strategy is not None
 
         def on_replica(words: tf.Tensor) -> tf.Tensor:

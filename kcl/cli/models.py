@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kcl.backend.startup import import_tensorflow_quietly
+from kcl.backend.startup import import_tensorflow_quietly, warn_of_unusable_gpu
 from kcl.errors import InputError
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.learner import UpdateOptions
@@ -41,7 +41,8 @@ class ModelOptions(Options):
             raise InputError("Name the learner's folder with --model.")
 
     def import_code(self) -> None:
-        import_tensorflow_quietly(user_code=bool(self.import_module) or ":" in (self.method or ""))
+        import_tensorflow_quietly()
+        warn_of_unusable_gpu()
         for module in self.import_module:
             import_user_code(module)
 

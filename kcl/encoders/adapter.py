@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import keras
 from keras import layers, ops
 
-from kcl.backend.tracing import all_layers
+from kcl.backend.keras_internals import all_layers
 from kcl.encoders.encoder import Encoder, Inputs
 from kcl.errors import InputError
 from kcl.nn.losses import Tensor

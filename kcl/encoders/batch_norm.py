@@ -1,16 +1,10 @@
-"""A backbone's BatchNorm layers: folding them into convolutions, and watching their inputs."""
-
-import contextlib
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+"""A backbone's BatchNorm layers, and folding them into convolutions."""
 
 import keras
 import numpy as np
 from keras import layers
 
-from kcl.backend.tracing import all_layers
-from kcl.nn.losses import Tensor
+from kcl.backend.keras_internals import all_layers, operations_after, operations_before
 
 
 def batch_norms(backbone: keras.Model) -> list[layers.BatchNormalization]:
@@ -19,10 +13,11 @@ def batch_norms(backbone: keras.Model) -> list[layers.BatchNormalization]:
 
 def convolution_before(norm: layers.BatchNormalization) -> layers.Conv2D | None:
     """The linear convolution whose output this layer alone reads, if there is one."""
-    sources = {node.input_tensors[0]._keras_history.operation for node in norm._inbound_nodes}
-    if len(sources) != 1 or type(source := sources.pop()) is not layers.Conv2D:
+    sources = operations_before(norm)
+    if [type(source) for source in sources] != [layers.Conv2D]:
         return None
-    alone = {node.operation for node in source._outbound_nodes} == {norm}
+    [source] = sources
+    alone = operations_after(source) == {norm}
     linear = source.activation is keras.activations.linear
     return source if alone and linear and norm.axis in (-1, 3) else None
 
@@ -38,22 +33,3 @@ def fold(norm: layers.BatchNormalization, convolution: layers.Conv2D) -> None:
     norm.moving_variance.assign(np.full_like(factor, 1 - norm.epsilon))
     if norm.scale:
         norm.gamma.assign(np.ones_like(factor))
-
-
-@contextlib.contextmanager
-def batch_norm_inputs(backbone: keras.Model) -> Iterator[list[tuple[Any, Tensor]]]:
-    """Yields a list that each pass fills with pairs of a layer and what it was given."""
-    seen: list[tuple[Any, Tensor]] = []
-
-    def noting(layer: Any, call: Callable, inputs: Tensor, **keywords: Any) -> Tensor:
-        seen.append((layer, inputs))
-        return call(inputs, **keywords)
-
-    calls = {layer: layer.call for layer in batch_norms(backbone)}
-    for layer, call in calls.items():
-        layer.call = functools.partial(noting, layer, call)
-    try:
-        yield seen
-    finally:
-        for layer, call in calls.items():
-            layer.call = call

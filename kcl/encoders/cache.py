@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.backend.tracing import all_layers
+from kcl.backend.keras_internals import all_layers
 from kcl.errors import Failure, first_line
 from kcl.options.source_code import digest_of
 from kcl.pipelines.paths import cache_home

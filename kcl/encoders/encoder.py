@@ -1,5 +1,6 @@
 """The encoder, through which every image becomes a feature, and frozen copies of it."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,14 +9,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kcl.backend.convolutions import cpu_convolutions
-from kcl.backend.graph import Tape
+from kcl.backend import graph, tracing
+from kcl.backend.gradients import Tape
+from kcl.backend.graph import Tensor
+from kcl.backend.keras_internals import activity_losses
 from kcl.backend.machine import accelerators, has_avx512
-from kcl.backend.tracing import all_layers, on_local_devices, over_replicas, prepare_batch_norm
+from kcl.backend.replicas import on_local_devices, over_replicas
 from kcl.backend.workers import Workers
 from kcl.encoders.cache import FeatureCache, shared_path
 from kcl.errors import InputError
-from kcl.nn.losses import Tensor
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch, Part
@@ -32,32 +34,22 @@ class Encoder:
     """
 
     def __init__(self, backbone: keras.Model, format: ImageFormat | None = None) -> None:
-        self.backbone, self.format = backbone, format or ImageFormat(*backbone.input_shape[1:])
+        self.backbone = backbone
+        self.format = format or ImageFormat(*backbone.input_shape[1:])
         self.width: int = backbone.output_shape[-1]
         self.images_spec = tf.TensorSpec(backbone.input_shape, tf.float32)
         self.activity_losses: list[Tensor] = []  # of the latest pass in training mode
         self.strategy = backbone.distribute_strategy  # which follows the scope, if it had none
+        self.workers = Workers()
         self._replicas = self.strategy.num_replicas_in_sync
-        prepare_batch_norm(backbone, self._replicas)
-        self.workers = Workers()  # a run names the others for as long as they all take part
         self._caching: str | None = None
-        self._embedded_now = 0
+        self._passes_between_steps = 0
         self._passes_in_steps = tf.Variable(  # every replica counts the global batch
             np.zeros(2, np.int64),
             trainable=False,
             synchronization=tf.VariableSynchronization.ON_READ,
             aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
         )
-
-    def passes(self) -> np.ndarray:
-        """How many images have gone through the backbone so far: forwards, and backwards."""
-        return self._passes_in_steps.numpy() + np.array([self._embedded_now, 0])
-
-    def _counted(self, features: Tensor) -> Tensor:
-        rows, counts = tf.shape(features, tf.int64)[0], self._passes_in_steps
-        counts.assign_add(rows * [1, 0])
-        Tape.if_differentiated(features, lambda: counts.assign_add(rows * [0, 1]))
-        return features
 
     @property
     def name(self) -> str:
@@ -69,38 +61,77 @@ class Encoder:
     def frozen(self) -> bool:
         return not self.backbone.trainable
 
+    def passes(self) -> np.ndarray:
+        """How many images have gone through the backbone so far: forwards, and backwards."""
+        return self._passes_in_steps.numpy() + np.array([self._passes_between_steps, 0])
+
+    def traced(self, function: Callable, *specs: Any, precision: str = "float32") -> Any:
+        """The function as a graph, with the backbone on its fast paths."""
+        with tracing.fast_paths(self.backbone, precision=precision, replicas=self._replicas):
+            return graph.traced(function, *specs)
+
+    @contextlib.contextmanager
+    def shared_among(self, workers: Workers) -> Iterator[None]:
+        """In here, each worker reads and embeds only its own rows. So all must do the same."""
+        self.workers = workers
+        try:
+            yield
+        finally:
+            self.workers = Workers()
+
+    # Within a step
+
     def features(self, inputs: Inputs, network: Callable | None = None) -> Tensor:
-        """Within a step: float32 features of the global batch, by default in training mode."""
+        """The float32 features of the global batch, by default in training mode."""
         if isinstance(inputs, Batch | Part):
             if inputs.features is not None:
                 return inputs.features
             inputs = inputs.images
-        network = network or (self.embed if self.frozen else self._in_training)
+        if network is None:
+            network = self.embed if self.frozen else self._in_training
         return self._counted(over_replicas(network, inputs))
 
     def inference_features(self, images: Tensor) -> Tensor:
-        """Within a step: float32 features in inference mode, on one replica."""
+        """The float32 features in inference mode, on one replica."""
         return self._counted(tf.cast(self.embed(images), tf.float32))
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The backbone in inference mode, which is not counted among the passes."""
+        return self.backbone(tf.cast(images, tf.float32), training=False)
 
     def _in_training(self, images: Tensor) -> Tensor:
         features = self.backbone(tf.cast(images, tf.float32), training=True)
         # Keras drops these at the next pass, which may be the teacher's.
-        self.activity_losses = [loss for each in all_layers(self.backbone) for loss in each._losses]
+        self.activity_losses = activity_losses(self.backbone)
         if self.activity_losses and self._replicas > 1:
             raise InputError("A backbone with activity losses needs --strategy=single.")
         return features
 
-    def embed(self, images: Tensor) -> Tensor:
-        """Features in inference mode."""
-        return self.backbone(tf.cast(images, tf.float32), training=False)
+    def _counted(self, features: Tensor) -> Tensor:
+        rows = tf.shape(features, tf.int64)[0]
+        self._passes_in_steps.assign_add(rows * [1, 0])
+        Tape.if_differentiated(features, lambda: self._passes_in_steps.assign_add(rows * [0, 1]))
+        return features
+
+    # Between steps
 
     def embed_now(self, images: Tensor) -> np.ndarray:
-        """`embed` for use between steps."""
-        self._embedded_now += len(images)
+        """`embed`, as an array."""
+        self._passes_between_steps += len(images)
         return self._embed_array(images)
 
-    def _embed_array(self, images: Tensor) -> np.ndarray:
-        return self.in_few_sizes(self._traced_embed, images)
+    def embed_all(self, source: Source) -> np.ndarray:
+        parts = [features for features, _ in self.embed_batches(source)]
+        return np.concatenate([np.zeros((0, self.width), np.float32), *parts])
+
+    def embed_batches(self, source: Source) -> Iterator[Embedded]:
+        """(features, labels) of a source's images, in order and without augmentation."""
+        return self._from_all_workers(self._own_batches(source))
+
+    def embed_in_turn(self, own: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Embedded]:
+        """The same for batches of (images, labels), of which each worker has read every nth."""
+        embedded = ((self._embed_array(images), np.asarray(labels)) for images, labels in own)
+        return self._from_all_workers(embedded)
 
     def in_few_sizes(self, traced: Callable, rows: Tensor) -> np.ndarray:
         """A function of each row, run on a full batch or else on parts of 2, 4, 8 and so on.
@@ -108,12 +139,14 @@ class Encoder:
         oneDNN keeps about 0.7 MB a layer for every batch size that it meets. Without AVX-512, it
         is up to hundreds of times slower for a single row.
         """
-        rows, count = tf.cast(rows, tf.float32), len(rows)
-        alone = count == 1 and (accelerators() or has_avx512())
-        if alone or count in (0, rows_per_pass(self.format)):
+        count = len(rows)
+        rows = tf.cast(rows, tf.float32)
+        fast_alone = count == 1 and (accelerators() or has_avx512())
+        if fast_alone or count in (0, rows_per_pass(self.format)):
             return traced(rows).numpy()
         even = tf.concat([rows, rows[: count % 2]], axis=0)
-        sizes = [size for bit in range(len(even).bit_length()) if (size := len(even) & 1 << bit)]
+        powers_of_two = [1 << bit for bit in range(len(even).bit_length())]
+        sizes = [size for size in powers_of_two if len(even) & size]
         return np.concatenate([traced(part) for part in tf.split(even, sizes)])[:count]
 
     def cache_features(self, where: str | None) -> None:
@@ -128,52 +161,48 @@ class Encoder:
     def _cache(self) -> FeatureCache:
         return FeatureCache(shared_path(self.backbone) if self._caching == "shared" else None)
 
+    def _embed_array(self, images: Tensor) -> np.ndarray:
+        return self.in_few_sizes(self._traced_embed, images)
+
     @functools.cached_property
     def _traced_embed(self) -> Any:
-        if len(self.strategy.extended.worker_devices if self._replicas > 1 else ()) < 2:
+        if self._replicas == 1 or len(self.strategy.extended.worker_devices) == 1:
             return self.traced(self.embed, self.images_spec)
+        embed_on_devices = functools.partial(on_local_devices, self.strategy, self.embed)
 
         @functools.cache  # a TPU needs static shapes
         def for_size(rows: int) -> Any:
-            spec = tf.TensorSpec([rows, *self.images_spec.shape[1:]])
-            return self.traced(lambda x: on_local_devices(self.strategy, self.embed, x), spec)
+            return self.traced(embed_on_devices, tf.TensorSpec([rows, *self.images_spec.shape[1:]]))
 
         return lambda images: for_size(len(images))(images)
 
-    def embed_batches(self, source: Source) -> Iterator[Embedded]:
-        """(features, labels) of a source's images, in order and without augmentation."""
-        return self._from_all_workers(self._own_batches(source))
-
-    def embed_in_turn(self, own: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Embedded]:
-        """The same for batches of (images, labels), of which each worker has read every nth."""
-        return self._from_all_workers((self._embed_array(x), np.asarray(y)) for x, y in own)
-
     def _from_all_workers(self, own: Iterable[Embedded]) -> Iterator[Embedded]:
         for features, labels in self.workers.in_turn(own, self.width):
-            self._embedded_now += len(labels)  # a method's cost does not depend on the cache
+            self._passes_between_steps += len(labels)  # the cache does not lower a method's cost
             yield features, labels
 
     def _own_batches(self, source: Source) -> Iterator[Embedded]:
-        shard, size, done = self.workers.shard, rows_per_pass(self.format), 0
-        if self._caching and source.digests is not None and shard.workers == 1:
-            # What the cache holds under a known digest need not be read again.
-            while (known := self._cache.held(source.digests[done : done + size])) is not None:
-                yield known, source.labels[done : (done := done + len(known))]
-            source = source.take(np.arange(done, len(source)))
-        for images, labels in arrays_in_order(source, shard):
+        done = 0
+        for features in self._cached_under_digests(source):
+            yield features, source.labels[done : done + len(features)]
+            done += len(features)
+        rest = source.take(np.arange(done, len(source))) if done else source
+        for images, labels in arrays_in_order(rest, self.workers.shard):
             if self._caching is None:
                 yield self._embed_array(images), labels
             else:
                 yield self._cache.features(images, self._embed_array), labels
 
-    def embed_all(self, source: Source) -> np.ndarray:
-        parts = [features for features, _ in self.embed_batches(source)]
-        return np.concatenate([np.zeros((0, self.width), np.float32), *parts])
-
-    def traced(self, function: Callable, *specs: Any) -> Any:
-        """The function as a graph, with the backbone on its fast paths."""
-        with cpu_convolutions(self.backbone):
-            return tf.function(function, autograph=False).get_concrete_function(*specs)
+    def _cached_under_digests(self, source: Source) -> Iterator[np.ndarray]:
+        """The features of the source's leading batches, as far as no image need be read."""
+        if self._caching is None or source.digests is None or self.workers.shard.workers > 1:
+            return
+        size = rows_per_pass(self.format)
+        for start in range(0, len(source), size):
+            features = self._cache.held(source.digests[start : start + size])
+            if features is None:
+                return
+            yield features
 
 
 class Teacher:

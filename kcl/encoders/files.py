@@ -8,6 +8,7 @@ import h5py
 import keras
 
 from kcl.backend.startup import check_keras
+from kcl.backend.tracing import lock_of
 from kcl.errors import InputError, first_line
 
 CustomObjects = dict[str, Any] | None
@@ -51,11 +52,16 @@ def _advice(path: Path) -> str:
     return f"Its name must end in .h5, and it may hold no Lambda layer. {own_layers}"
 
 
+def save_model(model: keras.Model, path: Path) -> None:
+    with lock_of(model):
+        model.save(path)
+
+
 def round_trip(model: keras.Model, custom_objects: CustomObjects) -> keras.Model:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
         try:
-            model.save(path)
+            save_model(model, path)
         except (TypeError, ValueError, NotImplementedError) as error:
             raise InputError(
                 f"The backbone cannot be saved ({first_line(error)}). Give its layers get_config()."

@@ -11,8 +11,9 @@ import keras
 import numpy as np
 from keras import layers
 
+from kcl.backend.keras_internals import all_layers
 from kcl.backend.startup import check_keras
-from kcl.backend.tracing import all_layers, in_float32
+from kcl.backend.tracing import in_float32
 from kcl.encoders.backbones import build_backbone, standardize
 from kcl.encoders.encoder import Encoder
 from kcl.encoders.files import CustomObjects, load_model, round_trip

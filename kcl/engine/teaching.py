@@ -83,7 +83,10 @@ class Engine:
             if first == 0 or call.first_step == start:
                 callbacks.on_epoch_begin(call.epoch)
             callbacks.on_train_batch_begin(first)
-            batches = workers.completed(batches)
+            batches = batches._replace(
+                images=workers.all_images(batches.images, batches.labels.shape),
+                originals=workers.all_images(batches.originals, batches.labels.shape),
+            )
             logs = runner(batches, call.usual) if call.usual or not runner.static_shapes else {}
             _check_finite(logs, stream.task, call.first_step)
             self._advance(call.steps)

@@ -14,8 +14,8 @@ import tensorflow as tf
 from keras import layers
 
 from kcl.backend.machine import accelerators
-from kcl.backend.strategies import connect, set_threads, with_strategy
 from kcl.engine.callbacks.run_callback import Logs, RunCallback
+from kcl.engine.devices import connect, set_threads, with_strategy
 from kcl.engine.phases import phase_streams
 from kcl.errors import Diverged, first_line
 from kcl.experiments.run import Run

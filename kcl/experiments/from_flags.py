@@ -18,7 +18,7 @@ def prepare_for_own_method(passages: Sequence[flags.Passage]) -> None:
     """The user's module imports TensorFlow as soon as its options are looked up."""
     if ":" in method_named(passages):
         onednn = flags.peek(passages, {"onednn": COMMON_FIELDS["onednn"]}).get("onednn")
-        import_tensorflow_quietly(onednn, user_code=True)
+        import_tensorflow_quietly(onednn)
 
 
 def read(

@@ -4,8 +4,8 @@ import logging
 import os
 from typing import Any
 
-from kcl.backend.strategies import set_threads
 from kcl.encoders.spec import name_and_model
+from kcl.engine.devices import set_threads
 from kcl.errors import InputError
 from kcl.experiments import from_flags
 from kcl.options import flags

@@ -11,17 +11,12 @@ import keras
 import numpy as np
 
 from kcl.backend import environment
-from kcl.backend.strategies import (
-    connect,
-    numerics_in_use,
-    set_numerics,
-    threads_in_use,
-    with_strategy,
-)
+from kcl.backend.strategies import numerics_in_use, set_numerics, threads_in_use
 from kcl.encoders.spec import EncoderSpec
 from kcl.engine.callbacks.checkpointing import Checkpointing
 from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.engine.callbacks.tensorboard import TensorBoard
+from kcl.engine.devices import check_fits, connect, with_strategy
 from kcl.engine.phases import new_memory, task_stream
 from kcl.engine.steps import runner_for
 from kcl.engine.teaching import Engine, Pauses
@@ -97,10 +92,12 @@ class Run:
     ) -> None:
         """`begun` is the stored description of a run that this one continues."""
         cluster, given = connect(with_strategy(experiment)), experiment.given
-        set_numerics(experiment.execution)
+        set_numerics(
+            deterministic=experiment.execution.deterministic, tf32=experiment.execution.tf32
+        )
         self.experiment, self.cluster = experiment, cluster
         options, seed = experiment.options, experiment.run.seed
-        cluster.check_fits(experiment.run.method, options)
+        check_fits(cluster, experiment.run.method, options)
         with cluster.strategy.scope():
             spec = EncoderSpec.of(experiment.network, given.backbone, given.custom_objects)
         if begun is None and (lender := experiment.run.init_from):
@@ -176,7 +173,7 @@ class Run:
         pauses = every and Pauses(every, lambda at_hand: scoring.within_task(stage, at_hand))
         engine = Engine(self.runner, callbacks, self.progress, pauses or None)
         with through_tf_data(), contextlib.ExitStack() as watching:
-            watching.enter_context(self.cluster.sharing_out(self.method.image_encoder))
+            watching.enter_context(self.method.image_encoder.shared_among(self.cluster.team))
             for watcher in watchers:
                 watching.enter_context(watcher.watching(self))
             for stage in self.stages_left:

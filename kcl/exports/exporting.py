@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kcl.backend.tracing import lock_of
 from kcl.errors import Failure, InputError, first_line
 from kcl.exports.writers import FORMATS, Served
 from kcl.learner.learner_state import LearnerState
@@ -46,7 +47,8 @@ def export(
     """Returns what it has recorded in export.json."""
     write, read, _ = FORMATS[format]
     with atomic_folder(folder) as partial:
-        write(state, partial, **({"quantize": True} if quantize else {}))
+        with lock_of(state.method.backbone):
+            write(state, partial, **({"quantize": True} if quantize else {}))
         try:
             ours, theirs = _outputs(
                 state, read(state, partial), labelled or probe_images(state.format)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from kcl.backend.tensorflow_internals import with_constant_weights
 from kcl.backend.tracing import in_float32
 from kcl.encoders.files import load_model
 from kcl.errors import InputError, first_line
@@ -161,7 +161,7 @@ def _convert(state: LearnerState, path: Path, format: str, **options: Any) -> No
 def _of_constants(state: LearnerState, spec: tf.TensorSpec) -> keras.Model:
     """Prediction with its values written into the graph, or ONNX would take some for inputs."""
     traced = tf.function(lambda pixels: _predicted(state, pixels)[1:], autograph=False)
-    frozen = convert_variables_to_constants_v2(traced.get_concrete_function(spec))
+    frozen = with_constant_weights(traced.get_concrete_function(spec))
     shapes = {"scores": (len(state.ids),), "novelty": ()}
     layer = keras.layers.Lambda(lambda x: dict(zip(shapes, frozen(x), strict=True)), shapes)
     pixels = keras.Input(state.format.shape, name="pixels")

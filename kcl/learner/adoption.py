@@ -6,6 +6,7 @@ from dataclasses import replace
 import keras
 import numpy as np
 
+from kcl.backend.keras_internals import input_and_output
 from kcl.encoders.spec import EncoderSpec
 from kcl.errors import InputError, first_few
 from kcl.learner.learner_state import LearnerState
@@ -44,11 +45,9 @@ def _last_with(wanted: Callable[[keras.Layer], bool], model: keras.Layer) -> ker
 
 
 def _cut(model: keras.Model, wanted: Callable[[keras.Layer], bool], including: bool) -> keras.Model:
-    # A layer that was called several times has several outputs. Take the one in this graph.
-    layer, graph = _last_with(wanted, model), getattr(model, "_functional", model)
-    nodes = (node for depth in graph._nodes_by_depth.values() for node in depth)
-    node = next(node for node in nodes if node.operation is layer)
-    features = (node.outputs if including and wanted(layer) else node.input_tensors)[0]
+    layer = _last_with(wanted, model)
+    its_input, its_output = input_and_output(layer, model)
+    features = its_output if including and wanted(layer) else its_input
     if not wanted(layer):
         features = _cut(layer, wanted, including)(features)
     if features is model.inputs[0]:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from kcl.backend.private import leaving_no_kernels
+from kcl.backend.tensorflow_internals import leaving_no_kernels
 from kcl.encoders.files import CustomObjects, load_model
 from kcl.encoders.spec import EncoderSpec, name_and_model
 from kcl.errors import InputError, did_you_mean, first_few, through_tf_data

@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.special import softmax
 
 from kcl.encoders.encoder import Encoder
-from kcl.encoders.files import CustomObjects, round_trip
+from kcl.encoders.files import CustomObjects, load_model, round_trip
 from kcl.encoders.spec import EncoderSpec
 from kcl.engine.phases import new_memory
 from kcl.errors import InputError, first_few
@@ -92,7 +92,10 @@ class LearnerState:
     def read(
         cls, version: Version, entry: Entry, custom_objects: CustomObjects = None
     ) -> "LearnerState":
-        stored, backbone = version.description(), version.backbone(custom_objects)
+        stored, backbone = (
+            version.description(),
+            load_model(version.backbone_path(), custom_objects),
+        )
         if stored["frozen_backbone"]:
             backbone.trainable = False
         with blaming(version.description_path):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from kcl.backend.private import leaving_no_kernels
+from kcl.backend.tensorflow_internals import leaving_no_kernels
 from kcl.errors import InputError, through_tf_data
 from kcl.learner.learner_state import LearnerState
 from kcl.learner.novelty import UNKNOWN_ABOVE

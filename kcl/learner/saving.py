@@ -1,8 +1,10 @@
 """Saving a learner as a version, and which earlier versions may stay beside it."""
 
+import functools
 import uuid
 from typing import Any, NamedTuple
 
+from kcl.encoders.files import save_model
 from kcl.errors import InputError
 from kcl.learner.learner_state import LearnerState
 from kcl.store.versions import Store
@@ -35,7 +37,12 @@ def save(
         related = replaceable is not None
         kept = [v for v, stored in earlier.items() if not _holds_erased(stored, state, related)]
         description = state.description() | {"revision": revision, "keep_versions": keep}
-        number = store.add(description, state.method.backbone, state.arrays(), kept[: keep - 1])
+        number = store.add(
+            description,
+            write_backbone=functools.partial(save_model, state.method.backbone),
+            arrays=state.arrays(),
+            kept=kept[: keep - 1],
+        )
     return Saved(number, revision, len(state.history))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.backend.strategies import connect
+from kcl.engine.devices import check_fits, connect
 from kcl.engine.phases import task_stream
 from kcl.engine.steps import runner_for
 from kcl.engine.teaching import Engine
@@ -49,7 +49,7 @@ class Update:
         if lesson.report.already_learned:
             return old, lesson.report
         cluster = connect(how.execution())
-        cluster.check_fits(old.entry.name, self.options)
+        check_fits(cluster, old.entry.name, self.options)
         with cluster.strategy.scope():
             new = old.grown(list(lesson.report.new_classes), self.options, how.precision)
         stream = _stream_of(new, lesson.train, how)

@@ -1,5 +1,6 @@
 """The base class of every method: its hooks, its helpers, and what the engine calls."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
@@ -8,9 +9,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from kcl.backend.convolutions import cpu_convolutions
-from kcl.backend.graph import Spec, either
-from kcl.backend.tracing import computing_in, in_float32
+from kcl.backend.graph import Spec, either, under_a_strategy
+from kcl.backend.keras_internals import clear_activity_losses
+from kcl.backend.tracing import fast_paths, in_float32
 from kcl.classifiers.class_means import ClassMeans
 from kcl.classifiers.classifier import Classifier
 from kcl.classifiers.covariance import Covariances
@@ -216,10 +217,10 @@ class Method(keras.Model):
         """The terms, with the layers' own penalties, and their gradient for the phase's groups."""
 
         def with_penalties() -> Terms:
-            self._clear_losses()
+            clear_activity_losses(self)
             self.image_encoder.activity_losses = []
             terms = loss_terms()
-            self.backbone._clear_losses()  # the encoder has kept those that count
+            clear_activity_losses(self.backbone)  # the encoder has kept those that count
             penalties = [*self.image_encoder.activity_losses, *self.losses]
             penalty = sum(ops.sum(ops.cast(each, "float32")) for each in penalties)
             return terms | {"layer_penalties": penalty} if penalties else terms
@@ -269,7 +270,7 @@ class Method(keras.Model):
             )
         for name, rate in (batch.new_rates or {}).items():
             self.groups[name].change_rate(rate, self.first_task)
-        with self.groups.undone_on_overflow(self):
+        with self._on_fast_paths(), self.groups.undone_on_overflow(self):
             terms = self.update(batch)
             if self.average is not None:
                 self.average.follow()
@@ -277,10 +278,11 @@ class Method(keras.Model):
         losses = {f"loss/{name}": term for name, term in terms.items() if name not in observed}
         return {"loss": total(terms)} | losses | observed
 
-    def fit(self, *args: Any, **kwargs: Any) -> Any:
-        """Keras's, on the backbone's fast paths, which also steer round a fault in oneDNN."""
-        with cpu_convolutions(self.backbone), computing_in(self.backbone, self.precision):
-            return super().fit(*args, **kwargs)
+    def _on_fast_paths(self) -> contextlib.AbstractContextManager:
+        """Replicas are traced in threads of their own, while the engine holds the fast paths."""
+        if under_a_strategy():
+            return contextlib.nullcontext()
+        return fast_paths(self.backbone, precision=self.precision)
 
     def call(self, images: Tensor) -> Tensor:
         return self.learned_logits(self.image_encoder.embed(images))

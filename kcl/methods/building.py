@@ -9,33 +9,30 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
-from keras.src.backend.common import global_state
 
 from kcl.backend.graph import Spec, UntrackedVariable
-from kcl.backend.tracing import all_layers, in_float32
+from kcl.backend.keras_internals import all_layers, fresh_seed_generator
+from kcl.backend.tracing import in_float32
 from kcl.errors import InputError, first_few, first_line
 from kcl.methods.variables import parts_of, tracked_variables
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.streams.batch import Batch
 
-_KERAS_GENERATOR = "global_seed_generator"
-
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Keras's layers draw from global generators. The host gets its own back afterwards."""
-    states = random.getstate(), np.random.get_state()
-    of_keras = global_state.get_global_attribute(_KERAS_GENERATOR)
+    of_python = random.getstate()
+    of_numpy = np.random.get_state()
     derived = int(generator(seed, "own layers").integers(2**31))
     random.seed(derived)
     np.random.seed(derived)
-    global_state.set_global_attribute(_KERAS_GENERATOR, None)
     try:
-        yield
+        with fresh_seed_generator():
+            yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        global_state.set_global_attribute(_KERAS_GENERATOR, of_keras)
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 def build_lazy_layers(method: Any) -> None:

@@ -1,20 +1,18 @@
 """A method's variables as arrays under stable names."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
+from kcl.backend.keras_internals import own_attributes
 from kcl.encoders.encoder import Teacher
 from kcl.errors import InputError, first_few
 from kcl.nn.stored_names import named_variables
 
 Arrays = dict[str, np.ndarray]
 Variables = dict[str, keras.Variable]
-
-_BOOKKEEPING = r"_self_.*|_(non_)?trainable_variables|_layers|_seed_generators"  # of Keras and TF
 
 
 def parts_of(method: keras.Model) -> Iterator[tuple[str, Any]]:
@@ -27,9 +25,8 @@ def parts_of(method: keras.Model) -> Iterator[tuple[str, Any]]:
         else:
             yield path, part
 
-    for attribute, part in list(vars(method).items()):
-        if not re.fullmatch(_BOOKKEEPING, attribute):
-            yield from within(attribute, part)
+    for attribute, part in own_attributes(method).items():
+        yield from within(attribute, part)
 
 
 def tracked_variables(method: Any) -> Variables:

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras.optimizers import schedules
 
-from kcl.backend.graph import Tape
+from kcl.backend.gradients import Tape
 from kcl.nn.losses import Tensor, Terms, total
 from kcl.options.methods import MethodOptions
 

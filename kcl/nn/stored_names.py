@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import keras
 
+from kcl.backend import keras_internals
+
 _NUMBERED_BY_KERAS = r"variable(_\d+)?"  # the name of a weight that was given none
 
 T = TypeVar("T")
@@ -32,7 +34,7 @@ def named_variables(attribute: str, part: Any) -> Iterator[tuple[str, keras.Vari
 
 
 def _of_layer(prefix: str, layer: keras.Layer) -> Iterator[tuple[str, keras.Variable]]:
-    sublayers = layer._layers
+    sublayers = keras_internals.sublayers(layer)
     if not all(hasattr(sublayer, "stored_name") for sublayer in sublayers):
         # Keras numbers the layers of a network by a global count, so these go by position.
         for position, variable in enumerate(layer.variables):

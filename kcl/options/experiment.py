@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kcl.backend.machine import usable_cores
 from kcl.errors import InputError, did_you_mean
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.methods import MethodOptions
@@ -328,9 +329,16 @@ class ExperimentOptions:
                 f"XLA cannot compile {self.run.method}'s step. Run it without --xla or a TPU."
             )
 
-    @property
-    def has_user_code(self) -> bool:
-        return self.method.name not in METHODS or bool(self.execution.import_module)
+    def thread_pools(self) -> tuple[int, int]:
+        """Threads for one operation, and operations at once. Unset ones are chosen by rule."""
+        cores = usable_cores()
+        if self.network.backbone == "mlp":  # its operations are too short to be worth sharing out
+            threads, parallel_ops = 1, 1
+        elif self.network.freeze_backbone or cores == 1:  # a forward pass is one chain
+            threads, parallel_ops = cores, 1
+        else:  # the teacher runs beside the student, and a layer's two gradients side by side
+            threads, parallel_ops = cores // 2, 2
+        return self.execution.threads or threads, self.execution.parallel_ops or parallel_ops
 
     def settings(self) -> dict[str, Any]:
         """The experimental settings: all that can change a result by more than rounding."""

@@ -15,10 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import keras
 import numpy as np
 
-from kcl.encoders.files import CustomObjects, load_model
 from kcl.errors import InputError, first_line
 from kcl.store import migrations
 from kcl.store.atomic import (
@@ -88,8 +86,8 @@ class Version:
                 raise Damaged(f"{path} is damaged, missing or another version's. {_WAY_BACK}")
         return path
 
-    def backbone(self, custom_objects: CustomObjects) -> keras.Model:
-        return load_model(self._checked("backbone.keras"), custom_objects)
+    def backbone_path(self) -> Path:
+        return self._checked("backbone.keras")
 
     def arrays(self) -> dict[str, np.ndarray]:
         path = self._checked("state.npz")
@@ -143,7 +141,12 @@ class Store:
             yield
 
     def add(
-        self, description: dict[str, Any], backbone: keras.Model, arrays: dict, kept: list[Version]
+        self,
+        description: dict[str, Any],
+        *,
+        write_backbone: Callable[[Path], None],
+        arrays: dict[str, np.ndarray],
+        kept: list[Version],
     ) -> int:
         """Make a new version current, and delete those not `kept`. The caller holds the lock."""
         earlier = self.versions()
@@ -151,7 +154,7 @@ class Store:
         for leftover in self.path.glob(f"versions/*{PARTIAL}"):
             shutil.rmtree(leftover)
         with atomic_folder(self.path / "versions" / f"{number:06d}") as folder:
-            backbone.save(folder / "backbone.keras")
+            write_backbone(folder / "backbone.keras")
             np.savez(folder / "state.npz", allow_pickle=False, **arrays)
             digests = {name: _digest(folder / name) for name in _FILES}
             header = {"format_version": FORMAT_VERSION, "digests": digests}

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from kcl.backend.tensorflow_internals import inputs_of, keeps_labels, repeats_forever
 from kcl.errors import InputError, first_few, first_line
 from kcl.pipelines.datasets.names import ClassNames, as_label, number_labels
 from kcl.pipelines.datasets.spool import Spool, write_spool
@@ -25,8 +26,6 @@ from kcl.pipelines.sources import Data
 
 MAX_STREAMED_IMAGES = 5_000_000
 _ENDLESS = "Remove .repeat(), or bound the data set with .take()."
-# Steps of a data set that cannot change what a label means.
-_KEEP_LABELS = re.compile("Prefetch|Cache|Shuffle|Take|Skip|Shard|Repeat|[Bb]atch|Filter|Options")
 
 
 def from_spools(spools: Sequence[Spool], request: FormatRequest, class_names: ClassNames) -> Data:
@@ -100,7 +99,7 @@ def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
 
 def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
     """`dataset` yields (image, label) pairs, singly or in batches, and is read once."""
-    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY or _repeats_forever(dataset):
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY or repeats_forever(dataset):
         raise InputError(f"The tf.data.Dataset is infinite. {_ENDLESS}")
     if not (isinstance(dataset.element_spec, tuple) and len(dataset.element_spec) == 2):
         raise InputError(
@@ -128,9 +127,9 @@ def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
 def carried_names(dataset: tf.data.Dataset) -> list[str] | None:
     """The `class_names` of Keras's image_dataset_from_directory, which later steps drop."""
     labels_kept = True
-    while not hasattr(dataset, "class_names") and len(dataset._inputs()) == 1:
-        labels_kept &= bool(_KEEP_LABELS.search(type(dataset).__name__))
-        [dataset] = dataset._inputs()
+    while not hasattr(dataset, "class_names") and len(inputs_of(dataset)) == 1:
+        labels_kept &= keeps_labels(dataset)
+        [dataset] = inputs_of(dataset)
     names = getattr(dataset, "class_names", None)
     if names and not labels_kept:
         logging.getLogger("kcl").warning(
@@ -138,14 +137,6 @@ def carried_names(dataset: tf.data.Dataset) -> list[str] | None:
             "changed them, so their numbers serve as names. Pass class_names to keep the names."
         )
     return names if labels_kept else None
-
-
-def _repeats_forever(dataset: tf.data.Dataset) -> bool:
-    """Steps such as `filter` and `unbatch` hide an endless input from `cardinality`."""
-    if dataset.cardinality() != tf.data.UNKNOWN_CARDINALITY:
-        return bool(dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
-    bounded = type(dataset).__name__ in ("_TakeDataset", "_TakeWhileDataset", "_ZipDataset")
-    return not bounded and any(map(_repeats_forever, dataset._inputs()))
 
 
 def _spool(examples: Iterator[tuple[Any, Any]], pixel_range: PixelRange) -> Spool:

@@ -2,39 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from kcl.backend.graph import as_written
 from kcl.backend.machine import accelerators, usable_cores
 from kcl.backend.python_readers import owning_its_readers, read_in_python
+from kcl.backend.workers import WHOLE, Shard
 from kcl.pipelines.images.augment import POLICIES, Policy
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.randomness import Noise, StepDraws
 from kcl.pipelines.sources import Source
 
-# Our graph code has no Python control flow on tensors, and AutoGraph is slow to find that out.
-as_written = tf.autograph.experimental.do_not_convert
-
 _VALUES_PER_PASS_BATCH = 2**19
 _VALUES_PER_ACCELERATOR = 128 * 224 * 224 * 3
 _MOST_PASS_ROWS = 1024  # however small the images, each gets a logit for every class
-
-
-class Shard(NamedTuple):
-    """One worker's part of what all workers read."""
-
-    worker: int = 0
-    workers: int = 1
-
-    def places(self, total: tf.Tensor) -> tf.Tensor:
-        """Consecutive, and as many for each worker. Beyond the end, the last place repeats."""
-        each = -(-total // self.workers)
-        return tf.minimum(self.worker * each + tf.range(each), total - 1)
-
-
-WHOLE = Shard()
 
 
 def read_rows(source: Source, rows: tf.Tensor, policy: Policy, draws: tf.Tensor) -> tf.Tensor:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from kcl.backend.graph import as_written
 from kcl.backend.python_readers import owning_its_readers
+from kcl.backend.workers import WHOLE, Shard
 from kcl.errors import InputError
 from kcl.pipelines.images.augment import POLICIES, Policy
 from kcl.pipelines.randomness import Noise, StepDraws, distinct_integers, generator
@@ -18,14 +20,7 @@ from kcl.pipelines.sources import Source, in_runs
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.memory import NOT_STORED, ReplayMemory, SlotHistory
 from kcl.pipelines.streams.memory_plan import NO_MEMORY, MemoryPlan
-from kcl.pipelines.streams.reading import (
-    WHOLE,
-    Shard,
-    as_written,
-    in_background,
-    read_in_order,
-    read_rows,
-)
+from kcl.pipelines.streams.reading import in_background, read_in_order, read_rows
 
 
 class Call(NamedTuple):

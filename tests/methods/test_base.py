@@ -86,9 +86,9 @@ def test_a_base_task_is_lent_only_with_a_memory_that_the_borrower_could_have_mad
 
 def test_plain_fit_convolves_as_the_task_loop_does(tiny, own_backbone, tmp_path, monkeypatch):
     run = build_run(tiny_flags(tiny, tmp_path, "finetune", *own_backbone()))
-    method, stream, calls, convolve = run.method, run.stream(range(1)), [], convolutions._convolve
+    method, stream, calls, convolve = run.method, run.stream(range(1)), [], convolutions.convolve
     monkeypatch.setattr(
-        convolutions, "_convolve", lambda *given: calls.append(1) or convolve(*given)
+        convolutions, "convolve", lambda *given: calls.append(1) or convolve(*given)
     )
     images, counts = digits([0], 1)[0], []
     # Embedding traces a function of its own while fit is under way.

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from kcl.backend import machine, strategies
 from kcl.encoders.backbones import build_backbone
+from kcl.engine.devices import with_strategy
 from kcl.engine.steps import steps_per_call_by_rule
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.images.image_format import ImageFormat
@@ -70,7 +71,7 @@ def test_a_gpu_in_use_is_printed_without_a_warning(gpus, tiny, tmp_path, monkeyp
 )
 def test_auto_takes_several_gpus_only_for_large_shares(count, flags, expected, gpus):
     gpus(count)
-    assert strategies.with_strategy(read_experiment(flags)[0]).strategy == expected
+    assert with_strategy(read_experiment(flags)[0]).strategy == expected
 
 
 @pytest.mark.parametrize(("count", "expected"), [(0, "AUTO"), (2, "NCCL")])
@@ -116,7 +117,7 @@ def test_deterministic_is_recorded_and_runs_the_strong_augmentation(tiny, tmp_pa
 
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_deterministic_avoids_the_fused_kernel_in_inference(deterministic, tiny, monkeypatch):
-    monkeypatch.setattr("kcl.backend.tracing.is_op_determinism_enabled", lambda: deterministic)
+    monkeypatch.setattr("kcl.backend.tracing.is_deterministic", lambda: deterministic)
     run = build_run([f"--dataset={tiny}", "--backbone=resnet18", "--width=8", "--tasks=1"])
     graph = run.method.image_encoder._traced_embed.graph
     assert ("FusedBatchNormV3" in {op.type for op in graph.get_operations()}) != deterministic
@@ -127,7 +128,7 @@ def test_commands_and_workers_take_gpu_memory_as_they_need_it(given, expected):
     name = "TF_FORCE_GPU_ALLOW_GROWTH"
     code = (
         "import multiprocessing, os; from kcl.experiments.sweeps.processes import _serve\n"
-        "ours, theirs = multiprocessing.Pipe(); ours.close(); _serve(theirs, None, None, False)\n"
+        "ours, theirs = multiprocessing.Pipe(); ours.close(); _serve(theirs, None, None)\n"
         f"print(os.environ['{name}'])"
     )
     env = {n: v for n, v in (os.environ | {name: given}).items() if v is not None}

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from kcl import InputError
-from kcl.backend.strategies import connect
 from kcl.engine.callbacks.run_callback import RunCallback
+from kcl.engine.devices import connect
 from kcl.engine.steps import StepRunner
 from kcl.methods.variables import all_variables, get_state
 from kcl.options.experiment import ExecutionOptions

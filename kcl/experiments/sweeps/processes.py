@@ -14,8 +14,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kcl.backend.environment import threads_by_rule
-from kcl.backend.startup import import_tensorflow_quietly
+from kcl.backend.startup import import_tensorflow_quietly, warn_of_unusable_gpu
 from kcl.errors import Failure, InputError, Stopped
 from kcl.options.experiment import ExperimentOptions
 from kcl.options.registry import import_user_code
@@ -36,10 +35,9 @@ class _Worker:
     fixed: tuple = ()  # what TensorFlow settles once in a process
 
     def start(self, run_dir: Path, experiment: ExperimentOptions) -> None:
-        execution, (threads, parallel) = experiment.execution, threads_by_rule(experiment.network)
-        start_up = execution.onednn, experiment.has_user_code
-        pools = execution.threads or threads, execution.parallel_ops or parallel
-        fixed = *start_up, *pools, execution.deterministic, execution.tf32
+        execution = experiment.execution
+        pools = experiment.thread_pools()
+        fixed = (execution.onednn, pools, execution.deterministic, execution.tf32)
         if self.process is not None and fixed != self.fixed:
             self.pipe.close()
             self.process.join()
@@ -47,8 +45,7 @@ class _Worker:
         if self.process is None or not self.process.is_alive():
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
-            arguments = theirs, self.gpu, *start_up
-            self.process = context.Process(target=_serve, args=arguments)
+            self.process = context.Process(target=_serve, args=(theirs, self.gpu, execution.onednn))
             self.process.start()
             theirs.close()
         self.run_dir = run_dir
@@ -86,14 +83,15 @@ def run_all(
             process.join()
 
 
-def _serve(pipe: Connection, gpu: str | None, onednn: bool | None, user_code: bool) -> None:
+def _serve(pipe: Connection, gpu: str | None, onednn: bool | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # between runs, the sweep says when to stop
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    import_tensorflow_quietly(onednn, user_code)
+    import_tensorflow_quietly(onednn)
+    warn_of_unusable_gpu()
     import keras
 
-    from kcl.backend.strategies import set_threads
+    from kcl.engine.devices import set_threads
     from kcl.experiments.run import run_experiment
     from kcl.pipelines.datasets.loading import load_named
 

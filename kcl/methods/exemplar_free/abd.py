@@ -3,7 +3,8 @@
 import numpy as np
 from keras import ops
 
-from kcl.encoders.batch_norm import batch_norm_inputs, batch_norms
+from kcl.backend.tracing import recording_inputs
+from kcl.encoders.batch_norm import batch_norms
 from kcl.errors import InputError
 from kcl.methods.phase import Phase
 from kcl.methods.shared.inversion import LATENT_WIDTH, build_generator, roughness, statistics_gap
@@ -73,7 +74,7 @@ class Abd(WithOldHead):
 
     def dream_terms(self, batch: Batch) -> Terms:
         images, pixels = self.dream(batch)
-        with batch_norm_inputs(self.backbone) as inputs:  # it is still as the last task left it
+        with recording_inputs(batch_norms(self.backbone)) as inputs:
             logits = self.old_head(self.image_encoder.inference_features(pixels))
         logits, old = masked(logits, self.old > 0), ops.maximum(ops.sum(self.old), 2.0)
         shares = ops.mean(ops.softmax(logits), axis=0)

@@ -6,6 +6,7 @@ from typing import Any
 from keras import ops
 
 from kcl.backend import graph
+from kcl.backend.gradients import value_and_gradient
 from kcl.methods.finetune import Finetune
 from kcl.nn.averaging import Shadow
 from kcl.nn.losses import Tensor, Terms, cross_entropy
@@ -49,7 +50,7 @@ class Ewc(Finetune):
 
         def add(row: Tensor, sums: list[Tensor]) -> list[Tensor]:
             image, label = images[row][None], labels[row][None]
-            loss, gradients = graph.gradient(
+            loss, gradients = value_and_gradient(
                 lambda: cross_entropy(self.inference_logits(image), label), variables
             )
             pairs = zip(sums, gradients, strict=True)

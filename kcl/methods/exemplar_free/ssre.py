@@ -2,7 +2,7 @@
 
 from keras import layers, ops
 
-from kcl.backend.tracing import all_layers
+from kcl.backend.keras_internals import all_layers
 from kcl.classifiers.linear import LinearHead
 from kcl.encoders.adapter import SideBranches
 from kcl.encoders.batch_norm import batch_norms, convolution_before, fold

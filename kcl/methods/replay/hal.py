@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from kcl.backend import graph
+from kcl.backend.gradients import value_and_gradient
 from kcl.encoders.backbones import to_pixels
 from kcl.methods.base import Method
 from kcl.nn.losses import Tensor, Terms, cross_entropy
@@ -108,7 +109,7 @@ class Hal(Method):
             return count * (now - later) + self.options.anchor_feature_weight * off_mean
 
         def step(_: Tensor, anchors: Tensor) -> Tensor:
-            return anchors - rate * graph.gradient(lambda: loss(anchors), [anchors])[1][0]
+            return anchors - rate * value_and_gradient(lambda: loss(anchors), [anchors])[1][0]
 
         return ops.fori_loop(0, self.options.anchor_steps, step, starts)
 

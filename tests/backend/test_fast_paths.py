@@ -1,12 +1,14 @@
+import threading
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from kcl.backend import winograd
-from kcl.backend.convolutions import cpu_convolutions
-from kcl.backend.tracing import prepare_batch_norm
+from kcl.backend.tracing import fast_paths
 from kcl.encoders.backbones import build_backbone
+from kcl.encoders.files import save_model
 from kcl.options.experiment import NetworkOptions
 from kcl.pipelines.images.image_format import ImageFormat
 
@@ -39,7 +41,7 @@ def test_winograd_equals_the_plain_convolution(side, rows, monkeypatch):
     )
     expected, calls, convolve = outputs_and_gradients(model, images), [], winograd.convolve
     monkeypatch.setattr(winograd, "convolve", lambda *given: calls.append(1) or convolve(*given))
-    with cpu_convolutions(model):
+    with fast_paths(model):
         assert_equal_but_for_rounding(outputs_and_gradients(model, images), expected)
     model(images)
     assert len(calls) == 1
@@ -52,10 +54,27 @@ def test_fused_batch_norm_equals_the_layer_in_training_and_after():
         )
         for _ in range(2)
     )
-    prepare_batch_norm(fused, replicas=1)
     images = 3 * normal(2, 3, 3, 8) + 1
-    assert_equal_but_for_rounding(*(outputs_and_gradients(m, images) for m in (fused, plain)))
-    assert_equal_but_for_rounding([fused(images)], [plain(images)])
+    with fast_paths(fused):
+        assert_equal_but_for_rounding(*(outputs_and_gradients(m, images) for m in (fused, plain)))
+        assert_equal_but_for_rounding([fused(images)], [plain(images)])
+        operations = tf.function(fused).get_concrete_function(images).graph.get_operations()
+    assert "FusedBatchNormV3" in {operation.type for operation in operations}
+
+
+def test_layers_are_stock_after_a_trace_and_a_save_waits_for_its_end(tmp_path):
+    backbone = build_backbone(NetworkOptions(width=1), ImageFormat(8, 8, 1), seed=0)
+    saving = threading.Thread(target=save_model, args=(backbone, tmp_path / "saved.keras"))
+    with fast_paths(backbone, precision="mixed_bfloat16", replicas=2):
+        saving.start()
+        saving.join(timeout=0.5)
+        assert saving.is_alive()
+    saving.join()
+    for model in (backbone, keras.saving.load_model(tmp_path / "saved.keras")):
+        for layer in model.layers:
+            assert not {"call", "convolution_op"} & vars(layer).keys()
+            assert layer.dtype_policy.name == "float32"
+            assert not getattr(layer, "synchronized", False)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +98,7 @@ def test_a_strided_pointwise_convolution_on_few_channels_has_the_right_gradient(
         keras.Sequential([keras.Input((16, 16, channels)), layer]),
         normal(16, 16, 16, channels),
     )
-    with cpu_convolutions(model):
+    with fast_paths(model):
         outputs, _, gradient, kernel = outputs_and_gradients(model, images)
         operations = tf.function(model).get_concrete_function(images).graph.get_operations()
     assert [op.get_attr("strides") for op in operations if op.type == "Conv2D"] == [[1, 1, 1, 1]]
