@@ -20,19 +20,19 @@ from kcl.classifiers.class_means import RawClassMeans
 from kcl.classifiers.covariance import Covariances
 from kcl.classifiers.ridge_readout import RidgeReadout
 from kcl.encoders.spec import EncoderSpec
-from kcl.options.experiment import NetworkOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.datasets.loading import load_named
 from kcl.pipelines.sources import rank_among_equals
 
 CANDIDATES: dict[str, Callable] = {
-    "simplecil": lambda classes: RawClassMeans(classes, 1, 512, 0),
+    "simplecil": lambda classes: RawClassMeans(classes, 512),
     "fecam": lambda classes: Covariances(classes, 512, shared=True, power=0.5),
-    "ridge, plain": lambda classes: RidgeReadout(classes, 512, 0, balanced=False),
-    "ridge, balanced": lambda classes: RidgeReadout(classes, 512, 0),
+    "ridge, plain": lambda classes: RidgeReadout(classes, 512, seed=0, balanced=False),
+    "ridge, balanced": lambda classes: RidgeReadout(classes, 512, seed=0),
     "ridge, balanced, square roots": lambda classes: RidgeReadout(
-        classes, 512, 0, square_roots=True
+        classes, 512, seed=0, square_roots=True
     ),
-    "ranpac": lambda classes: RidgeReadout(classes, 512, 0, projection_width=1000),
+    "ranpac": lambda classes: RidgeReadout(classes, 512, seed=0, projection_width=1000),
 }
 FEW = 4
 

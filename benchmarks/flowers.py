@@ -16,7 +16,7 @@ import numpy as np
 
 import kcl
 from kcl.encoders.spec import EncoderSpec
-from kcl.options.experiment import NetworkOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.datasets.loading import load
 
 BACKBONE = "hf://timm/resnet18.a1_in1k"

@@ -14,6 +14,7 @@ import statistics
 import sys
 from pathlib import Path
 
+from kcl.backend.startup import import_tensorflow_quietly
 from kcl.experiments.reports import formats
 from kcl.experiments.reports.comparisons import Group, compare, find_runs
 from kcl.experiments.reports.published import published
@@ -78,6 +79,7 @@ def rewritten(page: str) -> str:
 
 
 if __name__ == "__main__":
+    import_tensorflow_quietly()
     if sys.argv[1:]:
         keep(sys.argv[1], sys.argv[2:])
     for path in PAGES:

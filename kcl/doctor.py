@@ -14,14 +14,15 @@ from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.errors import Failure
 from kcl.options import flags
-from kcl.options.experiment import COMMON_FIELDS, ExecutionOptions
+from kcl.options.execution import ExecutionOptions
+from kcl.options.experiment import COMMON_FIELDS
 from kcl.pipelines.paths import cache_home
 
 _NAMES = "strategy devices tpu precision xla deterministic tf32 onednn threads parallel_ops"
 _FIELDS = {name: COMMON_FIELDS[name] for name in _NAMES.split()}
 
 
-@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
+@command(lambda _: help_text(__doc__, {"Flags": _FIELDS.values()}))
 def main(arguments: Sequence[str]) -> None:
     values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     import_tensorflow_quietly(ExecutionOptions.pick(values).onednn)

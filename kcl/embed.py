@@ -27,7 +27,7 @@ class EmbedOptions(ModelOptions):
 _FIELDS = fields_of(EmbedOptions) | READING_FIELDS
 
 
-@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
+@command(lambda _: help_text(__doc__, {"Flags": _FIELDS.values()}))
 def main(arguments: Sequence[str]) -> None:
     values, paths = flags.parse_all(arguments, _FIELDS)
     options = EmbedOptions.pick(values)

@@ -24,7 +24,7 @@ class EvaluateOptions(ModelOptions):
 _FIELDS = fields_of(EvaluateOptions) | READING_FIELDS | fields_of(Printing)
 
 
-@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
+@command(lambda _: help_text(__doc__, {"Flags": _FIELDS.values()}))
 def main(arguments: Sequence[str]) -> None:
     values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     options = EvaluateOptions.pick(values)

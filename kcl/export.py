@@ -28,7 +28,7 @@ class ExportOptions(ModelOptions):
 _FIELDS = fields_of(ExportOptions) | {"pixel_range": READING_FIELDS["pixel_range"]}
 
 
-@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
+@command(lambda _: help_text(__doc__, {"Flags": _FIELDS.values()}))
 def main(arguments: Sequence[str]) -> None:
     values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     options = ExportOptions.pick(values)

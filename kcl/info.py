@@ -18,7 +18,7 @@ from kcl.options.fields import fields_of
 _FIELDS = fields_of(ModelOptions) | fields_of(Printing)
 
 
-@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
+@command(lambda _: help_text(__doc__, {"Flags": _FIELDS.values()}))
 def main(arguments: Sequence[str]) -> None:
     values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     model = ModelOptions.pick(values)

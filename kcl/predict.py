@@ -30,7 +30,7 @@ class PredictOptions(ModelOptions):
 _FIELDS = fields_of(PredictOptions) | READING_FIELDS
 
 
-@command(lambda: help_text(__doc__, {"Flags": _FIELDS.values()}))
+@command(lambda _: help_text(__doc__, {"Flags": _FIELDS.values()}))
 def main(arguments: Sequence[str]) -> None:
     values, paths = flags.parse_all(arguments, _FIELDS)
     options = PredictOptions.pick(values)

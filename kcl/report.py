@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kcl.backend.startup import import_tensorflow_quietly
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.tables import console, print_table
@@ -56,7 +57,7 @@ def _remove_earlier_report(folder: Path) -> None:
                 path.unlink()
 
 
-@command(lambda: help_text(__doc__, {"Flags": fields_of(ReportOptions).values()}))
+@command(lambda _: help_text(__doc__, {"Flags": fields_of(ReportOptions).values()}))
 def main(arguments: Sequence[str]) -> None:
     values, folders = flags.parse_all(arguments, fields_of(ReportOptions))
     options = ReportOptions.pick(values)
@@ -64,7 +65,9 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("Name at least one folder of runs, such as runs.")
     output = local_path(options.output, "--output")
     _check_replaceable(output)
-    comparisons = compare(find_runs(folders), options.baseline)
+    runs = find_runs(folders)
+    import_tensorflow_quietly()  # for the methods' options
+    comparisons = compare(runs, options.baseline)
     if options.baseline:
         check_baseline(comparisons, options.baseline)
     from kcl.experiments.reports import formats

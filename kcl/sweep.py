@@ -5,7 +5,6 @@ the methods that have them. The same command again skips finished runs and conti
 Exits 1 if a run failed.
 """
 
-import argparse
 import shlex
 import signal
 import sys
@@ -33,10 +32,11 @@ from kcl.pipelines.paths import local_path
 @dataclass(frozen=True)
 class SweepOptions(Options):
     seeds: tuple[int, ...] = option((0,), "Each setting runs with each of these.", at_least=0)
-    vary: str = option(
-        "",
+    vary: tuple[str, ...] = option(
+        (),
         "NAME=VALUE,VALUE for a flag of kcl.train, method and preset included. Repeat it for a "
         "grid. Within one value, separate a list's items by spaces.",
+        repeats=True,
     )
     test_seeds: tuple[int, ...] = option(
         (),
@@ -51,31 +51,19 @@ class SweepOptions(Options):
     dry_run: bool = option(False, "List the runs, and start none.")
 
 
-def _take_axes(passages: Sequence[flags.Passage]) -> tuple[grid.Axes, list[flags.Passage]]:
-    """--vary adds to the ones before it, where every other flag overrides."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--vary", action="append", default=[])
-    varied, rest = [], []
-    for passage in passages:
-        try:
-            found, arguments = parser.parse_known_args(passage.arguments)
-        except argparse.ArgumentError as error:
-            raise InputError("--vary needs a value: NAME=VALUE,VALUE.") from error
-        varied += found.vary
-        rest.append(replace(passage, arguments=arguments))
-    return grid.read_axes(varied), rest
-
-
 def read_sweep(arguments: Sequence[str]) -> tuple[SweepOptions, Path, list[grid.Job]]:
-    axes, passages = _take_axes(list(flags.expand(arguments)))
-    values, shared = flags.take(passages, fields_of(SweepOptions))
-    options, typed = SweepOptions.pick(values), [p for p in shared if p.flagfile is None]
-    if not options.seeds or flags.peek(typed, {"seed": COMMON_FIELDS["seed"]}):
+    values, shared = flags.take(list(flags.expand(arguments)), fields_of(SweepOptions))
+    options = SweepOptions.pick(values)
+    axes = grid.read_axes(options.vary)
+    typed_seed = flags.peek(from_flags.typed_part(shared), {"seed": COMMON_FIELDS["seed"]})
+    if typed_seed or not options.seeds:
         raise InputError("A sweep takes its seeds as --seeds=0,1,2.")
-    if reused := sorted({*options.seeds} & {*options.test_seeds}):
+    reused = sorted({*options.seeds} & {*options.test_seeds})
+    if reused:
         raise InputError(f"--test_seeds must be fresh, but --seeds has {reused[0]} too. Change it.")
     jobs = grid.plan(shared, axes, options.seeds)
-    jobs = [*map(selection.on_validation, jobs)] if options.test_seeds else jobs
+    if options.test_seeds:
+        jobs = [selection.on_validation(job) for job in jobs]
     if {job.experiment.execution.strategy for job in jobs} - {"auto", "single"}:
         raise InputError("A sweep gives each run one device. Remove --strategy.")
     if options.run_dir:
@@ -105,7 +93,7 @@ def _stop(number: int, frame: Any) -> None:
     raise Stopped(number)
 
 
-@command(lambda: help_text(__doc__, {"Flags": fields_of(SweepOptions).values()}))
+@command(lambda _: help_text(__doc__, {"Flags": fields_of(SweepOptions).values()}))
 def main(arguments: Sequence[str]) -> None:
     options, root, jobs = read_sweep(arguments)
     failed = _run(jobs, root, options)
@@ -125,9 +113,12 @@ def _test_the_winners(
 
     winners = selection.winners(jobs, {job.folder: results(job) for job in jobs})
     finals = [winner.on_test(sorted({*options.test_seeds})) for winner in winners]
-    failed = _run(jobs := [job for seeds in finals for job in seeds], root, options)
-    for winner, seeds in () if failed else zip(winners, finals, strict=True):
-        records = [*map(results, seeds)]
+    jobs = [job for seeds in finals for job in seeds]
+    failed = _run(jobs, root, options)
+    if failed:
+        return jobs, failed
+    for winner, seeds in zip(winners, finals, strict=True):
+        records = [results(job) for job in seeds]
         tested = Mean.of([selection.main_scores(record)[winner.score] for record in records])
         print(
             f"Chosen: {winner.job.folder.parent}, with {words(winner.score)} {winner.mean:.2f}. "
@@ -155,7 +146,8 @@ def _run(jobs: Sequence[grid.Job], root: Path, options: SweepOptions) -> list[st
             name = str(run_dir.relative_to(root))
             status = _scores(results) if results else f"failed. {error}"
             print(f"[{done}/{len(runs)}] {name}: {status}", flush=True)
-            failed += [] if results else [name]
+            if not results:
+                failed.append(name)
     finally:
         signal.signal(signal.SIGTERM, before)
     return failed

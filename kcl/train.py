@@ -9,43 +9,47 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kcl.backend.startup import import_tensorflow_quietly, warn_of_unusable_gpu
+from kcl.backend.startup import warn_of_unusable_gpu
 from kcl.cli.command import command
-from kcl.cli.help import help_text, method_sections
+from kcl.cli.help import METHODS_NOTE, help_text, training_sections
 from kcl.experiments import from_flags
 from kcl.options import flags
 from kcl.options.experiment import GROUPS, ExperimentOptions
 from kcl.options.fields import fields_of
 from kcl.options.flagfiles import presets
-from kcl.options.registry import METHODS, import_user_code
+from kcl.options.registry import import_user_code
 from kcl.pipelines.paths import local_path
 
 
-def _help() -> str:
+def _help(arguments: Sequence[str]) -> str:
     run, data, network, execution = (fields_of(group).values() for group in GROUPS)
-    sections = {"Run": run, "Data": data, "Network": network, **method_sections()}
-    ending = f"Methods: {', '.join(METHODS)}. Presets: {', '.join(presets())}."
-    return help_text(__doc__, sections | {"Execution (chosen by rule if unset)": execution}, ending)
+    sections = {
+        "Run": run,
+        "Data": data,
+        "Network": network,
+        **training_sections(arguments),
+        "Execution (chosen by rule if unset)": execution,
+    }
+    return help_text(__doc__, sections, f"{METHODS_NOTE} Presets: {', '.join(presets())}.")
 
 
 def read_experiment(arguments: Sequence[str]) -> tuple[ExperimentOptions, Path]:
     """The experiment that a command line describes, and its run directory."""
-    passages = list(flags.expand(arguments))
-    experiment, notes = from_flags.read(passages)
+    command_line = list(flags.expand(arguments))
+    from_flags.prepare(command_line)
+    experiment, notes = from_flags.read(command_line)
     for note in notes:
         logging.getLogger("kcl").info(note)
     if experiment.execution.run_dir:
         return experiment, local_path(experiment.execution.run_dir, "--run_dir")
-    parts = (from_flags.benchmark_name(passages, experiment), experiment.run.method)
-    return experiment, Path(
-        "runs", *map(from_flags.folder_name, parts), f"seed{experiment.run.seed}"
-    )
+    benchmark = from_flags.folder_name(from_flags.benchmark_name(command_line, experiment))
+    method = from_flags.folder_name(experiment.run.method)
+    return experiment, Path("runs", benchmark, method, f"seed{experiment.run.seed}")
 
 
 @command(_help)
 def main(arguments: Sequence[str]) -> None:
     experiment, run_dir = read_experiment(arguments)
-    import_tensorflow_quietly(experiment.execution.onednn)
     warn_of_unusable_gpu()
     for module in experiment.execution.import_module:
         import_user_code(module)

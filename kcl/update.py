@@ -11,18 +11,19 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from kcl.backend.startup import import_tensorflow_quietly
 from kcl.cli.command import command
-from kcl.cli.help import help_text, method_sections
+from kcl.cli.help import METHODS_NOTE, help_text, training_sections
 from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading
 from kcl.cli.summaries import details, print_report
 from kcl.errors import InputError
-from kcl.experiments.from_flags import prepare_for_own_method
 from kcl.learner.report_page import page
 from kcl.learner.reports import Report, UpdateRejected
 from kcl.options import flags
-from kcl.options.experiment import COMMON_FIELDS, NetworkOptions
+from kcl.options.experiment import COMMON_FIELDS
 from kcl.options.fields import Options, differences, fields_of, option
 from kcl.options.learner import SaveOptions, UpdateOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.paths import local_path
 from kcl.store.atomic import write_text
 
@@ -69,40 +70,52 @@ class Action(Options):
         if self.report and local_path(self.report, "--report").is_dir():
             raise InputError(f"{self.report} is a folder. Give --report the name of a file.")
 
+    @property
+    def kind(self) -> str:
+        return next(name for name in ("data", *_EDITS) if getattr(self, name))
+
 
 _CREATION = {"seed": COMMON_FIELDS["seed"]} | fields_of(NetworkOptions)
 _COMMON = fields_of(ModelOptions) | fields_of(SaveOptions) | fields_of(Printing)
 _PER_CALL = _COMMON | fields_of(Action) | fields_of(UpdateOptions)
 
 
-def _help() -> str:
-    sections = {"Update": _PER_CALL.values(), "For a new model": _CREATION.values()}
+def _help(arguments: Sequence[str]) -> str:
+    sections = {
+        "Update": _PER_CALL.values(),
+        "For a new model": _CREATION.values(),
+        **training_sections(arguments, protocol="update"),
+    }
     ending = (
         "A new model on a pretrained backbone freezes it and uses ridge, unless --method or "
-        "--freeze_backbone say otherwise. Methods start from their defaults for --protocol=update."
+        f"--freeze_backbone say otherwise. {METHODS_NOTE}"
     )
-    return help_text(__doc__, sections | dict(method_sections()), ending)
+    return help_text(__doc__, sections, ending)
 
 
 @command(_help)
 def main(arguments: Sequence[str]) -> None:
-    passages = list(flags.expand(arguments))
-    prepare_for_own_method(passages)
-    values, _ = flags.parse_with_method(passages, _PER_CALL | _CREATION)
-    model, action = ModelOptions.pick(values), Action.pick(values)
-    for edit in (name for name in _EDITS if getattr(action, name)):
-        if extra := sorted(values.keys() - {*_COMMON, *_EDITS, *_EDITS[edit]}):
+    command_line = list(flags.expand(arguments))
+    flags.refuse_mistyped(command_line, _PER_CALL | _CREATION)
+    import_tensorflow_quietly()
+    values, _ = flags.parse_with_method(command_line, _PER_CALL | _CREATION)
+    model = ModelOptions.pick(values)
+    action = Action.pick(values)
+    if not action.data:
+        extra = sorted(values.keys() - {*_COMMON, *_EDITS, *_EDITS[action.kind]})
+        if extra:
             raise InputError(f"--{extra[0]} applies only together with --data. Remove it.")
-    store, how = model.store(), UpdateOptions.pick(values)
+    store = model.store()
+    dry_run = UpdateOptions.pick(values).dry_run
     if not action.data or model.version:
         store.version(number=model.version)
-    with contextlib.nullcontext() if how.dry_run else store.locked():
+    with contextlib.nullcontext() if dry_run else store.locked():
         if action.data:
             options = {name: value for name, value in values.items() if name not in _PER_CALL}
-            if exists := bool(store.versions()):
-                options = _without_creation(
-                    options, store.version(number=model.version).description()
-                )
+            exists = bool(store.versions())
+            if exists:
+                description = store.version(number=model.version).description()
+                options = _without_creation(options, description)
             _learn(values, options, exists)
         elif action.roll_back and not model.version:
             store.roll_back()
@@ -133,7 +146,8 @@ def _edit(values: dict[str, Any]) -> None:
     change = learner.history[-1]
     done = f"{change['action']}: {details(change)}"
     if action.roll_back:
-        change, done = {"action": "roll_back"}, f"Version {model.version} is current again"
+        change = {"action": "roll_back"}
+        done = f"Version {model.version} is current again"
     facts = change | {"version": learner.version, "classes": learner.class_names}
     _say(values, facts, f"{done}\n{model.model} now has {len(learner.class_names)} classes.")
 
@@ -156,7 +170,8 @@ def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> Non
     if exists:
         learner = model.load()
     else:
-        learner, options = Learner.create(method=model.method, **options), {}
+        learner = Learner.create(method=model.method, **options)
+        options = {}
     progress = UpdateProgress()
     try:
         with progress.bar.shown():
@@ -168,10 +183,12 @@ def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> Non
             )
     except UpdateRejected as rejection:
         _write_page(action, rejection.report, f"Rejected. {rejection}")
-        _print_update(values, rejection.report, learner, False, str(rejection))
+        _print_update(values, rejection.report, learner, kept=False, rejected=str(rejection))
         raise
-    _write_page(action, report, "This was a dry run." * how.dry_run)  # a failure then saves nothing
-    if kept := not (how.dry_run or report.already_learned):
+    # The page comes first, so that a failure to write it saves nothing.
+    _write_page(action, report, "This was a dry run." if how.dry_run else "")
+    kept = not (how.dry_run or report.already_learned)
+    if kept:
         learner.save(model.model, keep_versions=values.get("keep_versions"))
     _print_update(values, report, learner, kept)
 

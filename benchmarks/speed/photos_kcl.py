@@ -20,7 +20,7 @@ import tensorflow as tf  # noqa: E402
 import kcl  # noqa: E402
 from kcl.encoders.spec import EncoderSpec  # noqa: E402
 from kcl.engine.devices import set_threads  # noqa: E402
-from kcl.options.experiment import NetworkOptions  # noqa: E402
+from kcl.options.network import NetworkOptions  # noqa: E402
 from kcl.pipelines.datasets.loading import load  # noqa: E402
 from kcl.pipelines.images.image_format import FormatRequest  # noqa: E402
 from kcl.pipelines.streams.task_stream import TaskStream  # noqa: E402

@@ -24,6 +24,11 @@ def under_a_strategy() -> bool:
     return bool(tf.distribute.has_strategy())
 
 
+def map_tensors(function: Callable, structure: Any) -> Any:
+    """`tf.nest.map_structure`, which leaves the fields that are None alone."""
+    return tf.nest.map_structure(lambda leaf: None if leaf is None else function(leaf), structure)
+
+
 def map_in_order(function: Callable[[Tensor], Tensor], values: Tensor, shape: Sequence) -> Tensor:
     """Stacked results of one shape. Each call sees the variables as the one before left them."""
     return tf.map_fn(function, values, parallel_iterations=1, fn_output_signature=Spec(shape))

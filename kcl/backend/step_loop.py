@@ -8,13 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kcl.backend.graph import Tensor
+from kcl.backend.graph import Tensor, map_tensors
 from kcl.errors import InputError, first_line
-
-
-def map_tensors(function: Callable, structure: Any) -> Any:
-    """`tf.nest.map_structure`, which leaves the fields that are None alone."""
-    return tf.nest.map_structure(lambda leaf: None if leaf is None else function(leaf), structure)
 
 
 class StepLoop:

@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 from keras import ops
 
+from kcl.classifiers.class_sums import ClassSums
 from kcl.classifiers.classifier import NO_IMAGES, FeatureBatches, Summed
 from kcl.classifiers.statistics import ROUNDING
 from kcl.nn.losses import Tensor, unit_rows
@@ -26,19 +27,20 @@ class ClassMeans(Summed):
         return {"sums": np.zeros((self.rows, self.width)), "bias": np.full(self.rows, NO_IMAGES)}
 
     def include(self, batches: FeatureBatches) -> None:
-        sums, bias = self.sums.numpy().astype(np.float64), np.array(self.bias.numpy())
+        new = ClassSums.none(self.rows, self.width)
         for features, labels in batches:
-            np.add.at(sums, labels, self.summands(features))
-            bias[labels] = 0
-        self.sums.assign(sums)
-        self.bias.assign(bias)
+            new.add(self.summands(features), labels)
+        self.sums.assign(self.sums.numpy() + new.sums)
+        self.bias.assign(np.where(new.counts > 0, 0, self.bias.numpy()))
 
     def class_sizes(self) -> np.ndarray:
         return np.where(self.bias.numpy() == 0, np.nan, 0)
 
     def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
-        sums, bias = self.sums.numpy().astype(np.float64), np.array(self.bias.numpy())
-        theirs, before = other.class_sizes() != 0, np.linalg.norm(sums, axis=1)
+        sums = self.sums.numpy().astype(np.float64)
+        bias = np.array(self.bias.numpy())
+        before = np.linalg.norm(sums, axis=1)
+        theirs = other.class_sizes() != 0
         np.add.at(sums, ids[theirs], sign * other.sums.numpy()[theirs])
         bias[ids[theirs]] = 0
         emptied = np.linalg.norm(sums, axis=1) < ROUNDING * before
@@ -49,7 +51,8 @@ class ClassMeans(Summed):
         return unit_length(features)
 
     def call(self, features: Tensor) -> Tensor:
-        directions, means = unit_rows(features), unit_rows(ops.cast(self.sums, "float32"))
+        directions = unit_rows(features)
+        means = unit_rows(ops.cast(self.sums, "float32"))
         return einsum_dense("nd,cd->nc", directions, _COSINE_SCALE * means, self.bias)
 
 

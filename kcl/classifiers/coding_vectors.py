@@ -14,8 +14,10 @@ class CodingVectors(Classifier):
     stored_name = "head"
     trained = ("vectors",)
 
-    def __init__(self, capacity: int, rotations: int, width: int, seed: int, scale: float) -> None:
-        super().__init__(capacity, rotations, width, seed)
+    def __init__(
+        self, capacity: int, width: int, *, rotations: int = 1, seed: int, scale: float
+    ) -> None:
+        super().__init__(capacity, width, rotations=rotations, seed=seed)
         self.scale = scale
 
     def initial_values(self) -> dict[str, np.ndarray]:

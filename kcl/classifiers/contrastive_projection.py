@@ -25,7 +25,9 @@ def covariance_power(statistics: Statistics, power: float) -> np.ndarray:
 def spread_targets(statistics: Statistics) -> np.ndarray:
     """The class means, pushed apart along every direction in which they differ once whitened."""
     centre, whitening = statistics.means.mean(axis=0), covariance_power(statistics, -0.5)
-    left, values, right = np.linalg.svd((statistics.means - centre) @ whitening, False)
+    left, values, right = np.linalg.svd(
+        (statistics.means - centre) @ whitening, full_matrices=False
+    )
     # Centring leaves one value at zero, whose direction would depend on the classes' order.
     values += values > 1e-8 * values.max()
     return unit_length(left * values @ right @ whitening + centre)
@@ -40,13 +42,14 @@ class ContrastiveProjection(Solved):
         self,
         capacity: int,
         width: int,
+        *,
         seed: int,
         penalty: float,
         projection_width: int,
         heads: int,
         samples: int,
     ) -> None:
-        super().__init__(capacity, 1, projection_width, seed)
+        super().__init__(capacity, projection_width, seed=seed)
         self.penalty, self.samples = penalty, samples
         self.projections = [self.random_projection(f"projection{j}", width) for j in range(heads)]
         self.last_projection = self.random_projection("last_projection", width)
@@ -76,12 +79,14 @@ class ContrastiveProjection(Solved):
         features = self.kept[0].read().present()
         targets = spread_targets(features)
         for kept, weights in zip(self.kept[1:], self.to_targets, strict=True):
-            weights.assign(ridge_weights(kept.read().present(), self.penalty, False).T @ targets)
-        replayed = Statistics.none(classes := len(targets), self.width)
+            to_classes = ridge_weights(kept.read().present(), self.penalty, balanced=False)
+            weights.assign(to_classes.T @ targets)
+        classes = len(targets)
+        replayed = Statistics.none(classes, self.width)
         for samples, labels in in_blocks(self.pseudo_replay(features), self.width):
             hidden = self.contrasted(ops.convert_to_tensor(samples, "float32")).numpy()
             replayed += Statistics.of(hidden, labels, classes)
-        return ridge_weights(replayed, self.penalty, False)
+        return ridge_weights(replayed, self.penalty, balanced=False)
 
     def pseudo_replay(self, features: Statistics) -> FeatureBatches:
         """Gaussian samples of each class, drawn in an order that its id has no say in."""

@@ -14,8 +14,8 @@ class CosineHead(Classifier):
     stored_name = "head"
     trained = ("kernel",)
 
-    def __init__(self, capacity: int, rotations: int, width: int, seed: int) -> None:
-        super().__init__(capacity, rotations, width, seed)
+    def __init__(self, capacity: int, width: int, *, seed: int) -> None:
+        super().__init__(capacity, width, seed=seed)
         self.scale = self.add_weight((), "ones", name="scale")
 
     def initial_values(self) -> dict[str, np.ndarray]:

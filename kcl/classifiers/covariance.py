@@ -49,23 +49,28 @@ class Covariances(Summed):
         self,
         capacity: int,
         width: int,
+        *,
         shared: bool = False,
         power: float = 1.0,
         shrinkage: float = 1.0,
     ) -> None:
-        self.shared, self.power, self.shrinkage = shared, power, shrinkage
-        super().__init__(capacity, 1, width, seed=0)
-        self.shrunk_by = self.add_weight((), "zeros", trainable=False, name="shrunk_by")
-        for name in ("scatters", "whitenings") if shared else ():
-            matrix = self.add_weight((1, width, width), "zeros", trainable=False, name=name)
-            setattr(self, name, matrix)
+        self.shared = shared
+        self.power = power
+        self.shrinkage = shrinkage
+        super().__init__(capacity, width)
+        self.shrunk_by = self.constant("shrunk_by", np.zeros(()))
+        if shared:
+            self.scatters = self.constant("scatters", np.zeros((1, width, width)))
+            self.whitenings = self.constant("whitenings", np.zeros((1, width, width)))
 
     def initial_values(self) -> dict[str, np.ndarray]:
-        vectors = ("means", "transformed_means", "centres")
-        shapes: dict[str, tuple] = {"sizes": ()} | dict.fromkeys(vectors, (self.width,))
+        values = {"sizes": np.zeros(self.rows, np.float32)}
+        for name in ("means", "transformed_means", "centres"):
+            values[name] = np.zeros((self.rows, self.width), np.float32)
         if not self.shared:
-            shapes |= dict.fromkeys(("scatters", "whitenings"), (self.width, self.width))
-        return {name: np.zeros((self.rows, *shape), np.float32) for name, shape in shapes.items()}
+            for name in ("scatters", "whitenings"):
+                values[name] = np.zeros((self.rows, self.width, self.width), np.float32)
+        return values
 
     def transform(self, features: Tensor) -> Tensor:
         """Tukey's transform, extended to negative features by keeping their sign."""
@@ -100,19 +105,32 @@ class Covariances(Summed):
     def _samples(self, features: np.ndarray, labels: np.ndarray) -> Iterator[_Sample]:
         transformed = self.transform(features).numpy().astype(np.float64)
         for label in np.unique(labels):
-            rows, mean = transformed[labels == label], features[labels == label].mean(0, np.float64)
-            centred = rows - rows.mean(0)
-            yield _Sample(label, len(rows), mean, rows.mean(0), centred.T @ centred)
+            rows = transformed[labels == label]
+            transformed_mean = rows.mean(axis=0)
+            centred = rows - transformed_mean
+            yield _Sample(
+                label=label,
+                size=len(rows),
+                mean=features[labels == label].mean(axis=0, dtype=np.float64),
+                transformed_mean=transformed_mean,
+                scatter=centred.T @ centred,
+            )
 
     def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
         sizes, means, transformed_means = other._per_class()
-        present, matrices = np.flatnonzero(sizes), other.scatters.numpy()
+        present = np.flatnonzero(sizes)
+        matrices = other.scatters.numpy()
+        # A shared scatter comes with the first class alone.
         scatters = dict(zip(present, matrices if self.shared else matrices[present], strict=False))
         self._join(
             _Sample(
-                ids[c], sign * sizes[c], means[c], transformed_means[c], sign * scatters.get(c, 0)
+                label=ids[label],
+                size=sign * sizes[label],
+                mean=means[label],
+                transformed_mean=transformed_means[label],
+                scatter=sign * scatters.get(label, 0),
             )
-            for c in present
+            for label in present
         )
 
     def _per_class(self) -> list[np.ndarray]:
@@ -127,8 +145,10 @@ class Covariances(Summed):
             added = {0 if self.shared else int(label): 0.0 for label in np.flatnonzero(sizes)}
             self.shrunk_by.assign(self.shrinkage)
         for label, size, mean, transformed_mean, scatter in samples:
-            total, shift = sizes[label] + size, transformed_mean - transformed_means[label]
-            share, matrix = size / total if total else 0.0, 0 if self.shared else label
+            total = sizes[label] + size
+            share = size / total if total else 0.0
+            shift = transformed_mean - transformed_means[label]
+            matrix = 0 if self.shared else label
             added[matrix] = added.get(matrix, 0) + scatter
             added[matrix] += np.outer(sizes[label] * share * shift, shift)
             means[label] += share * (mean - means[label])

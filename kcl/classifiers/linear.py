@@ -15,9 +15,9 @@ class LinearHead(Classifier):
     trained = ("kernel", "bias")
 
     def __init__(
-        self, capacity: int, rotations: int, width: int, seed: int, scale: float = 1.0
+        self, capacity: int, width: int, *, rotations: int = 1, seed: int, scale: float = 1.0
     ) -> None:
-        super().__init__(capacity, rotations, width, seed)
+        super().__init__(capacity, width, rotations=rotations, seed=seed)
         self.scale = scale
 
     def initial_values(self) -> dict[str, np.ndarray]:

@@ -4,6 +4,7 @@ import numpy as np
 from keras import ops
 
 from kcl.classifiers.class_means import unit_length
+from kcl.classifiers.class_sums import ClassSums
 from kcl.classifiers.classifier import NO_IMAGES, Classifier, FeatureBatches
 from kcl.nn.losses import Tensor, squared_distances, unit_rows
 
@@ -19,13 +20,11 @@ class NearestPrototype(Classifier):
         return {"means": np.zeros((self.rows, self.width)), "sizes": np.zeros(self.rows)}
 
     def include(self, batches: FeatureBatches) -> None:
-        sizes = self.sizes.numpy().astype(np.float64)
-        sums = self.means.numpy() * sizes[:, None]
+        total = ClassSums.of_means(self.means.numpy(), self.sizes.numpy())
         for features, labels in batches:
-            np.add.at(sums, labels, unit_length(features))
-            np.add.at(sizes, labels, 1)
-        self.means.assign(sums / np.maximum(sizes, 1)[:, None])
-        self.sizes.assign(sizes)
+            total.add(unit_length(features), labels)
+        self.means.assign(total.means)
+        self.sizes.assign(total.counts)
 
     def call(self, features: Tensor) -> Tensor:
         squared = squared_distances(unit_rows(features), self.means)

@@ -106,13 +106,14 @@ class RidgeReadout(Solved):
         self,
         capacity: int,
         width: int,
+        *,
         seed: int,
         penalty: float | None = None,
         balanced: bool = True,
         square_roots: bool = False,
         projection_width: int | None = None,
     ) -> None:
-        super().__init__(capacity, 1, projection_width or width, seed)
+        super().__init__(capacity, projection_width or width, seed=seed)
         self.penalty, self.balanced, self.square_roots = penalty, balanced, square_roots
         self.projection = self.random_projection("projection", width) if projection_width else None
         self.kept = [KeptStatistics(capacity, self.width, self.hidden)]

@@ -7,10 +7,10 @@ import numpy as np
 from keras import ops
 from scipy.linalg import blas, lapack
 
+from kcl.classifiers.class_sums import ClassSums
 from kcl.classifiers.classifier import FeatureBatches
 from kcl.nn.losses import Tensor
 from kcl.nn.per_class import PerClass
-from kcl.pipelines.sources import rows_by_value
 
 _VALUES_PER_BLOCK = 2**23  # a block of a thousand rows or more keeps the product efficient
 ROUNDING = 1e-5  # of a sum of float32 features, which differ a little from batch to batch
@@ -38,12 +38,11 @@ class Statistics:
 
     @classmethod
     def of(cls, rows: np.ndarray, labels: np.ndarray, classes: int) -> "Statistics":
-        rows, counts = rows.astype(np.float64), np.bincount(labels, minlength=classes).astype(float)
-        means = np.zeros((classes, rows.shape[1]))
-        for label, of_class in rows_by_value(labels).items():
-            means[label] = rows[of_class].mean(axis=0)
-        rows -= means[labels]
-        return cls(counts, means, blas.dsyrk(1.0, rows.T, lower=True))
+        sums = ClassSums.none(classes, rows.shape[1])
+        sums.add(rows, labels)
+        means = sums.means
+        centred = rows - means[labels]
+        return cls(sums.counts, means, blas.dsyrk(1.0, centred.T, lower=True))
 
     def __add__(self, other: "Statistics") -> "Statistics":
         return self._joined(other, 1.0)
@@ -56,7 +55,8 @@ class Statistics:
 
     def _joined(self, other: "Statistics", sign: float) -> "Statistics":
         """Chan's rule. With negative counts it takes a sample out again."""
-        counts, shifts = self.counts + sign * other.counts, other.means - self.means
+        counts = self.counts + sign * other.counts
+        shifts = other.means - self.means
         shares = sign * other.counts / np.maximum(counts, 1) * (counts > 0)
         between = shifts * np.sqrt(np.abs(shares) * self.counts)[:, None]
         scatter = self.scatter + other.scatter if sign > 0 else self.scatter - other.scatter
@@ -70,11 +70,10 @@ class Statistics:
         """Class c becomes `ids[c]`. Those that get one id become one class."""
         if not self.counts.any():
             return replace(self.none(classes, len(self.scatter)), scatter=self.scatter)
-        known, ids = self.present(), ids[self.counts > 0]
-        counts, means = (
-            np.bincount(ids, known.counts, classes),
-            np.zeros((classes, len(self.scatter))),
-        )
+        known = self.present()
+        ids = ids[self.counts > 0]
+        counts = np.bincount(ids, weights=known.counts, minlength=classes)
+        means = np.zeros((classes, len(self.scatter)))
         np.add.at(means, ids, known.means * (known.counts / counts[ids])[:, None])
         between = (known.means - means[ids]) * np.sqrt(known.counts)[:, None]
         return Statistics(counts, means, blas.dsyrk(1.0, between.T, 1.0, self.scatter, lower=True))
@@ -108,8 +107,9 @@ class KeptStatistics(PerClass):
     exact = ("counts", "means")
 
     def __init__(self, capacity: int, width: int, mapping: Callable[[Tensor], Tensor]) -> None:
-        super().__init__(capacity, 1, width, seed=0)
-        self._mapping, size = mapping, width * (width + 1) // 2
+        super().__init__(capacity, width)
+        self._mapping = mapping
+        size = width * (width + 1) // 2
         self.scatter = self.add_weight((size,), "zeros", "float64", trainable=False, name="scatter")
 
     def initial_values(self) -> dict[str, np.ndarray]:

@@ -13,17 +13,19 @@ from kcl.errors import Failure, InputError
 Work = Callable[[Sequence[str]], None]
 
 
-def command(help: Callable[[], str]) -> Callable[[Work], Callable[[Sequence[str]], int]]:
+def command(
+    help: Callable[[Sequence[str]], str],
+) -> Callable[[Work], Callable[[Sequence[str]], int]]:
     """Turn a function of the arguments into one that reports errors and returns an exit code."""
 
     def decorate(work: Work) -> Callable[[Sequence[str]], int]:
         @functools.wraps(work)
         def main(arguments: Sequence[str]) -> int:
-            if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it lacks must cost no work
+            if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a class's name
                 sys.stdout.reconfigure(errors="backslashreplace")
             try:
                 if {"--help", "-h", "--helpfull"} & set(arguments):
-                    print(help())
+                    print(help(arguments))
                 else:
                     with _our_log_on_stderr():
                         work(arguments)

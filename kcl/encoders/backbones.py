@@ -8,7 +8,7 @@ from keras import layers
 
 from kcl.errors import InputError
 from kcl.nn.losses import Tensor
-from kcl.options.experiment import NetworkOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.randomness import generator
 

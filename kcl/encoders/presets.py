@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from kcl.errors import InputError, first_line
-from kcl.options.experiment import NetworkOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.images.image_format import DEFAULT_SIZE
 
 _PROCESSOR = "preprocessor_config.json"

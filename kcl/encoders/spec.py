@@ -20,7 +20,7 @@ from kcl.encoders.files import CustomObjects, load_model, round_trip
 from kcl.encoders.patches import LARGEST_SIDE, build_patch_backbone
 from kcl.encoders.presets import load_preset
 from kcl.errors import InputError, first_line
-from kcl.options.experiment import NetworkOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.images.image_format import DEFAULT_SIZE, FormatRequest
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from kcl.backend import strategies
 from kcl.errors import InputError
-from kcl.options.experiment import ExecutionOptions, ExperimentOptions
+from kcl.options.execution import ExecutionOptions
+from kcl.options.experiment import ExperimentOptions
 from kcl.options.methods import MethodOptions
 
 # Replicas cost XLA, the fused BatchNorm, and six all-reduces a BatchNorm layer in every step.

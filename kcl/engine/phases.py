@@ -109,19 +109,25 @@ def _begin_phase(method: Method, phase: Phase, stream: TaskStream, resuming: boo
     if not resuming:
         for name, group in method.groups.items():
             group.restart()
-            first = rates[name][0] if stream.steps else method.learning_rate(name, 0)
-            group.optimizer(method.first_task).learning_rate = first
+            first_rate = group.rate(0, method.first_task, phase.rate_factor)
+            if stream.steps:
+                first_rate = rates[name][0]
+            group.optimizer(method.first_task).learning_rate = first_rate
         if phase.begin:
             phase.begin()
-    changes = {
-        name: np.where(np.diff(values, prepend=values[0]) != 0, values, np.float32("nan"))
-        for name, values in rates.items()
-        if stream.steps and np.ptp(values)
-    }
-    return replace(stream, new_rates=changes)
+    varying = {name: values for name, values in rates.items() if stream.steps and np.ptp(values)}
+    return replace(stream, new_rates={name: _changes(values) for name, values in varying.items()})
 
 
-def rates_by_step(method: Method, group: str, stream: TaskStream) -> np.ndarray:
-    by_epoch = [method.learning_rate(group, epoch) for epoch in range(stream.epochs)]
-    factors = method.groups[group].configs[method.first_task].factors(stream.steps)
-    return (np.repeat(by_epoch, stream.steps_per_epoch) * factors).astype(np.float32)
+def _changes(rates: np.ndarray) -> np.ndarray:
+    """NaN for each step that keeps the rate of the one before."""
+    changed = np.diff(rates, prepend=rates[0]) != 0
+    return np.where(changed, rates, np.float32("nan"))
+
+
+def rates_by_step(method: Method, group_name: str, stream: TaskStream) -> np.ndarray:
+    group = method.groups[group_name]
+    factor = method.current_phase.rate_factor
+    by_epoch = [group.rate(epoch, method.first_task, factor) for epoch in range(stream.epochs)]
+    within_epochs = group.configs[method.first_task].factors(stream.steps)
+    return (np.repeat(by_epoch, stream.steps_per_epoch) * within_epochs).astype(np.float32)

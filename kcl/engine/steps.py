@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kcl.backend.graph import Tensor, as_written
+from kcl.backend.graph import Tensor, as_written, map_tensors
 from kcl.backend.keras_internals import all_layers
 from kcl.backend.machine import accelerators
-from kcl.backend.step_loop import StepLoop, map_tensors
+from kcl.backend.step_loop import StepLoop
 from kcl.backend.strategies import Cluster
 from kcl.methods.base import Method
 from kcl.methods.building import check_variables
-from kcl.options.experiment import ExecutionOptions
+from kcl.options.execution import ExecutionOptions
 from kcl.pipelines.streams.batch import Batch
 
 _MOST_STEPS = 100

@@ -5,9 +5,10 @@ from typing import Any
 
 from kcl.errors import InputError, first_few
 from kcl.experiments.run_directory import RunDirectory
+from kcl.methods.replay.er import ErOptions
 from kcl.methods.variables import Arrays, Variables, mismatches, spare_names
 from kcl.options.fields import differences, fields_of
-from kcl.options.methods import ErOptions, MemoryOptions
+from kcl.options.methods import MemoryOptions
 from kcl.options.registry import Entry
 from kcl.store import migrations
 from kcl.store.checkpoints import DAMAGE, Progress

@@ -8,35 +8,41 @@ from kcl.backend.startup import import_tensorflow_quietly
 from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS, ExperimentOptions, Given
 
+CommandLine = Sequence[flags.Arguments]
 
-def method_named(passages: Sequence[flags.Passage]) -> str:
+
+def method_named(command_line: CommandLine) -> str:
     field = COMMON_FIELDS["method"]
-    return flags.peek(passages, {"method": field}).get("method", field.default)
+    return flags.peek(command_line, {"method": field}).get("method", field.default)
 
 
-def prepare_for_own_method(passages: Sequence[flags.Passage]) -> None:
-    """The user's module imports TensorFlow as soon as its options are looked up."""
-    if ":" in method_named(passages):
-        onednn = flags.peek(passages, {"onednn": COMMON_FIELDS["onednn"]}).get("onednn")
-        import_tensorflow_quietly(onednn)
+def prepare(command_line: CommandLine) -> None:
+    """For a command: refuses mistyped flags at once, then loads TensorFlow for the method."""
+    flags.refuse_mistyped(command_line, COMMON_FIELDS)
+    onednn = flags.peek(command_line, {"onednn": COMMON_FIELDS["onednn"]}).get("onednn")
+    import_tensorflow_quietly(onednn)
 
 
 def read(
-    passages: Sequence[flags.Passage], given: Given | None = None
+    command_line: CommandLine, given: Given | None = None
 ) -> tuple[ExperimentOptions, list[str]]:
     """The experiment, and notes on flags that went unused."""
-    prepare_for_own_method(passages)
     given = given or Given()
-    values, notes = flags.parse_with_method(passages, COMMON_FIELDS, given.find_method)
+    values, notes = flags.parse_with_method(command_line, COMMON_FIELDS, given.find_method)
     experiment = ExperimentOptions.from_values(values, given)
-    typed = flags.peek([p for p in passages if p.flagfile is None], COMMON_FIELDS)
+    typed = flags.peek(typed_part(command_line), COMMON_FIELDS)
     experiment.network.check_applies(typed)
     experiment.data.check_applies(typed)
     return experiment, notes
 
 
-def benchmark_name(passages: Sequence[flags.Passage], experiment: ExperimentOptions) -> str:
-    flagfiles = [passage.flagfile for passage in passages if passage.flagfile]
+def typed_part(command_line: CommandLine) -> CommandLine:
+    """What the user gave directly, and not in a flagfile."""
+    return [arguments for arguments in command_line if arguments.flagfile is None]
+
+
+def benchmark_name(command_line: CommandLine, experiment: ExperimentOptions) -> str:
+    flagfiles = [arguments.flagfile for arguments in command_line if arguments.flagfile]
     return Path(flagfiles[-1] if flagfiles else experiment.data.dataset).stem
 
 

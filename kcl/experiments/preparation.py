@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kcl.options.experiment import DataOptions, ExperimentOptions, check_scenario
+from kcl.options.data import DataOptions
+from kcl.options.experiment import ExperimentOptions, check_scenario
 from kcl.pipelines.benchmarks import sampling, sequences, tasks
 from kcl.pipelines.datasets.tfds import HELD_OUT_SPLITS
 from kcl.pipelines.images.image_format import FormatRequest

@@ -120,7 +120,9 @@ class Run:
         self.memory = new_memory(self.method)
         if self.memory is not None:
             self.memory.share_among(sum(len(np.union1d(t.classes, t.train.labels)) for t in tasks))
-        self.stages = self.method.stages(len(tasks))
+        self.stages = [range(task, task + 1) for task in range(len(tasks))]
+        if options.pools_tasks:
+            self.stages = [range(len(tasks))]
         self.planned_steps = {stage: self.stream(stage).steps for stage in self.stages}
         self.runner = runner_for(self.method, experiment.execution, cluster)
         self.progress = Progress()

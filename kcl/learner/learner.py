@@ -270,8 +270,6 @@ class Learner:
             devices=devices,
         )
         start = self._state
-        if isinstance(start, EmptyState):
-            start = EmptyState(start.spec, start.settings.for_first_update(options))
         changed = options_for_update(start.entry, start.options, options)
         train = self._read(data, how, class_names)
         extra = None if eval_data is None else self._read(eval_data, how, class_names, train)

@@ -155,10 +155,17 @@ class LearnerState:
         return {n: None if np.isnan(counts[i]) else int(counts[i]) for n, i in self.ids.items()}
 
     @property
+    def features_are_final(self) -> bool:
+        """No later update will change an image's feature."""
+        if isinstance(self.method, ClosedForm):
+            return self.method.features_are_final
+        return self.method.image_encoder.frozen
+
+    @property
     def shapes_its_encoder(self) -> bool:
         """Whether the images of its next update will leave their mark on the features."""
         fits_filters = not self.history and self.network.get("backbone") == "patches"
-        return fits_filters or not self.method.features_are_final
+        return fits_filters or not self.features_are_final
 
     def grown(
         self, new_names: list[str], options: MethodOptions, precision: str = "float32"

@@ -74,7 +74,7 @@ class Update:
             suspects = review.suspects(new, lesson.train)
             report = replace(lesson.report, steps=steps, suspects=suspects, **findings)
             guards.enforce(how, report)
-            if new.method.features_are_final:
+            if new.features_are_final:
                 rows = np.arange(len(unheld))
                 names = np.array(
                     [_lasting_name(validation, row, new) for row in rows.tolist()], np.str_
@@ -108,7 +108,7 @@ def _taught_and_scored(
     old: LearnerState, new: LearnerState, validation: Source, teach: Callable[[], None]
 ) -> tuple[dict[str, Any], Features]:
     """The report's fields that compare before with after, and the validation images' features."""
-    held, unchanging = new.held_out, old.method.features_are_final
+    held, unchanging = new.held_out, old.features_are_final
     labels = np.concatenate([held.labels, validation.labels])
     earlier, before = unchanging | (labels < len(old.names)), np.full(len(labels), -1)
     features = review.features_of(old, validation.take(np.flatnonzero(earlier[len(held.labels) :])))
@@ -131,7 +131,7 @@ def _lasting_name(source: Source, row: int, state: LearnerState) -> str:
 
 
 def _novelty_after(state: LearnerState, train: Source, validation: Features) -> Novelty | None:
-    if state.novelty is None or not state.method.features_are_final:
+    if state.novelty is None or not state.features_are_final:
         return None
     embedded = state.method.image_encoder.embed_batches
     novelty = state.novelty.including(embedded(train), len(state.names))

@@ -21,7 +21,6 @@ from kcl.encoders.encoder import Encoder, Inputs, Teacher
 from kcl.methods import building
 from kcl.methods.phase import Phase
 from kcl.methods.variables import tracked_variables
-from kcl.nn.averaging import WeightAverage
 from kcl.nn.losses import Observed, Tensor, Terms, cross_entropy, masked, total
 from kcl.nn.optimization import Gradients, Group, Groups, OptimizerConfig
 from kcl.nn.per_class import PerClass
@@ -29,7 +28,7 @@ from kcl.nn.stored_names import stored_as
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.randomness import Noise
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.batch import Batch, Part
 from kcl.pipelines.streams.task_stream import TaskStream
 
 
@@ -63,11 +62,6 @@ class Method(keras.Model):
     needs_originals: ClassVar[bool] = False  # fills `batch.originals`
     reads_replay_apart: ClassVar[bool] = True  # false saves a trace, but breaks `batch.has_replay`
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if not cls.__module__.startswith("kcl."):  # no one loses the pixels by inheritance
-            cls.takes_stored_features = vars(cls).get("takes_stored_features", False)
-
     def __init__(
         self,
         encoder: Encoder,
@@ -77,16 +71,18 @@ class Method(keras.Model):
         precision: str = "float32",
     ) -> None:
         super().__init__(dtype="float32")
-        self.image_encoder, self.backbone = encoder, stored_as("backbone", encoder.backbone)
-        self.options, self.seed, self.precision = options, seed, precision
-        self.capacity, self.feature_width = capacity, encoder.width
-        self.tasks_begun, self.current_phase = 0, Phase("learning")
-        # Masks over the classes: those that the loss covers, those seen so far, and those seen
-        # before the current task.
-        self.active, self.learned, self.old = (
-            stored_as(name, self.add_weight((capacity,), "zeros", trainable=False, name=name))
-            for name in ("active", "learned", "old")
-        )
+        self.image_encoder = encoder
+        self.backbone = stored_as("backbone", encoder.backbone)
+        self.feature_width = encoder.width
+        self.options = options
+        self.capacity = capacity
+        self.seed = seed
+        self.precision = precision
+        self.tasks_begun = 0
+        self.current_phase = Phase("learning")
+        self.active = self._add_class_mask("active")  # the classes that the loss covers
+        self.learned = self._add_class_mask("learned")  # those seen so far
+        self.old = self._add_class_mask("old")  # those seen before the current task
         self.teacher: Any = Teacher(encoder, "teacher") if self.has_teacher else None
         self.task_weights: dict[str, keras.Variable] = {}
         self._task_starts: dict[str, np.ndarray] = {}
@@ -95,11 +91,15 @@ class Method(keras.Model):
             self.build_parts()
             building.build_lazy_layers(self)
         self.predictor = self.make_classifier()
-        self.average: Any = self.weight_average() if options.averaging_rate else None
+        self.average: Any = building.weight_average(self) if options.averaging_rate else None
         self.groups = Groups(self.variable_groups(), precision)
         self.state_names = frozenset(tracked_variables(self))
         self.built = True
         self.compile(optimizer=None, jit_compile=False)
+
+    def _add_class_mask(self, name: str) -> keras.Variable:
+        mask = self.add_weight((self.capacity,), "zeros", trainable=False, name=name)
+        return stored_as(name, mask)
 
     # Hooks
 
@@ -109,7 +109,7 @@ class Method(keras.Model):
 
     def build_parts(self) -> None:
         """Make the head and any other layers and variables, as attributes."""
-        self.head = LinearHead(self.capacity, 1, self.feature_width, self.seed)
+        self.head = LinearHead(self.capacity, self.feature_width, seed=self.seed)
 
     def noise(self) -> dict[str, Noise]:
         """The random numbers that a step finds in `batch.noise`. It must draw none itself."""
@@ -147,42 +147,39 @@ class Method(keras.Model):
         return terms
 
     def make_classifier(self) -> Classifier:
+        """What predicts: by default the head, or the classifier that the options choose."""
         if self.options.classifier == "class_means":
-            return ClassMeans(self.capacity, 1, self.feature_width, self.seed)
+            return ClassMeans(self.capacity, self.feature_width)
         if self.options.classifier == "covariance":
             return Covariances(self.capacity, self.feature_width)
         if self.options.classifier == "ridge":
-            return RidgeReadout(self.capacity, self.feature_width, self.seed)
+            return RidgeReadout(self.capacity, self.feature_width, seed=self.seed)
         return self.head
 
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class of the capacity, for prediction."""
         return self.predictor.class_logits(features)
 
-    @property
-    def features_are_final(self) -> bool:
-        """No task that is still to begin will change an image's feature."""
-        return self.image_encoder.frozen
-
-    def weight_average(self) -> WeightAverage:
-        statistics = [] if self.image_encoder.frozen else self.backbone.non_trainable_weights
-        averaged = [*self.trainable_variables, *(w for w in statistics if w.dtype == "float32")]
-        return WeightAverage(averaged, self.options.averaging_rate, share=1.0)
-
-    def class_graphs(self) -> dict[str, np.ndarray]:
-        """Class-by-class strengths for TensorBoard to draw."""
-        return {}
-
-    def stages(self, tasks: int) -> list[range]:
-        """Which of a benchmark's tasks are trained together."""
-        return [range(task, task + 1) for task in range(tasks)]
-
     def epochs(self, first_task: bool) -> int:
+        """The number of passes over a task."""
         return self.options.for_task("epochs", first_task)
 
-    def learning_rate(self, group: str, epoch: int) -> float:
-        scheduled = self.groups[group].configs[self.first_task].rate(epoch)
-        return self.current_phase.rate_factor * scheduled
+    def prepare_prediction(self, source: Source) -> None:
+        """A classifier of statistics takes them afresh from the memory, or else adds the task's."""
+        if self.average is not None:
+            self.average.swap_in()
+        if self.predictor is self.head:
+            return
+        if self.options.memory_plan.capacity:
+            self.predictor.reset(np.ones(self.capacity, bool))
+        self.predictor.include(self.image_encoder.embed_batches(source))
+
+    def forget(self, label: int) -> None:
+        """Removes all that it holds of one class."""
+        forgotten = self.class_mask([label])
+        self._reset_classes(forgotten)
+        for mask in (self.active, self.learned, self.old):
+            mask.assign(mask.numpy() * ~forgotten)
 
     # Helpers
 
@@ -210,8 +207,9 @@ class Method(keras.Model):
         """The same in inference mode, which leaves BatchNorm's statistics alone."""
         return self.training_logits(self.image_encoder.inference_features(images))
 
-    def classification_loss(self, rows: Inputs, labels: Tensor = None) -> Tensor:
-        return cross_entropy(self.logits(rows), rows.labels if labels is None else labels)
+    def classification_loss(self, rows: Batch | Part) -> Tensor:
+        """The cross-entropy of `logits`."""
+        return cross_entropy(self.logits(rows), rows.labels)
 
     def gradients(self, loss_terms: Callable[[], Terms]) -> tuple[Terms, Gradients]:
         """The terms, with the layers' own penalties, and their gradient for the phase's groups."""
@@ -228,18 +226,26 @@ class Method(keras.Model):
         return self.groups.gradients(with_penalties, self.current_phase.groups or self.groups)
 
     def descend(self, gradients: Gradients) -> None:
+        """One step of each group's optimizer."""
         for name, of_group in gradients.items():
             self.groups[name].apply(of_group, self.first_task)
 
     def group_from_options(self, variables: Sequence[keras.Variable]) -> Group:
         """A group with the optimizer and the schedule that the options give."""
-        first, later = (OptimizerConfig.of(self.options, task) for task in (True, False))
-        backbone = self.backbone.trainable_variables
-        return Group(variables, first, later, backbone, self.options.backbone_rate_factor)
+        return Group(
+            variables,
+            first=OptimizerConfig.of(self.options, first_task=True),
+            later=OptimizerConfig.of(self.options, first_task=False),
+            backbone=self.backbone.trainable_variables,
+            backbone_factor=self.options.backbone_rate_factor,
+        )
 
-    def add_task_weight(self, name: str, shape: tuple[int, ...], dtype: str = "float32") -> None:
-        """A variable in `task_weights`. Only checkpoints hold it, so `begin_task` must fill it."""
+    def add_task_weight(
+        self, name: str, shape: tuple[int, ...], dtype: str = "float32"
+    ) -> keras.Variable:
+        """A variable that only checkpoints hold, so `begin_task` must fill it."""
         self.task_weights[name] = self.add_weight(shape, "zeros", dtype, trainable=False)
+        return self.task_weights[name]
 
     def add_task_layer(self, name: str, layer: keras.Layer) -> Any:
         """Returns the built layer, whose variables each task starts afresh as they are now."""
@@ -248,14 +254,8 @@ class Method(keras.Model):
             self._task_starts[f"{name}/{index}"] = np.array(variable.numpy())
         return layer
 
-    def fill_task_weight(self, name: str, values: np.ndarray, blank: float = 0.0) -> None:
-        """`values` go into its leading rows and columns."""
-        variable = self.task_weights[name]
-        filled = np.full(variable.shape, blank, variable.dtype)
-        filled[tuple(map(slice, values.shape))] = values
-        variable.assign(filled)
-
     def class_mask(self, classes: Sequence[int] | np.ndarray) -> np.ndarray:
+        """True for each of these class ids, and false for the rest of the capacity."""
         return np.isin(np.arange(self.capacity), classes)
 
     # What the engine, the Learner and Keras call
@@ -302,29 +302,15 @@ class Method(keras.Model):
         """What it predicts by, as a model of stock layers with a score for each learned class."""
         building.portable_model(self).save(filepath, *args, **kwargs)
 
-    def prepare_prediction(self, source: Source) -> None:
-        """A classifier of statistics takes them afresh from the memory, or else adds the task's."""
-        if self.average is not None:
-            self.average.swap_in()
-        if self.predictor is self.head:
-            return
-        if self.options.memory_plan.capacity:
-            self.predictor.reset(np.ones(self.capacity, bool))
-        self.predictor.include(self.image_encoder.embed_batches(source))
-
     def declare(self, classes: Sequence[int] | np.ndarray) -> None:
         """Let the loss cover these classes, even before any image of them has come."""
         active = self.active.numpy() > 0
         self._reset_classes(self.class_mask(classes) & ~active)
         self.active.assign(self.class_mask(classes) | active)
 
-    def forget(self, label: int) -> None:
-        forgotten = self.class_mask([label])
-        self._reset_classes(forgotten)
-        for mask in (self.active, self.learned, self.old):
-            mask.assign(mask.numpy() * ~forgotten)
-
     def _reset_classes(self, classes: np.ndarray) -> None:
+        if not classes.any():
+            return
         for layer in self.layers:
-            if isinstance(layer, PerClass) and classes.any():
+            if isinstance(layer, PerClass):
                 layer.reset(classes)

@@ -15,7 +15,8 @@ from kcl.backend.keras_internals import all_layers, fresh_seed_generator
 from kcl.backend.tracing import in_float32
 from kcl.errors import InputError, first_few, first_line
 from kcl.methods.variables import parts_of, tracked_variables
-from kcl.pipelines.randomness import generator
+from kcl.nn.averaging import WeightAverage
+from kcl.pipelines.randomness import Noise, generator
 from kcl.pipelines.streams.batch import Batch
 
 
@@ -39,20 +40,38 @@ def build_lazy_layers(method: Any) -> None:
     """Trace the loss of a first and a later task, so that optimizers find every layer built."""
     if all(layer.built for layer in all_layers(method) if layer is not method):
         return
-    images, rows = method.image_encoder.images_spec, Spec([None], "int32")
-    noise = {name: Spec(shape) for name, (shape, *_) in method.noise().items()}
+    images = method.image_encoder.images_spec
+    rows = Spec([None], "int32")
+    batch = Batch(
+        images=images,
+        labels=rows,
+        noise={name: Spec(Noise(*noise).shape) for name, noise in method.noise().items()},
+        originals=images,
+        write_slots=rows,
+        read_slots=rows,
+    )
     for tasks_begun in (2, 0):
         method.tasks_begun = tasks_begun
-        method.image_encoder.traced(
-            method.loss_terms, Batch(images, rows, noise, images, rows, rows)
-        )
+        method.image_encoder.traced(method.loss_terms, batch)
+
+
+def weight_average(method: Any) -> WeightAverage:
+    """The moving average that the method's options ask for."""
+    options = method.options
+    averaged = list(method.trainable_variables)
+    if options.averages_batch_norm and not method.image_encoder.frozen:
+        statistics = method.backbone.non_trainable_weights
+        averaged += [weight for weight in statistics if weight.dtype == "float32"]
+    return WeightAverage(averaged, rate=options.averaging_rate, share=options.average_share)
 
 
 def check_variables(method: Any) -> None:
     """Refuse a variable that would never be trained, and warn of one that is never saved."""
     held = {id(variable) for group in method.groups.values() for variable in group.variables}
-    idle, named = set(map(id, method.trainable_variables)) - held, tracked_variables(method)
-    if names := [name for name, variable in named.items() if id(variable) in idle]:
+    idle = {id(variable) for variable in method.trainable_variables} - held
+    named = tracked_variables(method)
+    names = [name for name, variable in named.items() if id(variable) in idle]
+    if names:
         raise InputError(
             f"No optimizer holds the trainable {first_few(names)}.\nMake and build it in "
             "build_parts and list it in any variable_groups, or set trainable=False."
@@ -80,6 +99,5 @@ def portable_model(method: Any, sharpness: float = 1.0) -> keras.Model:
             "Write it with those and keras.ops, or export a SavedModel."
         ) from error
     pixels = keras.Input(method.image_encoder.format.shape, name="pixels")
-    return keras.Model(
-        pixels, keras.layers.Softmax()(head(method.backbone(pixels, training=False)))
-    )
+    scores = keras.layers.Softmax()(head(method.backbone(pixels, training=False)))
+    return keras.Model(pixels, scores)

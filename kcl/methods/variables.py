@@ -10,9 +10,21 @@ from kcl.backend.keras_internals import own_attributes
 from kcl.encoders.encoder import Teacher
 from kcl.errors import InputError, first_few
 from kcl.nn.stored_names import named_variables
+from kcl.store.migrations import is_method_state
 
 Arrays = dict[str, np.ndarray]
 Variables = dict[str, keras.Variable]
+
+
+def fill(variable: keras.Variable, values: np.ndarray, blank: float = 0.0) -> None:
+    """`values` go into the variable's leading rows and columns, and `blank` into the rest."""
+    filled = np.full(variable.shape, blank, variable.dtype)
+    filled[_leading(values.shape)] = values
+    variable.assign(filled)
+
+
+def _leading(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(length) for length in shape)
 
 
 def parts_of(method: keras.Model) -> Iterator[tuple[str, Any]]:
@@ -49,20 +61,23 @@ def tracked_variables(method: Any) -> Variables:
 
 def lasting_variables(method: Any) -> Variables:
     """What a method carries from one task to the next."""
-    return {n: v for n, v in tracked_variables(method).items() if n in method.state_names}
+    tracked = tracked_variables(method)
+    return {name: variable for name, variable in tracked.items() if name in method.state_names}
 
 
 def all_variables(method: Any) -> Variables:
-    """Those, and what each task makes afresh."""
-    parts = {f"optimizer/{name}": group.state() for name, group in method.groups.items()}
+    """The lasting variables, and those that each task makes afresh."""
+    numbered = {f"optimizer/{name}": group.state() for name, group in method.groups.items()}
     for _, part in parts_of(method):
         if isinstance(part, Teacher):
-            parts[part.stored_name] = part.variables
-    if scale := method.groups.loss_scale:
-        parts["loss_scale"] = [scale.scale, scale.good_steps]
-    numbered = {f"{name}/{i}": v for name, part in parts.items() for i, v in enumerate(part)}
-    named = {f"task/{name}": variable for name, variable in method.task_weights.items()}
-    return lasting_variables(method) | numbered | named
+            numbered[part.stored_name] = part.variables
+    loss_scale = method.groups.loss_scale
+    if loss_scale:
+        numbered["loss_scale"] = [loss_scale.scale, loss_scale.good_steps]
+    variables = lasting_variables(method)
+    for name, of_part in numbered.items():
+        variables |= {f"{name}/{position}": each for position, each in enumerate(of_part)}
+    return variables | {f"task/{name}": weight for name, weight in method.task_weights.items()}
 
 
 def get_state(method: Any, variables: Variables) -> Arrays:
@@ -72,19 +87,19 @@ def get_state(method: Any, variables: Variables) -> Arrays:
 
 def mismatches(variables: Variables, arrays: Arrays) -> list[str]:
     """How the arrays fall short of these variables."""
-    return [
-        f"{name} has the shape {arrays[name].shape} and not {tuple(variable.shape)}"
-        if name in arrays
-        else f"{name} is missing"
-        for name, variable in variables.items()
-        if name not in arrays or arrays[name].shape != tuple(variable.shape)
-    ]
+    problems = []
+    for name, variable in variables.items():
+        shape = tuple(variable.shape)
+        if name not in arrays:
+            problems.append(f"{name} is missing")
+        elif arrays[name].shape != shape:
+            problems.append(f"{name} has the shape {arrays[name].shape} and not {shape}")
+    return problems
 
 
 def spare_names(variables: Variables, arrays: Arrays) -> list[str]:
     """Of the arrays that belong to a method, those that none of these variables takes."""
-    others = "tasks_begun", "memory/", "held_out/", "novelty/", "images/"
-    return [name for name in arrays if name not in variables and not name.startswith(others)]
+    return [name for name in arrays if name not in variables and is_method_state(name)]
 
 
 def set_state(method: Any, variables: Variables, arrays: Arrays) -> None:
@@ -106,5 +121,5 @@ def grown(variables: Variables, arrays: Arrays) -> Arrays:
     for name, variable in variables.items():
         filled[name] = np.array(variable.numpy())
         if name in arrays:
-            filled[name][tuple(map(slice, arrays[name].shape))] = arrays[name]
+            filled[name][_leading(arrays[name].shape)] = arrays[name]
     return filled

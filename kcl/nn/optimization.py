@@ -1,6 +1,7 @@
 """The optimizer step: groups of variables with an optimizer and a schedule each."""
 
 import contextlib
+import itertools
 from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import tensorflow as tf
 from keras.optimizers import schedules
 
 from kcl.backend.gradients import Tape
+from kcl.backend.graph import map_tensors
 from kcl.nn.losses import Tensor, Terms, total
 from kcl.options.methods import MethodOptions
 
@@ -85,27 +87,35 @@ class Group:
         backbone: Sequence[keras.Variable] = (),
         backbone_factor: float = 1.0,
     ) -> None:
-        self.variables, self.configs = list(variables), {True: first, False: later}
-        self._apart = set() if backbone_factor == 1 else set(map(id, backbone))
+        self.variables = list(variables)
+        self.configs = {True: first, False: later}  # by whether it is the first task
+        self._apart = set() if backbone_factor == 1 else {id(variable) for variable in backbone}
         self._optimizers = {
             kind: self._new_optimizers(config, backbone_factor)
             for kind, config in {first.kind: first, later.kind: later}.items()
         }
 
     def _new_optimizers(self, config: OptimizerConfig, factor: float) -> list[keras.Optimizer]:
-        optimizers = [main := config.new_optimizer(config.learning_rate)]
-        if self._apart:
-            optimizers.append(config.new_optimizer(lambda: factor * main.learning_rate))
-        for apart, optimizer in enumerate(optimizers):
-            optimizer.build([v for v in self.variables if (id(v) in self._apart) == apart])
-        return optimizers
+        """The main one, and the backbone's if it has a rate of its own."""
+        main = config.new_optimizer(config.learning_rate)
+        main.build([variable for variable in self.variables if id(variable) not in self._apart])
+        if not self._apart:
+            return [main]
+        apart = config.new_optimizer(lambda: factor * main.learning_rate)
+        apart.build([variable for variable in self.variables if id(variable) in self._apart])
+        return [main, apart]
+
+    def rate(self, epoch: int, first_task: bool, factor: float = 1.0) -> float:
+        """The learning rate in this epoch of a phase that has this `rate_factor`."""
+        return factor * self.configs[first_task].rate(epoch)
 
     def optimizer(self, first_task: bool) -> keras.Optimizer:
         """The one that holds the group's learning rate."""
         return self._optimizers[self.configs[first_task].kind][0]
 
     def state(self) -> list[keras.Variable]:
-        return [v for both in self._optimizers.values() for each in both for v in each.variables]
+        optimizers = itertools.chain.from_iterable(self._optimizers.values())
+        return [variable for optimizer in optimizers for variable in optimizer.variables]
 
     def restart(self) -> None:
         for variable in self.state():
@@ -118,21 +128,25 @@ class Group:
 
     def apply(self, gradients: Sequence[Tensor | None], first_task: bool) -> None:
         config = self.configs[first_task]
-        # The optimizer sums gradients over replicas, so each adds its share of the decay.
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
-        decay = (config.weight_decay - config.decoupled_decay) / replicas
-        pairs = [
-            pair for pair in zip(gradients, self.variables, strict=True) if pair[0] is not None
-        ]
-        if pairs and config.clip_norm:
+        reached = [index for index, gradient in enumerate(gradients) if gradient is not None]
+        variables = [self.variables[index] for index in reached]
+        steps: list[Tensor] = [gradients[index] for index in reached]
+        if steps and config.clip_norm:
             # Keras's global_clipnorm would clip each replica's share, and each optimizer's.
-            whole = tf.distribute.get_replica_context().all_reduce("sum", [g for g, _ in pairs])
+            whole = tf.distribute.get_replica_context().all_reduce("sum", steps)
             clipped, _ = tf.clip_by_global_norm(whole, config.clip_norm)
-            pairs = [(g / replicas, v) for g, (_, v) in zip(clipped, pairs, strict=True)]
-        pairs = [(g + decay * v if decay else g, v) for g, v in pairs]
-        for apart, optimizer in enumerate(self._optimizers[config.kind]):
-            if held := [pair for pair in pairs if (id(pair[1]) in self._apart) == apart]:
-                optimizer.apply(*zip(*held, strict=True))
+            steps = [step / replicas for step in clipped]
+        # The optimizer sums gradients over replicas, so each adds its share of the decay.
+        decay = (config.weight_decay - config.decoupled_decay) / replicas
+        optimizers = self._optimizers[config.kind]
+        pairs: dict[keras.Optimizer, list] = {optimizer: [] for optimizer in optimizers}
+        for step, variable in zip(steps, variables, strict=True):
+            optimizer = optimizers[-1] if id(variable) in self._apart else optimizers[0]
+            pairs[optimizer].append((step + decay * variable if decay else step, variable))
+        for optimizer, its_pairs in pairs.items():
+            if its_pairs:
+                optimizer.apply_gradients(its_pairs)
 
 
 class LossScale:
@@ -172,13 +186,14 @@ class Groups(UserDict[str, Group]):
             terms = loss_terms()
             # Every replica computes the whole loss, and their gradients are summed.
             share = total(terms) * scale / tf.distribute.get_strategy().num_replicas_in_sync
-        gradients = tape.gradient(share, {n: [v.value for v in self[n].variables] for n in names})
+        sources = {name: [variable.value for variable in self[name].variables] for name in names}
+        gradients = tape.gradient(share, sources)
 
         def unscaled(gradient: Tensor) -> Tensor:
             dense = tf.convert_to_tensor(gradient)  # that of a lookup comes as slices
             return dense / scale if self.loss_scale else dense
 
-        return terms, tf.nest.map_structure(lambda g: g if g is None else unscaled(g), gradients)
+        return terms, map_tensors(unscaled, gradients)
 
     @contextlib.contextmanager
     def undone_on_overflow(self, model: keras.Model) -> Iterator[None]:

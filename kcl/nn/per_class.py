@@ -17,14 +17,12 @@ class PerClass(keras.layers.Layer):
     trained: tuple[str, ...] = ()
     exact: tuple[str, ...] = ()  # those that are float64
 
-    def __init__(self, capacity: int, rotations: int, width: int, seed: int) -> None:
+    def __init__(self, capacity: int, width: int = 0, *, rotations: int = 1, seed: int = 0) -> None:
         super().__init__(dtype="float32")
-        self.rotations, self.rows, self.width, self.seed = (
-            rotations,
-            capacity * rotations,
-            width,
-            seed,
-        )
+        self.rotations = rotations
+        self.rows = capacity * rotations
+        self.width = width
+        self.seed = seed
         for name, value in self.initial_values().items():
             dtype = "float64" if name in self.exact else "float32"
             variable = self.add_weight(
@@ -56,13 +54,23 @@ class PerClass(keras.layers.Layer):
             values[rows] = initial[rows]
             getattr(self, name).assign(values)
 
-    def copy_rows(self, other: "PerClass", classes: Tensor) -> None:
-        """Take a like layer's values for the classes that this mask marks."""
-        rows = ops.repeat(classes, self.rotations)
+    def copy_rows(self, other: "PerClass", classes: Tensor = None) -> None:
+        """Takes a like layer's values for the classes that this mask marks, or else for all."""
+        rows = (
+            ops.ones(self.rows, "bool") if classes is None else ops.repeat(classes, self.rotations)
+        )
         for name in self.trained:
             weight = getattr(self, name)
             mask = ops.reshape(rows, (-1,) + (1,) * (weight.ndim - 1))
             weight.assign(ops.where(mask, getattr(other, name), weight))
+
+
+class ClassGraph(PerClass):
+    """A graph over the classes, which TensorBoard draws."""
+
+    def strengths(self) -> np.ndarray:
+        """Of the edge between each two classes, from 0 to 1."""
+        raise TypeError(f"{type(self).__name__} must define strengths().")
 
 
 class SeenClasses(PerClass):

@@ -31,6 +31,7 @@ class Rules:
     tuned: bool = False  # belongs to the method it was set for, and is no part of the budget
     fixed: bool = False  # shapes the stored state, so a Learner cannot change it later
     names: bool = False  # a list of class names, which may be numbers or hold spaces
+    repeats: bool = False  # a list to which each use of the flag adds one item
 
     def broken_by(self, value: float) -> str | None:
         if self.at_least is not None and value < self.at_least:
@@ -83,15 +84,19 @@ class Field:
     def parse(self, text: str) -> Any:
         if self.optional and text == "":
             return None
-        items = text.replace(",", " ").split() if self.many else [text]
+        items = [text]
+        if self.many and not self.rules.repeats:
+            items = text.replace(",", " ").split()
         if self.rules.names and "," in text:
             items = [item.strip() for item in next(csv.reader([text], skipinitialspace=True))]
         try:
-            convert: Any = (lambda t: _BOOLEANS[t.lower()]) if self.kind is bool else self.kind
-            values = [convert(item) for item in items]
+            values = [self._parse_item(item) for item in items]
         except (KeyError, ValueError):
             raise self._wrong_kind(text) from None
         return self.check(values if self.many else values[0])
+
+    def _parse_item(self, text: str) -> Any:
+        return _BOOLEANS[text.lower()] if self.kind is bool else self.kind(text)
 
     def check(self, value: Any) -> Any:
         """The value in its canonical type, or an error that says what it should be."""
@@ -116,7 +121,8 @@ class Field:
                 f"--{self.name} cannot be {value!r}.{did_you_mean(value, choices)} "
                 f"It is one of {', '.join(choices)}."
             )
-        if self.kind in (int, float) and (limit := self.rules.broken_by(value)):
+        limit = self.rules.broken_by(value) if self.kind in (int, float) else None
+        if limit:
             raise InputError(f"--{self.name} must be {limit}. Received {value}.")
         return value
 
@@ -125,10 +131,16 @@ class Field:
         return InputError(f"--{self.name} must be {expected}. Received {value!r}.")
 
 
+def check_range(name: str, value: tuple[float, ...] | None) -> None:
+    if value is not None and not (len(value) == 2 and value[0] < value[1]):
+        raise InputError(f"--{name} must be a low and a high value, such as 0,1. Received {value}.")
+
+
 def as_text(value: Any) -> str:
     """What `Field.parse` reads back as `value`."""
     if isinstance(value, tuple | list):
-        csv.writer(line := io.StringIO(), lineterminator="").writerow(map(as_text, value))
+        line = io.StringIO()
+        csv.writer(line, lineterminator="").writerow(map(as_text, value))
         return line.getvalue()
     if isinstance(value, bool):
         return str(value).lower()
@@ -159,7 +171,14 @@ def _fields_of(options: type) -> dict[str, Field]:
         many = typing.get_origin(hint) is tuple
         kind = typing.get_args(hint)[0] if many else hint
         rules = field.metadata.get("rules", Rules(""))
-        fields[field.name] = Field(field.name, field.default, rules, kind, many, optional)
+        fields[field.name] = Field(
+            name=field.name,
+            default=field.default,
+            rules=rules,
+            kind=kind,
+            many=many,
+            optional=optional,
+        )
     return fields
 
 

@@ -1,5 +1,6 @@
 """Flagfiles: one flag a line, with comments after `#`."""
 
+import functools
 import re
 from importlib import resources
 from pathlib import Path
@@ -10,6 +11,7 @@ import webencodings
 from kcl.errors import InputError, did_you_mean
 from kcl.options.fields import as_text
 
+_SHARED = "benchmarks"
 _MAX_BYTES = 2**20
 _LINE = re.compile(
     r"""--?(?P<name>\w[\w-]*)
@@ -21,17 +23,27 @@ _LINE = re.compile(
 
 
 def presets() -> dict[str, Path]:
-    """The flagfiles that ship with kcl, by name."""
-    paths = (Path(str(file)) for file in resources.files("kcl.flags").iterdir())
-    return {path.stem: path for path in sorted(paths) if path.suffix == ".cfg"}
+    """The flagfiles that ship with kcl and describe a whole run, by name."""
+    return {path.stem: path for path in sorted(_folder().glob("*.cfg"))}
 
 
 def find_preset(name: str) -> Path:
-    known = presets()
+    """One of `presets`, or the flags that those of a benchmark share, as benchmarks/NAME."""
+    shared = {f"{_SHARED}/{path.stem}": path for path in (_folder() / _SHARED).glob("*.cfg")}
+    known = presets() | shared
     name = name.removesuffix(".cfg")
     if name not in known:
         raise InputError(f"Unknown preset {name!r}.{did_you_mean(name, known)} --help lists them.")
     return known[name]
+
+
+def is_shared(path: Path) -> bool:
+    return path.parent == _folder() / _SHARED
+
+
+@functools.cache
+def _folder() -> Path:
+    return Path(str(resources.files("kcl.flags") / "quickstart.cfg")).parent
 
 
 def read_flagfile(path: Path) -> list[str]:

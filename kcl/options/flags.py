@@ -1,7 +1,8 @@
 """From a command line, with its flagfiles, to option values."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,28 +11,41 @@ from absl import flags
 
 from kcl.errors import InputError, did_you_mean
 from kcl.options.fields import Field, fields_of
-from kcl.options.flagfiles import find_preset, read_flagfile
-from kcl.options.registry import METHOD_FIELDS, Entry, find_method
+from kcl.options.flagfiles import find_preset, is_shared, read_flagfile
+from kcl.options.registry import (
+    Entry,
+    fields_of_any_method,
+    find_method,
+    option_names_of_any_method,
+)
+
+Fields = Mapping[str, Field]
+Values = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Passage:
+class Arguments:
     """Consecutive arguments from one place: a flagfile or, if that is None, the caller."""
 
     flagfile: Path | None
-    arguments: list[str]
+    words: list[str]
     keywords: Mapping[str, Any] = field(default_factory=dict)  # of a call from Python
 
+    @property
+    def origin(self) -> str:
+        """For the end of a message."""
+        return f" (in {self.flagfile})" if self.flagfile else ""
 
-def expand(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[Passage]:
-    """Put each `--flagfile` and `--preset` file's flags in its place."""
+
+def expand(words: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[Arguments]:
+    """Puts each `--flagfile` and `--preset` file's flags in its place."""
     here = within[-1] if within else None
-    passage: list[str] = []
-    remaining = iter(arguments)
-    for argument in remaining:
-        flag, equals, value = argument.partition("=")
+    collected: list[str] = []
+    remaining = iter(words)
+    for word in remaining:
+        flag, equals, value = word.partition("=")
         if flag not in ("--flagfile", "-flagfile", "--preset", "-preset"):
-            passage.append(argument)
+            collected.append(word)
             continue
         value = value if equals else next(remaining, "")
         if not value:
@@ -39,10 +53,55 @@ def expand(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[
         path = find_preset(value) if flag.endswith("preset") else Path(value).expanduser()
         if path.resolve() in [outer.resolve() for outer in within]:
             raise InputError(f"The flagfile {path} includes itself. Remove that line.")
-        yield Passage(here, passage)
-        yield from expand(read_flagfile(path), (*within, path))
-        passage = []
-    yield Passage(here, passage)
+        yield Arguments(here, collected)
+        collected = []
+        # A benchmark's shared flags count as those of the flagfile that includes them.
+        inner = within if here and is_shared(path) else (*within, path)
+        yield from expand(read_flagfile(path), inner)
+    yield Arguments(here, collected)
+
+
+def parse(
+    arguments: Arguments, fields: Fields, known_only: bool = False
+) -> tuple[Values, list[str]]:
+    """The values that the arguments set, and the words that are no flags."""
+    unknown = sorted(arguments.keywords.keys() - fields.keys())
+    if unknown and not known_only:
+        hint = did_you_mean(unknown[0], [*fields, "flagfile", "preset", "callbacks", "verbose"])
+        raise InputError(f"Unknown option {unknown[0]}.{hint}")
+    keywords = {
+        name: fields[name].check(value)
+        for name, value in arguments.keywords.items()
+        if name in fields
+    }
+    words = tuple(arguments.words)
+    kinds = tuple((name, fields[name].kind is bool) for name in _names(words) if name in fields)
+    values: Values = {}
+    try:
+        texts, rest = _split(words, kinds, known_only)
+        for name, text in texts:
+            _set(values, fields[name], fields[name].parse(text))
+    except flags.UnrecognizedFlagError as error:
+        raise _unknown_flag(error.flagname, arguments, fields) from error
+    except (flags.Error, InputError) as error:
+        raise InputError(f"{str(error).rstrip('.')}{arguments.origin}.") from error
+    return values | keywords, list(rest)
+
+
+def _set(values: Values, field: Field, value: Any) -> None:
+    values[field.name] = values.get(field.name, ()) + value if field.rules.repeats else value
+
+
+def _unknown_flag(name: str, arguments: Arguments, known: Iterable[str]) -> InputError:
+    hint = did_you_mean(name, [*known, "flagfile"], "--")
+    return InputError(f"Unknown flag --{name}{arguments.origin}.{hint} --help lists the flags.")
+
+
+@functools.lru_cache(256)  # a sweep's runs share most of their arguments
+def _names(words: tuple[str, ...]) -> list[str]:
+    """Of all flags that the words may set."""
+    names = {word.lstrip("-").partition("=")[0] for word in words}
+    return sorted(names | {name.removeprefix("no") for name in names})
 
 
 class _FlagValues(flags.FlagValues):
@@ -51,111 +110,116 @@ class _FlagValues(flags.FlagValues):
         return list(argv)
 
 
-def parse(
-    passage: Passage, fields: Mapping[str, Field], known_only: bool = False
-) -> tuple[dict[str, Any], list[str]]:
-    """The values that a passage sets, and its arguments that are no flags."""
-    for name in () if known_only else sorted(passage.keywords.keys() - fields.keys()):
-        hint = did_you_mean(name, [*fields, "flagfile", "preset", "callbacks", "verbose"])
-        raise InputError(f"Unknown option {name}.{hint}")
-    keywords = {n: fields[n].check(value) for n, value in passage.keywords.items() if n in fields}
-    if not passage.arguments:
-        return keywords, []
-    arguments = tuple(passage.arguments)
-    kinds = tuple((name, fields[name].kind is bool) for name in _names(arguments) if name in fields)
-    where = f" (in {passage.flagfile})" if passage.flagfile else ""
-    try:
-        texts, rest = _split(arguments, kinds, known_only)
-        return {name: fields[name].parse(text) for name, text in texts} | keywords, list(rest)
-    except flags.UnrecognizedFlagError as error:
-        hint = did_you_mean(error.flagname, [*fields, "flagfile"], "--")
-        raise InputError(
-            f"Unknown flag --{error.flagname}{where}.{hint} --help lists the flags."
-        ) from error
-    except (flags.Error, InputError) as error:
-        raise InputError(f"{str(error).rstrip('.')}{where}.") from error
-
-
-@functools.lru_cache(256)  # a sweep's runs share most of their passages
-def _names(arguments: tuple[str, ...]) -> list[str]:
-    """Of all flags that the arguments may set."""
-    words = {argument.lstrip("-").partition("=")[0] for argument in arguments}
-    return sorted(words | {word.removeprefix("no") for word in words})
-
-
 @functools.lru_cache(256)
 def _split(
-    arguments: tuple[str, ...], kinds: tuple[tuple[str, bool], ...], known_only: bool
+    words: tuple[str, ...], kinds: tuple[tuple[str, bool], ...], known_only: bool
 ) -> tuple[list[tuple[str, str]], list[str]]:
-    """Values stay text, so that a bad one gets the same message here as in Python."""
+    """Each use of a flag with its value as text, and the other words."""
     defined = _FlagValues()
     for name, boolean in kinds:
-        defined[name] = flags.Flag(flags.ArgumentParser(), None, name, None, "", boolean=boolean)
-    rest = defined(["kcl", *arguments], known_only=known_only)[1:]
-    return [(name, defined[name].value) for name, _ in kinds if defined[name].present], rest
+        defined[name] = flags.MultiFlag(
+            flags.ArgumentParser(), None, name, None, "", boolean=boolean
+        )
+    rest = defined(["kcl", *words], known_only=known_only)[1:]
+    return [(name, text) for name, _ in kinds for text in defined[name].value or ()], rest
 
 
-def only_flags(values: dict[str, Any], rest: list[str]) -> dict[str, Any]:
+def only_flags(values: Values, rest: list[str]) -> Values:
     """The values of a parse, where no other arguments are expected."""
     if rest:
         raise InputError(f"Unexpected argument {rest[0]!r}. Write flags as --name=value.")
     return values
 
 
-def parse_all(
-    arguments: Sequence[str], fields: Mapping[str, Field]
-) -> tuple[dict[str, Any], list[str]]:
+def parse_all(words: Sequence[str], fields: Fields) -> tuple[Values, list[str]]:
     """`parse`, for a whole command line."""
-    parsed = [parse(passage, fields) for passage in expand(arguments)]
-    values = {name: value for given, _ in parsed for name, value in given.items()}
-    return values, [argument for _, rest in parsed for argument in rest]
+    values: Values = {}
+    others = []
+    for arguments in expand(words):
+        given, rest = parse(arguments, fields)
+        values |= given
+        others += rest
+    return values, others
 
 
-def take(
-    passages: Sequence[Passage], fields: Mapping[str, Field]
-) -> tuple[dict[str, Any], list[Passage]]:
-    """The values of some flags, and the passages without them."""
-    parsed = [parse(passage, fields, known_only=True) for passage in passages]
-    rest = [Passage(p.flagfile, left) for p, (_, left) in zip(passages, parsed, strict=True)]
-    return {name: value for values, _ in parsed for name, value in values.items()}, rest
+def take(command_line: Sequence[Arguments], fields: Fields) -> tuple[Values, list[Arguments]]:
+    """The values of some flags, and the command line without them."""
+    values: Values = {}
+    remaining = []
+    for arguments in command_line:
+        given, rest = parse(arguments, fields, known_only=True)
+        for name, value in given.items():
+            _set(values, fields[name], value)
+        remaining.append(Arguments(arguments.flagfile, rest))
+    return values, remaining
 
 
-def peek(passages: Sequence[Passage], fields: Mapping[str, Field]) -> dict[str, Any]:
+def peek(command_line: Sequence[Arguments], fields: Fields) -> Values:
     """The values of some flags, before it is known which others exist."""
-    parsed = (parse(p, fields, known_only=True)[0] for p in passages if p.arguments or p.keywords)
-    return {name: value for values in parsed for name, value in values.items()}
+    return take(command_line, fields)[0]
+
+
+def refuse_mistyped(command_line: Sequence[Arguments], fields: Fields) -> None:
+    """Checks all that can be checked without importing a method, which takes seconds."""
+    _, remaining = take(command_line, fields)
+    methods = _methods_by_flagfile(command_line, fields).values()
+    if any(":" in method for method in methods):  # a user's method may have any flag
+        return
+    for method in methods:
+        find_method(method)
+    known = option_names_of_any_method()
+    for arguments in remaining:
+        unknown = _flags_outside(known, arguments)
+        if unknown:
+            raise _unknown_flag(unknown[0], arguments, [*fields, *sorted(known)])
+
+
+def _flags_outside(known: Collection[str], arguments: Arguments) -> list[str]:
+    matches = [re.match(r"--?([a-zA-Z][^=]*)", word) for word in arguments.words]
+    names = [match[1] for match in matches if match]
+    return [name for name in names if name not in known and name.removeprefix("no") not in known]
+
+
+def _methods_by_flagfile(
+    command_line: Sequence[Arguments], fields: Fields
+) -> dict[Path | None, str]:
+    methods = {}
+    for arguments in command_line:
+        method = peek([arguments], {"method": fields["method"]}).get("method")
+        if method:
+            methods[arguments.flagfile] = method
+    return methods
 
 
 def parse_with_method(
-    passages: Sequence[Passage],
-    fields: Mapping[str, Field],
-    find: Callable[[str], Entry] = find_method,
-) -> tuple[dict[str, Any], list[str]]:
+    command_line: Sequence[Arguments], fields: Fields, find: Callable[[str], Entry] = find_method
+) -> tuple[Values, list[str]]:
     """Values for `fields` and for the method's options, and notes on those that were dropped.
 
     A flagfile that names another method than the final one keeps its benchmark and budget. It
     loses its optimizer settings, and the options that the final method lacks.
     """
-    method_field = {"method": fields["method"]}
-    named = {p.flagfile: m for p in passages if (m := peek([p], method_field).get("method"))}
-    method = peek(passages, method_field).get("method")
-    options = {name: fields_of(find(name).options) for name in named.values()}
+    named = _methods_by_flagfile(command_line, fields)
+    options = {method: fields_of(find(method).options) for method in named.values()}
+    method: str = peek(command_line, {"method": fields["method"]}).get("method", "")
     of_method = options.get(method, {})
-    known = METHOD_FIELDS | {n: f for group in options.values() for n, f in group.items()}
-    values: dict[str, Any] = {}
-    dropped: dict[str, None] = {}
-    for passage in passages:
-        superseded = passage.flagfile is not None and named.get(passage.flagfile, method) != method
-        written_for = options[named[passage.flagfile]] if superseded else of_method
-        for name, value in only_flags(*parse(passage, known | written_for | dict(fields))).items():
-            if (
-                superseded
-                and name not in fields
-                and (name not in of_method or of_method[name].rules.tuned)
-            ):
-                dropped[name] = None
-            else:
+    of_named = {name: field for group in options.values() for name, field in group.items()}
+
+    def carries_over(name: str) -> bool:
+        return name in fields or (name in of_method and not of_method[name].rules.tuned)
+
+    values: Values = {}
+    dropped = []
+    for arguments in command_line:
+        written_for: str = named.get(arguments.flagfile, method) if arguments.flagfile else method
+        known = of_named | options.get(written_for, {}) | dict(fields)
+        if _flags_outside(known, arguments) or arguments.keywords.keys() - known.keys():
+            known = fields_of_any_method() | known
+        for name, value in only_flags(*parse(arguments, known)).items():
+            if written_for == method or carries_over(name):
                 values[name] = value
-    unused = ", ".join(f"--{name}" for name in dropped if name not in values)
-    note = f"{method} takes its own defaults, so the flagfile's {unused} went unused."
+            else:
+                dropped.append(name)
+    unused = [f"--{name}" for name in dict.fromkeys(dropped) if name not in values]
+    note = f"{method} takes its own defaults, so the flagfile's {', '.join(unused)} went unused."
     return values, [note] if unused else []

@@ -1,6 +1,6 @@
-"""The options that methods build on, and CCL-FP's, with their defaults under each protocol."""
+"""The options that every method has, and those of a replay memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from kcl.options.fields import Options, option
@@ -11,36 +11,27 @@ SCENARIOS = (*NEW_CLASSES_ONLY, "domain_il")
 NEW_AND_KNOWN_CLASSES = (*NEW_CLASSES_ONLY, "blurry")  # in which tasks share some classes
 SCENARIO_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL", "domain_il": "Domain-IL"}
 AUGMENTATIONS = (
-    *("none", "flip", "shift", "crop_flip", "crop_flip_brightness"),
-    *("imagenet", "simclr", "strong"),
+    "none",
+    "flip",
+    "shift",
+    "crop_flip",
+    "crop_flip_brightness",
+    "imagenet",
+    "simclr",
+    "strong",
 )
 WITHOUT_HEAD = ("class_means", "covariance", "ridge")
 _OPTIMIZERS = ("sgd", "adam", "adamw")
 
-Defaults = dict[str, dict[str, Any]]
-
-_OFFLINE = {
-    "epochs": 100,
-    "batch_size": 64,
-    "optimizer": "adam",
-    "learning_rate": 1e-3,
-    "weight_decay": 2e-4,
-    "decay_epochs": (45, 90),
-}
-_UPDATE = {
-    "epochs": 5,
-    "min_steps": 200,
-    "batch_size": 16,
-    "optimizer": "adam",
-    "learning_rate": 1e-3,
-}
+Defaults = dict[str, dict[str, Any]]  # by situation; see defaults.py
 
 
 @dataclass(frozen=True)
 class MethodOptions(Options):
-    """The options that every method has. Field defaults are those of the online protocol.
+    """The options that every method has.
 
-    Derive a frozen dataclass from it, and name that as a method's `options_class`.
+    A field's default holds wherever `defaults` is silent. Derive a frozen dataclass from this one,
+    and name it as a method's `options_class`.
 
     Example:
 
@@ -51,15 +42,30 @@ class MethodOptions(Options):
     ```
     """
 
-    method_names: ClassVar[tuple[str, ...]] = ("finetune", "joint")  # kcl's that have this class
-    # By protocol; the first is the method's own. "update" is what a Learner starts from.
-    defaults: ClassVar[Defaults] = {"online": {}, "offline": _OFFLINE, "update": _UPDATE}
-    from_scratch: ClassVar[dict[str, Any]] = {}  # a Learner's, on a backbone that is not pretrained
-    scenarios: ClassVar[tuple[str, ...]] = (*SCENARIOS, "blurry")
+    defaults: ClassVar[Defaults] = {
+        "offline": {
+            "epochs": 100,
+            "batch_size": 64,
+            "optimizer": "adam",
+            "learning_rate": 1e-3,
+            "weight_decay": 2e-4,
+            "decay_epochs": (45, 90),
+        },
+        "update": {
+            "epochs": 5,
+            "min_steps": 200,
+            "batch_size": 16,
+            "optimizer": "adam",
+            "learning_rate": 1e-3,
+        },
+        "run_on_photos": {"augmentation": "crop_flip"},
+        "fine_tuning": {"learning_rate": 1e-4},  # the usual rate would wreck what was pretrained
+    }
+    scenarios: ClassVar[tuple[str, ...]] = (*SCENARIOS, "blurry")  # in which the method can learn
+    pools_tasks: ClassVar[bool] = False  # a run trains on all of its tasks at once
     freezes_pretrained: ClassVar[bool] = False  # in a run; a Learner always does
     runs_on_replicas: ClassVar[bool] = True
     compiles: ClassVar[bool] = True  # under XLA, which needs every shape to be known
-    usual_augmentation: ClassVar[str] = "crop_flip"  # in kcl.train, except on MNIST
 
     protocol: str = option(
         "online",
@@ -120,11 +126,6 @@ class MethodOptions(Options):
         fixed=True,
     )
 
-    @classmethod
-    def defaults_for(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """The defaults that suit the values given, of which `protocol` is always one."""
-        return cls.defaults.get(values["protocol"], {})
-
     def for_task(self, name: str, first_task: bool) -> Any:
         """An option that the first task may have a value of its own for."""
         base = getattr(self, f"base_{name}")
@@ -148,19 +149,16 @@ class MethodOptions(Options):
         return self.batch_size + self.memory_plan.rows_per_step
 
 
-def changed_defaults(parent: type[MethodOptions], **changes: dict[str, Any]) -> Defaults:
-    """The parent's defaults with changes. The protocol named first becomes the method's own."""
-    protocols = dict.fromkeys([*changes, *parent.defaults])
-    return {name: parent.defaults[name] | changes.get(name, {}) for name in protocols}
-
-
 @dataclass(frozen=True)
 class MemoryOptions(MethodOptions):
     """For a method that stores images."""
 
-    defaults: ClassVar[Defaults] = changed_defaults(
-        MethodOptions, online={}, offline={"buffer_size": 2000}, update={"buffer_size": 1000}
-    )
+    defaults: ClassVar[Defaults] = {
+        "offline": {"buffer_size": 2000},
+        "update": {"buffer_size": 1000},
+    }
+    average_share: ClassVar[float] = 1.0  # of the moving average in the weights that predict
+    averages_batch_norm: ClassVar[bool] = True  # its statistics too, beside the trained weights
 
     buffer_size: int = option(200, "Images that the memory holds.", at_least=1)
     weight_averaging: float = option(
@@ -179,14 +177,12 @@ class MemoryOptions(MethodOptions):
 
 @dataclass(frozen=True)
 class ReplayBatchOptions(MemoryOptions):
-    """For one that draws a batch of them for each step."""
+    """For a method that draws a batch of stored images for each step."""
 
-    defaults: ClassVar[Defaults] = changed_defaults(
-        MemoryOptions,
-        online={},
-        offline={"replay_batch_size": 64},
-        update={"replay_batch_size": 16},
-    )
+    defaults: ClassVar[Defaults] = {
+        "offline": {"replay_batch_size": 64},
+        "update": {"replay_batch_size": 16},
+    }
 
     replay_batch_size: int = option(10, "Replayed images a step.", at_least=1, at_most=65536)
 
@@ -199,9 +195,7 @@ class ReplayOptions(ReplayBatchOptions):
     of a method with these options ends in replayed rows.
     """
 
-    defaults: ClassVar[Defaults] = changed_defaults(
-        ReplayBatchOptions, online={}, update={"buffer_policy": "ring"}
-    )
+    defaults: ClassVar[Defaults] = {"update": {"buffer_policy": "ring"}}
 
     buffer_policy: str = option(
         "reservoir",
@@ -213,48 +207,3 @@ class ReplayOptions(ReplayBatchOptions):
     @property
     def memory_plan(self) -> MemoryPlan:
         return MemoryPlan(self.buffer_size, self.buffer_policy, self.replay_batch_size)
-
-
-@dataclass(frozen=True)
-class ErOptions(ReplayOptions):
-    method_names: ClassVar[tuple[str, ...]] = ("er",)
-
-    mask_absent_classes: bool = option(
-        False,
-        "As in ER-ACE, new images do not compete with known classes that their batch lacks.",
-        fixed=True,
-    )
-
-    @property
-    def memory_plan(self) -> MemoryPlan:
-        """Under the mask, new and old classes meet in the replay alone."""
-        return replace(super().memory_plan, offered_early=self.mask_absent_classes)
-
-
-@dataclass(frozen=True)
-class CclFpOptions(ErOptions):
-    method_names: ClassVar[tuple[str, ...]] = ("ccl_fp",)
-
-    propagation_weight: float = option(
-        0.5, "w: the share of the previous task's features in the blend.", at_least=0, at_most=1
-    )
-    propagation_sharpness: float = option(
-        0.1, "eta: multiplies distances in the affinity.", above=0
-    )
-    rehearsal_weight: float = option(0.1, "alpha: weight of contrastive rehearsal.", at_least=0)
-    contrastive_sharpness: float = option(
-        0.1, "tau: multiplies distances in the contrastive losses.", above=0
-    )
-
-
-@dataclass(frozen=True)
-class CclFpPlusOptions(CclFpOptions):
-    method_names: ClassVar[tuple[str, ...]] = ("ccl_fp_plus",)
-
-    supervised_weight: float = option(
-        0.1, "beta: weight of the supervised contrastive loss.", at_least=0
-    )
-    supervised_similarity: str = option(
-        "cosine", "The similarity in that loss.", choices=("cosine", "euclidean")
-    )
-    cosine_temperature: float = option(0.1, "Divides the supervised loss's cosines.", above=0)

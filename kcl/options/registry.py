@@ -1,68 +1,81 @@
-"""Method names, with their options and where their code is."""
+"""The methods' names, and where their code is. A method is imported when it is first needed."""
 
-import keyword
+import functools
 import pkgutil
+import re
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kcl.errors import InputError, did_you_mean, first_line
-from kcl.options import baselines, closed_form, exemplar_free, methods
 from kcl.options.fields import Field, fields_of
+from kcl.options.methods import MethodOptions
 from kcl.options.source_code import digest_of
+
+# In the order of a report's rows.
+_BUILT_IN = {
+    "finetune": "kcl.methods.finetune:Finetune",
+    "joint": "kcl.methods.joint:Joint",
+    "er": "kcl.methods.replay.er:Er",
+    "ccl_fp": "kcl.methods.replay.ccl_fp:CclFp",
+    "ccl_fp_plus": "kcl.methods.replay.ccl_fp_plus:CclFpPlus",
+    "pass": "kcl.methods.exemplar_free.pass_:Pass",
+    "napa_vq": "kcl.methods.exemplar_free.napa_vq:NapaVq",
+    "il2a": "kcl.methods.exemplar_free.il2a:Il2a",
+    "ssre": "kcl.methods.exemplar_free.ssre:Ssre",
+    "sdc": "kcl.methods.exemplar_free.sdc:Sdc",
+    "fecam": "kcl.methods.closed_form.fecam:Fecam",
+    "simplecil": "kcl.methods.closed_form.simplecil:Simplecil",
+    "ridge": "kcl.methods.closed_form.ridge:Ridge",
+    "ranpac": "kcl.methods.closed_form.ranpac:Ranpac",
+    "anacp": "kcl.methods.closed_form.anacp:Anacp",
+    "gem": "kcl.methods.replay.gem:Gem",
+    "agem": "kcl.methods.replay.agem:Agem",
+    "gss": "kcl.methods.replay.gss:Gss",
+    "fdr": "kcl.methods.replay.fdr:Fdr",
+    "hal": "kcl.methods.replay.hal:Hal",
+    "scr": "kcl.methods.replay.scr:Scr",
+    "derpp": "kcl.methods.replay.derpp:Derpp",
+    "er_ace": "kcl.methods.replay.er_ace:ErAce",
+    "ewc": "kcl.methods.exemplar_free.ewc:Ewc",
+    "lwf_mc": "kcl.methods.exemplar_free.lwf_mc:LwfMc",
+    "lwf": "kcl.methods.exemplar_free.lwf:Lwf",
+    "muc": "kcl.methods.exemplar_free.muc:Muc",
+    "abd": "kcl.methods.exemplar_free.abd:Abd",
+    "er_mkd": "kcl.methods.replay.er_mkd:ErMkd",
+    "icarl": "kcl.methods.replay.icarl:Icarl",
+    "eeil": "kcl.methods.replay.eeil:Eeil",
+    "ucir": "kcl.methods.replay.ucir:Ucir",
+}
+_DECLARATION = re.compile(r"^    (\w+): .* = (?:option|redeclared)\(", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
-    code: str | type  # as "module:Class", it is imported only when the method is built
-    options: type[methods.MethodOptions]
+    code: str | type  # the class, or "module:Class"
 
     def method_class(self) -> Any:
         return pkgutil.resolve_name(self.code) if isinstance(self.code, str) else self.code
 
-    @cached_property
+    @functools.cached_property
+    def options(self) -> type[MethodOptions]:
+        return self.method_class().options_class
+
+    @functools.cached_property
     def fingerprints(self) -> dict[str, str]:
         """Of a user's code. kcl's own is known by its version."""
         return {} if self.name in METHODS else {"method": digest_of(self.method_class())}
 
-    def make_options(
-        self, values: dict[str, Any], fallbacks: dict[str, Any] | None = None
-    ) -> methods.MethodOptions:
-        """`values`, over `fallbacks`, over the method's defaults for the protocol."""
-        fields = fields_of(self.options)
-        for name in sorted(values.keys() - fields.keys()):
-            if owners := [e.name for e in METHODS.values() if name in fields_of(e.options)]:
-                raise InputError(
-                    f"--{name} does not apply to {self.name}. "
-                    f"Remove it, or choose a method that has it: {', '.join(owners)}."
-                )
-            raise InputError(f"Unknown option {name}.{did_you_mean(name, fields)}")
-        values = {"protocol": next(iter(self.options.defaults)), **(fallbacks or {}), **values}
-        fields["protocol"].check(values["protocol"])
-        return self.options(**self.options.defaults_for(values) | values)
+
+METHODS = {name: Entry(name, code) for name, code in _BUILT_IN.items()}
 
 
-def _entry(name: str, options: type[methods.MethodOptions]) -> Entry:
-    """The method er_ace is the class ErAce of kcl/methods/replay/er_ace.py."""
-    module = f"{name}_" if keyword.iskeyword(name) else name
-    class_name = "".join(map(str.capitalize, name.split("_")))
-    [path] = (Path(__file__).parents[1] / "methods").rglob(f"{module}.py")
-    package = "" if path.parent.name == "methods" else f"{path.parent.name}."
-    return Entry(name, f"kcl.methods.{package}{module}:{class_name}", options)
+def methods_with(option: str) -> list[str]:
+    return [name for name, entry in METHODS.items() if option in fields_of(entry.options)]
 
 
-METHODS = {
-    name: _entry(name, options)
-    for module in (methods, exemplar_free, closed_form, baselines)
-    for options in vars(module).values()
-    if isinstance(options, type)
-    for name in vars(options).get("method_names", ())
-}
-
-
-def _any_methods_fields() -> dict[str, Field]:
+def fields_of_any_method() -> dict[str, Field]:
     """Each option once. Where methods offer different choices under one name, it has them all."""
     merged: dict[str, Field] = {}
     for entry in METHODS.values():
@@ -73,20 +86,24 @@ def _any_methods_fields() -> dict[str, Field]:
     return merged
 
 
-METHOD_FIELDS = _any_methods_fields()
+@functools.cache
+def option_names_of_any_method() -> frozenset[str]:
+    """Read from the source, so that a mistyped flag is refused without importing Keras."""
+    package = Path(__file__).parents[1]
+    files = [package / "options/methods.py", *(package / "methods").rglob("*.py")]
+    return frozenset(_DECLARATION.findall("".join(file.read_text("utf-8") for file in files)))
 
 
 def find_method(method: str | type) -> Entry:
     """A registered method, or the caller's own as a class or as `package.module:Class`."""
     if not isinstance(method, str):
-        name, code = (
-            f"{getattr(method, '__module__', '')}:{getattr(method, '__name__', method)}",
-            method,
-        )
+        name = f"{getattr(method, '__module__', '')}:{getattr(method, '__name__', method)}"
+        code = method
     elif method in METHODS:
         return METHODS[method]
     elif ":" in method:
-        name, code = method, import_user_code(method)
+        name = method
+        code = import_user_code(method)
     else:
         raise InputError(
             f"Unknown method {method!r}.{did_you_mean(method, METHODS)} "
@@ -94,7 +111,7 @@ def find_method(method: str | type) -> Entry:
         )
     if not (isinstance(code, type) and hasattr(code, "options_class")):
         raise InputError(f"{name} is not a method. Derive a class from kcl.Method.")
-    return Entry(name, method, code.options_class)
+    return Entry(name, method)
 
 
 def import_user_code(code: str) -> Any:

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from kcl.errors import first_few
-from kcl.options.experiment import DataOptions, NetworkOptions, RunOptions
+from kcl.options.data import DataOptions
+from kcl.options.experiment import RunOptions
 from kcl.options.fields import fields_of
 from kcl.options.methods import ReplayOptions
+from kcl.options.network import NetworkOptions
 from kcl.options.registry import METHODS, Entry
 
 Arrays = dict[str, np.ndarray]

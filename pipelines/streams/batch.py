@@ -1,31 +1,29 @@
 """One training step's input."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from kcl.backend.graph import map_tensors
 
-class _Pair(NamedTuple):
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of a batch."""
+
     images: tf.Tensor
     labels: tf.Tensor
-
-
-class Part(_Pair):
-    """Some rows of a batch. It unpacks as (images, labels)."""
-
     features: tf.Tensor = None
 
-    @classmethod
-    def of(cls, images: tf.Tensor, labels: tf.Tensor, features: tf.Tensor) -> "Part":
-        part = cls(images, labels)
-        part.features = features
-        return part
+    def __iter__(self) -> Iterator[tf.Tensor]:
+        """For `images, labels = batch.stream`."""
+        return iter((self.images, self.labels))
 
     def rows(self, selection: slice | tf.Tensor) -> "Part":
         """Those that a slice or a boolean mask selects."""
-        columns = self.images, self.labels, self.features
-        return self.of(*(None if values is None else values[selection] for values in columns))
+        return Part(**map_tensors(lambda column: column[selection], vars(self)))
 
 
 class Batch(NamedTuple):
@@ -47,28 +45,24 @@ class Batch(NamedTuple):
 
     @property
     def stream(self) -> Part:
-        return Part.of(self.images, self.labels, self.features).rows(slice(self.stream_rows))
+        return Part(self.images, self.labels, self.features).rows(slice(self.stream_rows))
 
     @property
     def replay(self) -> Part:
-        return Part.of(self.images, self.labels, self.features).rows(slice(self.stream_rows, None))
+        return Part(self.images, self.labels, self.features).rows(slice(self.stream_rows, None))
 
     @property
     def unaugmented(self) -> Part:
-        return Part.of(self.originals, self.labels, self.features)
+        return Part(self.originals, self.labels, self.features)
 
     @property
     def has_replay(self) -> bool:
         """For a Python `if`: steps without replayed rows are traced on their own."""
         return self.read_slots.shape[0] != 0
 
-    def mapped(self, function: Callable) -> "Batch":
-        """With the function applied to each of its tensors."""
-        return tf.nest.map_structure(lambda field: None if field is None else function(field), self)
-
     def step(self, index: int | tf.Tensor) -> "Batch":
         """One of several that are stacked along a first axis."""
-        return self.mapped(lambda field: tf.gather(field, index))
+        return map_tensors(lambda field: tf.gather(field, index), self)
 
     def without_replay(self) -> "Batch":
         """This batch, which has no replayed rows, with a shape that says so."""

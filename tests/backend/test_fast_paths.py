@@ -9,7 +9,7 @@ from kcl.backend import winograd
 from kcl.backend.tracing import fast_paths
 from kcl.encoders.backbones import build_backbone
 from kcl.encoders.files import save_model
-from kcl.options.experiment import NetworkOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.images.image_format import ImageFormat
 
 

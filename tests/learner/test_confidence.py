@@ -21,24 +21,12 @@ def method_of(learner, folder):
     return json.loads(next(folder.rglob("learner.json")).read_text())["method"]
 
 
-@pytest.mark.parametrize(
-    ("created", "learned", "expected"),
-    [
-        ({}, {}, "ridge"),
-        ({"covariance": "per_class"}, {}, "fecam"),
-        ({"classifier": "class_means"}, {}, "fecam"),
-        ({}, {"shrinkage": 2.0}, "fecam"),
-    ],
-)
-def test_fecams_options_still_choose_it(created, learned, expected, tmp_path):
-    learner = new_learner(**created)
-    learner.learn(named(range(2), 3), **learned)
-    assert method_of(learner, tmp_path) == expected
-
-
-def test_a_later_update_with_fecams_options_works_and_says_that_they_go_unused(learner, caplog):
-    assert learner.learn(named([3]), shrinkage=2.0).new_classes == ("three",)
-    assert "shrinkage is FeCAM's" in caplog.text
+def test_a_frozen_backbone_gets_ridge_and_fecams_options_need_fecam(learner, tmp_path):
+    assert method_of(learner, tmp_path) == "ridge"
+    with pytest.raises(kcl.InputError, match=r"does not apply to ridge.*has it: fecam"):
+        new_learner(covariance="per_class")
+    with pytest.raises(kcl.InputError, match=r"does not apply to ridge.*has it: fecam"):
+        learner.learn(named([3]), shrinkage=2.0)
 
 
 def test_more_images_of_some_classes_do_not_make_the_default_worse():

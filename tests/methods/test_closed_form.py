@@ -57,7 +57,9 @@ def test_balanced_ridge_gives_every_mean_one_weight():
 
 
 def test_anacps_heads_regress_on_targets_that_lie_further_apart_than_the_means():
-    classifier = ContrastiveProjection(4, 6, 0, 2.0, projection_width=16, heads=1, samples=20)
+    classifier = ContrastiveProjection(
+        4, 6, seed=0, penalty=2.0, projection_width=16, heads=1, samples=20
+    )
     classifier.include([(FEATURES, LABELS)])
     statistics = Statistics.of(unit_length(FEATURES), LABELS, 4)
     targets, means = spread_targets(statistics), unit_length(statistics.means)
@@ -69,10 +71,12 @@ def test_anacps_heads_regress_on_targets_that_lie_further_apart_than_the_means()
 
 
 CLASSIFIERS = {
-    "simplecil": lambda: RawClassMeans(4, 1, 6, 0),
-    "ridge": lambda: RidgeReadout(4, 6, 0),
-    "ranpac": lambda: RidgeReadout(4, 6, 0, projection_width=40),
-    "anacp": lambda: ContrastiveProjection(4, 6, 0, 1.0, 16, 2, 20),
+    "simplecil": lambda: RawClassMeans(4, 6),
+    "ridge": lambda: RidgeReadout(4, 6, seed=0),
+    "ranpac": lambda: RidgeReadout(4, 6, seed=0, projection_width=40),
+    "anacp": lambda: ContrastiveProjection(
+        4, 6, seed=0, penalty=1.0, projection_width=16, heads=2, samples=20
+    ),
 }
 
 

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from kcl.methods.shared.inversion import build_generator
 from keras import layers
 from scipy import ndimage, stats
 from scipy.special import log_softmax, softmax
@@ -23,8 +24,7 @@ from kcl.errors import Stopped
 from kcl.methods.exemplar_free.il2a import mixing_shares
 from kcl.methods.exemplar_free.sdc import drift_at
 from kcl.methods.exemplar_free.ssre import expandable
-from kcl.methods.shared.inversion import build_generator
-from kcl.options.experiment import NetworkOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import in_runs
 from kcl.store.checkpoints import Progress

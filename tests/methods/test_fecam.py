@@ -5,7 +5,7 @@ from kcl.classifiers.covariance import Covariances
 
 
 def head_for(batches, shared, classes=3, width=5):
-    head = Covariances(classes, width, shared, power=0.5)
+    head = Covariances(classes, width, shared=shared, power=0.5)
     for batch in batches:
         head.include([batch])
     return head

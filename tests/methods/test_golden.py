@@ -9,12 +9,10 @@ import pytest
 import tensorflow as tf
 
 from kcl.encoders.encoder import Encoder
-from kcl.methods.exemplar_free.napa_vq import NapaVq
+from kcl.methods.exemplar_free.napa_vq import NapaVq, NapaVqOptions, refresh_edges
 from kcl.methods.exemplar_free.pass_ import Pass
-from kcl.methods.shared.neighbourhood import refresh_edges
-from kcl.methods.shared.rehearsal import rotate
+from kcl.methods.shared.rehearsal import RehearsalOptions, rotate
 from kcl.nn.losses import Observed
-from kcl.options.exemplar_free import ExemplarFreeOptions, NapaVqOptions
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.streams.batch import Batch
 from tests.helpers import ROOT
@@ -109,9 +107,15 @@ def differentiate(run, method, case, noise, variables, only=None):
 
 def check_adaptation(run, method, call):
     def edges_for_loss(features):
-        constants = OPTIONS.neighbours, OPTIONS.edge_decay, OPTIONS.edge_threshold
         squared = method.head(features)
-        return refresh_edges(method.graph.edges, squared, method.present_labels(), *constants)
+        return refresh_edges(
+            method.graph.edges,
+            squared,
+            method.present_labels(),
+            neighbours=OPTIONS.neighbours,
+            decay=OPTIONS.edge_decay,
+            threshold=OPTIONS.edge_threshold,
+        )
 
     same_edges(run(edges_for_loss, floats(call["features"])), call["edges_for_loss"])
     _, loss, gradients = differentiate(run, method, call, {}, [method.head.vectors], only="na")
@@ -140,11 +144,10 @@ def check_step(run, method, case, noise):
     close(loss, case["loss_total"])
     close(gradients[0], case["grad_features"])
     same_edges(method.graph.edges.numpy(), case["edges_after"])
-    adjusted = [method.freeze_old_vectors(gradients[1])]
-    close(adjusted[0][:rows], case["grad_coding_vectors"])
     group = method.groups["coding_vectors"]
+    close(group.without_old_rows(gradients[1])[:rows], case["grad_coding_vectors"])
     group.optimizer(method.first_task).learning_rate = float(case["cv_learning_rate"])
-    run(lambda: group.apply(adjusted, method.first_task))
+    run(lambda: group.apply([gradients[1]], method.first_task))
     close(method.head.vectors.numpy()[:rows], case["coding_vectors_after"])
     return terms, gradients[1][:rows]
 
@@ -231,7 +234,7 @@ def test_golden_rotation_and_prototypes(run):
 def test_golden_pass_statistics():
     case = GOLDEN["pass_statistics"]
     features, classes = np.array(case["features"])[:, None, None], case["classes"]
-    method = make(Pass, ExemplarFreeOptions(), max(classes) + 1, features.shape[1:])
+    method = make(Pass, RehearsalOptions(), max(classes) + 1, features.shape[1:])
     end_task_on(method, features, classes)
     close(method.prototypes.means.numpy()[: len(case["prototypes"])], case["prototypes"])
     close(method.prototypes.radius.numpy(), case["radius"])
@@ -240,9 +243,7 @@ def test_golden_pass_statistics():
 def test_golden_pass_step(run):
     case = GOLDEN["pass_step"]
     (width, rows), old = np.shape(case["head_kernel"]), len(case["prototypes"])
-    method = make(
-        Pass, ExemplarFreeOptions(**SHARED_OPTIONS), rows // ROTATIONS, (1, 1, width), old
-    )
+    method = make(Pass, RehearsalOptions(**SHARED_OPTIONS), rows // ROTATIONS, (1, 1, width), old)
     fill(method.head.kernel, np.transpose(case["head_kernel"]))
     fill(method.head.bias, case["head_bias"])
     fill(method.prototypes.means, case["prototypes"])

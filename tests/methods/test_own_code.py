@@ -12,7 +12,6 @@ from keras import ops
 
 import kcl
 from kcl.errors import Stopped
-from kcl.methods.replay.er import Er
 from kcl.methods.variables import all_variables, set_state
 from tests.helpers import (
     Interrupt,
@@ -149,8 +148,13 @@ def test_a_variable_that_would_not_be_trained_or_saved_is_named(caplog):
     assert "raw will not be saved" in caplog.text
 
 
-class PlainReplay(Plain, Er):
-    pass
+class PlainReplay(Plain):
+    options_class = kcl.ReplayOptions
+
+    def loss_terms(self, batch):
+        images, labels = batch.stream
+        assert (images.shape.rank, labels.shape.rank) == (4, 1)
+        return super().loss_terms(batch)
 
 
 @pytest.mark.parametrize("method", [Plain, PlainReplay])

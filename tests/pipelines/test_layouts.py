@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kcl import InputError
-from kcl.options.experiment import DataOptions
+from kcl.options.defaults import is_mnist
 from kcl.pipelines import limits
 from kcl.pipelines.datasets.layouts import list_splits
 
@@ -100,4 +100,4 @@ def test_too_many_classes_are_refused_before_any_is_listed(tmp_path, monkeypatch
     ],
 )
 def test_only_a_data_sets_own_name_makes_it_mnist(dataset, expected):
-    assert DataOptions(dataset).is_mnist == expected
+    assert is_mnist(dataset) == expected

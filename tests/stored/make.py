@@ -11,8 +11,10 @@ from pathlib import Path
 
 import kcl
 from kcl.errors import Stopped
-from kcl.options.experiment import DataOptions, NetworkOptions, RunOptions
+from kcl.options.data import DataOptions
+from kcl.options.experiment import RunOptions
 from kcl.options.fields import fields_of
+from kcl.options.network import NetworkOptions
 from kcl.options.registry import METHODS
 from tests.helpers import Interrupt, digits, train
 

@@ -1,15 +1,16 @@
 """No rename and no better default can change what a stored file means."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 import kcl
 from kcl.methods import variables
+from kcl.methods.replay.ccl_fp_plus import CclFpPlus
 from kcl.options.fields import redeclared
-from kcl.options.registry import METHODS, find_method
+from kcl.options.registry import METHODS, Entry
 from kcl.store import migrations
 from tests.helpers import build_run, tiny_flags
 from tests.stored.make import option_names
@@ -46,13 +47,14 @@ def test_an_option_that_came_after_the_newest_format_has_a_frozen_value():
         assert set(now[group]) - set(names) <= frozen, "Add it to OPTIONS_LACKING_IN_FORMAT."
 
 
-def test_a_better_default_does_not_reach_a_stored_run():
-    entry = find_method("ccl_fp_plus")
-
+def test_a_better_default_does_not_reach_a_stored_run(monkeypatch):
     @dataclass(frozen=True)
-    class Improved(entry.options):
+    class Improved(CclFpPlus.options_class):
         warmup_steps: int = redeclared(kcl.MethodOptions, "warmup_steps", 50)
 
+    monkeypatch.setattr(CclFpPlus, "options_class", Improved)
+    entry = Entry("ccl_fp_plus", CclFpPlus)
     stored = json.loads((STORED / "v1/finished/run.json").read_text())["settings"]
     assert "warmup_steps" not in stored
-    assert migrations.run_settings(stored, replace(entry, options=Improved))["warmup_steps"] == 0
+    assert entry.options().warmup_steps == 50
+    assert migrations.run_settings(stored, entry)["warmup_steps"] == 0

@@ -14,7 +14,7 @@ from kcl.backend import machine, strategies
 from kcl.encoders.backbones import build_backbone
 from kcl.engine.devices import with_strategy
 from kcl.engine.steps import steps_per_call_by_rule
-from kcl.options.experiment import NetworkOptions
+from kcl.options.network import NetworkOptions
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.streams.reading import rows_per_pass
 from kcl.train import main, read_experiment

@@ -12,7 +12,7 @@ from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.engine.devices import connect
 from kcl.engine.steps import StepRunner
 from kcl.methods.variables import all_variables, get_state
-from kcl.options.experiment import ExecutionOptions
+from kcl.options.execution import ExecutionOptions
 from kcl.options.methods import MethodOptions
 from kcl.train import main
 from tests.helpers import (

@@ -20,6 +20,7 @@ from kcl.engine.callbacks import pictures
 from kcl.engine.callbacks.run_callback import Logs, RunCallback, WatchedRun
 from kcl.engine.evaluation import Evaluation
 from kcl.errors import Failure
+from kcl.nn.per_class import ClassGraph
 from kcl.options.fields import as_text
 from kcl.store.atomic import writing
 
@@ -147,8 +148,10 @@ class TensorBoard(RunCallback):
             for scenario, scores in self.run.scores().items()
         }
         images["confusion_matrix"] = pictures.confusion_matrix(evaluation.confusion, names)
-        for name, strengths in self.model.class_graphs().items():
-            images[name] = pictures.class_graph(strengths[:seen, :seen], names)
+        for layer in self.model.layers:
+            if isinstance(layer, ClassGraph):
+                strengths = layer.strengths()[:seen, :seen]
+                images["neighbourhood_graph"] = pictures.class_graph(strengths, names)
         with self._recording(self.run.progress.tasks_done):
             for name, picture in images.items():
                 _write_picture(name, picture)

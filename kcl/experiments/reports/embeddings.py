@@ -9,7 +9,6 @@ from matplotlib import colormaps
 from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
-from kcl.backend.startup import import_tensorflow_quietly
 from kcl.errors import InputError, first_line
 from kcl.experiments.reports.comparisons import Comparison, StoredRun
 from kcl.experiments.reports.figures import Picture, best, caption, panels
@@ -81,7 +80,6 @@ def _prototypes(run: StoredRun) -> Iterator[Picture]:
     sample = _sample(run)
     if sample is None:
         return
-    import_tensorflow_quietly()
     from kcl.learner.learner_state import LearnerState
     from kcl.store.versions import Store
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kcl.errors import InputError, did_you_mean, first_few
 from kcl.experiments.reports.comparisons import Comparison, Group
-from kcl.options.experiment import DataOptions
+from kcl.options.data import DataOptions
 from kcl.options.fields import fields_of
 
 _OF_THE_STREAM = [*fields_of(DataOptions), "data_content"]

@@ -5,14 +5,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from kcl.errors import InputError
 from kcl.experiments import from_flags
+from kcl.experiments.from_flags import CommandLine
 from kcl.options import flags
-from kcl.options.experiment import COMMON_FIELDS, ExecutionOptions, ExperimentOptions
-from kcl.options.fields import as_text, fields_of
+from kcl.options.execution import ExecutionOptions
+from kcl.options.experiment import ExperimentOptions
+from kcl.options.fields import Field, as_text, fields_of
 from kcl.options.registry import find_method
 
 MOST_RUNS = 10_000
@@ -50,52 +51,53 @@ def read_axes(varied: Sequence[str]) -> Axes:
     return axes
 
 
-def plan(shared: Sequence[flags.Passage], axes: Axes, seeds: Sequence[int]) -> list[Job]:
+def plan(shared: CommandLine, axes: Axes, seeds: Sequence[int]) -> list[Job]:
     """Every distinct run, seed by seed. A typed or varied flag goes to the methods that have it."""
-    if (count := math.prod(map(len, axes.values())) * len(seeds)) > MOST_RUNS:
+    count = len(seeds) * math.prod(len(values) for values in axes.values())
+    if count > MOST_RUNS:
         raise InputError(f"The sweep has {count:,} runs. The most is {MOST_RUNS:,}.")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     bases = [_base(shared, point) for point in points]
-    fields = [*map(_fields, bases)]
-    known = {name: field for each in fields for name, field in each.items()}
-    settings: dict[str, Job] = {}
-    for base, point, of_method in zip(bases, points, fields, strict=True):
-        job = _job(base, point, of_method, known)
-        settings.setdefault(repr(job.experiment.settings()), job)
-    if len({job.folder for job in settings.values()}) < len(settings):
+    # The flags of a user's method are not known before it is imported.
+    from_flags.prepare(max(bases, key=lambda base: ":" in from_flags.method_named(base)))
+    known = {name: field for base in bases for name, field in _method_fields(base).items()}
+    by_settings: dict[str, Job] = {}
+    for base, point in zip(bases, points, strict=True):
+        job = _job(base, point, known)
+        by_settings.setdefault(repr(job.experiment.settings()), job)
+    jobs = by_settings.values()
+    if len({job.folder for job in jobs}) < len(jobs):
         raise InputError("Two of the varied flagfiles have one name. Rename one.")
-    return [job.with_seed(seed) for seed in dict.fromkeys(seeds) for job in settings.values()]
+    return [job.with_seed(seed) for seed in dict.fromkeys(seeds) for job in jobs]
 
 
-def _base(shared: Sequence[flags.Passage], point: dict[str, str]) -> list[flags.Passage]:
+def _base(shared: CommandLine, point: dict[str, str]) -> CommandLine:
     """Varied flagfiles come first, so that typed flags override them."""
     files = [f"--{name}={point[name]}" for name in _FILES if name in point]
     method = [f"--method={point['method']}"] if "method" in point else []
-    return [*flags.expand(files), *shared, flags.Passage(None, method)]
+    return [*flags.expand(files), *shared, flags.Arguments(None, method)]
 
 
-def _fields(passages: Sequence[flags.Passage]) -> dict[str, Any]:
-    from_flags.prepare_for_own_method(passages)
-    return fields_of(find_method(from_flags.method_named(passages)).options)
+def _method_fields(command_line: CommandLine) -> dict[str, Field]:
+    return fields_of(find_method(from_flags.method_named(command_line)).options)
 
 
-def _job(base: Sequence[flags.Passage], point: dict[str, str], of_method: dict, known: dict) -> Job:
+def _job(base: CommandLine, point: dict[str, str], of_any_method: dict[str, Field]) -> Job:
+    of_method = _method_fields(base)
+    of_others = {name: field for name, field in of_any_method.items() if name not in of_method}
     varied = {name: value for name, value in point.items() if name not in (*_FILES, "method")}
-    last = flags.Passage(None, [f"--{name}={value}" for name, value in varied.items()])
-    of_others = {name: field for name, field in known.items() if name not in of_method}
-    passages = [
-        flags.take([passage], of_others)[1][0] if of_others and not passage.flagfile else passage
-        for passage in [*base, last]
-    ]
-    experiment, _ = from_flags.read(passages)
+    last = flags.Arguments(None, [f"--{name}={value}" for name, value in varied.items()])
+    command_line = []
+    for arguments in (*base, last):
+        if arguments.flagfile is None:
+            _, [arguments] = flags.take([arguments], of_others)
+        command_line.append(arguments)
+    experiment, _ = from_flags.read(command_line)
+
     settings = experiment.settings()
-    parts = [
-        *(from_flags.folder_name(Path(point[name]).stem) for name in _FILES if name in point),
-        from_flags.folder_name(experiment.run.method),
-        *(
-            f"{n}={quote(as_text(settings[n]), ',')}"
-            for n in varied
-            if n in of_method | COMMON_FIELDS
-        ),
-    ]
-    return Job(Path(*parts, "seed"), experiment)
+    folders = [from_flags.folder_name(Path(point[name]).stem) for name in _FILES if name in point]
+    folders.append(from_flags.folder_name(experiment.run.method))
+    for name in varied:
+        if name in settings:
+            folders.append(f"{name}={quote(as_text(settings[name]), safe=',')}")
+    return Job(Path(*folders, "seed"), experiment)

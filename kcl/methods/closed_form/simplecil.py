@@ -1,9 +1,15 @@
 """SimpleCIL (Zhou et al., 2023)."""
 
+from dataclasses import dataclass
+
 from kcl.classifiers.class_means import RawClassMeans
 from kcl.classifiers.classifier import Classifier
-from kcl.methods.shared.fixed_features import ClosedForm
-from kcl.options.closed_form import SimplecilOptions
+from kcl.methods.shared.fixed_features import ClosedForm, ClosedFormOptions, classifier_option
+
+
+@dataclass(frozen=True)
+class SimplecilOptions(ClosedFormOptions):
+    classifier: str = classifier_option("simplecil")
 
 
 class Simplecil(ClosedForm):
@@ -12,4 +18,4 @@ class Simplecil(ClosedForm):
     options_class = SimplecilOptions
 
     def own_classifier(self) -> Classifier:
-        return RawClassMeans(self.capacity, 1, self.feature_width, self.seed)
+        return RawClassMeans(self.capacity, self.feature_width)

@@ -1,5 +1,6 @@
 """Elastic weight consolidation, online (Kirkpatrick et al., 2017; Schwarz et al., 2018)."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +12,23 @@ from kcl.methods.finetune import Finetune
 from kcl.nn.averaging import Shadow
 from kcl.nn.losses import Tensor, Terms, cross_entropy
 from kcl.nn.stored_names import stored_as
-from kcl.options.baselines import EwcOptions
+from kcl.options.fields import option
+from kcl.options.methods import MethodOptions
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.reading import arrays_in_order
 from kcl.pipelines.streams.task_stream import TaskStream
+
+
+@dataclass(frozen=True)
+class EwcOptions(MethodOptions):
+    consolidation_weight: float = option(1000.0, "lambda: weight of the penalty.", at_least=0)
+    fisher_decay: float = option(
+        1.0, "gamma: multiplies earlier tasks' Fisher information.", at_least=0, at_most=1
+    )
+    fisher_images: int | None = option(
+        None, "Estimate it from a sample of each task. Unset, from every image.", at_least=1
+    )
 
 
 class Ewc(Finetune):
@@ -49,14 +62,16 @@ class Ewc(Finetune):
         variables = self.trainable_variables
 
         def add(row: Tensor, sums: list[Tensor]) -> list[Tensor]:
-            image, label = images[row][None], labels[row][None]
+            image = images[row][None]
+            label = labels[row][None]
             loss, gradients = value_and_gradient(
                 lambda: cross_entropy(self.inference_logits(image), label), variables
             )
             pairs = zip(sums, gradients, strict=True)
             return [total + ops.exp(-loss) * ops.square(gradient) for total, gradient in pairs]
 
-        return ops.fori_loop(0, ops.size(labels), add, [ops.zeros(v.shape) for v in variables])
+        zeros = [ops.zeros(variable.shape) for variable in variables]
+        return ops.fori_loop(0, ops.size(labels), add, zeros)
 
     @cached_property
     def _traced_information(self) -> Any:

@@ -1,10 +1,27 @@
 """Learning without forgetting (Li and Hoiem, ECCV 2016)."""
 
-from kcl.methods.shared.old_head import WithOldHead
+from dataclasses import dataclass
+from typing import ClassVar
+
+from kcl.methods.shared.old_head import DistillationOptions, WithOldHead
+from kcl.methods.variables import fill
 from kcl.nn.losses import Terms, cross_entropy, distillation, masked
-from kcl.options.baselines import LwfOptions
+from kcl.options.fields import option
+from kcl.options.methods import NEW_CLASSES_ONLY, Defaults
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import TaskStream
+
+
+@dataclass(frozen=True)
+class LwfOptions(DistillationOptions):
+    defaults: ClassVar[Defaults] = {"offline": {"cross_entropy_classes": "new"}}
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+    cross_entropy_classes: str = option(
+        "seen",
+        "The cross-entropy covers all classes so far; or the task's own, and others stay frozen.",
+        choices=("seen", "new"),
+    )
 
 
 class Lwf(WithOldHead):
@@ -14,23 +31,23 @@ class Lwf(WithOldHead):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.add_task_weight("covered", (self.capacity,))
+        self.covered = self.add_task_weight("covered", (self.capacity,))
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
         only_new = self.options.cross_entropy_classes == "new"
         covered = self.class_mask(stream.classes) if only_new else self.learned.numpy()
-        self.fill_task_weight("covered", covered)
+        fill(self.covered, covered)
 
     def loss_terms(self, batch: Batch) -> Terms:
-        logits, options = self.logits(batch), self.options
-        covered = masked(logits, self.task_weights["covered"] > 0)
-        terms = {"cross_entropy": cross_entropy(covered, batch.labels)}
+        logits = self.logits(batch)
+        terms = {"cross_entropy": cross_entropy(masked(logits, self.covered > 0), batch.labels)}
         if self.first_task:
             return terms
-        now, then = (masked(each, self.old > 0) for each in (logits, self.old_logits(batch)))
-        distilled = distillation(now, then, options.distillation_temperature)
-        return terms | {"distillation": options.distillation_weight * distilled}
+        now = masked(logits, self.old > 0)
+        then = masked(self.old_logits(batch), self.old > 0)
+        distilled = distillation(now, then, self.options.distillation_temperature)
+        return terms | {"distillation": self.options.distillation_weight * distilled}
 
     def update(self, batch: Batch) -> Terms:
         terms = super().update(batch)

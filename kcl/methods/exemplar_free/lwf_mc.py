@@ -1,11 +1,22 @@
 """LwF for many classes: iCaRL's loss without its exemplars (Rebuffi et al., CVPR 2017)."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from keras import ops
 
 from kcl.methods.shared.old_head import WithOldHead
 from kcl.nn.losses import Terms
-from kcl.options.baselines import LwfMcOptions
+from kcl.options.methods import (
+    NEW_CLASSES_ONLY,
+    MethodOptions,
+)
 from kcl.pipelines.streams.batch import Batch
+
+
+@dataclass(frozen=True)
+class LwfMcOptions(MethodOptions):
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
 
 
 class LwfMc(WithOldHead):

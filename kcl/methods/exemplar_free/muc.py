@@ -1,14 +1,16 @@
 """The multi-classifier paradigm, on LwF (Liu et al., ECCV 2020)."""
 
 import itertools
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from keras import ops
 
 from kcl.classifiers.linear import LinearHead
+from kcl.errors import InputError
 from kcl.methods.phase import Phase
-from kcl.methods.shared.old_head import WithOldHead
+from kcl.methods.shared.old_head import DistillationOptions, WithOldHead
 from kcl.nn.losses import (
     Tensor,
     Terms,
@@ -20,13 +22,52 @@ from kcl.nn.losses import (
 )
 from kcl.nn.optimization import Group, OptimizerConfig
 from kcl.nn.stored_names import stored_as
-from kcl.options.baselines import MucOptions
+from kcl.options.fields import option, redeclared
+from kcl.options.methods import (
+    NEW_CLASSES_ONLY,
+    Defaults,
+    MethodOptions,
+)
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import TaskStream
 
 _OUTSIDE = -1  # the label of an image from outside
+
+
+@dataclass(frozen=True)
+class MucOptions(MethodOptions):
+    # An update may bring a single class, which has none of its own task to compete with.
+    defaults: ClassVar[Defaults] = {"update": {"cross_entropy_classes": "seen"}}
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+    outside_dataset: str | None = option(
+        None, "Images of other classes: whatever --dataset takes, or any folder. Required."
+    )
+    side_heads: int = option(3, "K: side heads for each task.", at_least=2, at_most=16, fixed=True)
+    side_epochs: int | None = option(None, "Passes that train them. Unset, epochs.", at_least=1)
+    side_decay_epochs: tuple[int, ...] | None = option(
+        None, "decay_epochs, for those passes.", at_least=0
+    )
+    distillation_temperature: float = redeclared(DistillationOptions, "distillation_temperature")
+    cross_entropy_classes: str = option(
+        "new",
+        "The cross-entropy covers all classes so far, or the task's own.",
+        choices=("seen", "new"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.outside_dataset:
+            raise InputError(
+                "muc needs unlabelled images from outside the benchmark. Name some with "
+                "--outside_dataset, such as svhn_cropped or a folder."
+            )
+
+    @property
+    def outside_images(self) -> str | None:
+        return self.outside_dataset
 
 
 class Muc(WithOldHead):
@@ -36,15 +77,19 @@ class Muc(WithOldHead):
 
     def build_parts(self) -> None:
         super().build_parts()
-        # The side heads' rows for a class lie together, as those of its rotations would.
-        shape = self.capacity, self.options.side_heads, self.feature_width
-        seed = int(generator(self.seed, "side heads").integers(2**31))
-        self.side_heads = stored_as("side_heads", LinearHead(*shape, seed))
+        side_heads = LinearHead(
+            self.capacity,
+            self.feature_width,
+            rotations=self.options.side_heads,  # so that a class's rows lie together
+            seed=int(generator(self.seed, "side heads").integers(2**31)),
+        )
+        self.side_heads = stored_as("side_heads", side_heads)
+        # Masks of the classes of this task, and of the one before.
         self.current = stored_as(
             "current", self.add_weight((self.capacity,), "zeros", trainable=False)
         )
-        self.add_task_weight("previous", (self.capacity,))
-        self.add_task_weight("old_share", ())
+        self.previous = self.add_task_weight("previous", (self.capacity,))
+        self.old_share = self.add_task_weight("old_share", ())
 
     def variable_groups(self) -> dict[str, Group]:
         network = [*self.backbone.trainable_variables, *self.head.trainable_variables]
@@ -53,21 +98,24 @@ class Muc(WithOldHead):
             side = replace(side, decay_epochs=self.options.side_decay_epochs)
         return {
             "network": self.group_from_options(network),
-            "side_heads": Group(self.side_heads.trainable_variables, side, side),
+            "side_heads": Group(self.side_heads.trainable_variables, first=side, later=side),
         }
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
-        self.task_weights["previous"].assign(self.current * self.old)
-        self.task_weights["old_share"].assign(1 - 1 / self.tasks_begun)
+        self.previous.assign(self.current * self.old)
+        self.old_share.assign(1 - 1 / self.tasks_begun)
         self.current.assign(self.class_mask(stream.classes))
 
     def phases(self, stream: TaskStream) -> list[Phase]:
-        images, epochs = self.with_outside_images(stream), self.options.side_epochs
-        return [
-            Phase("learning", groups=["network"]),
-            Phase("side heads", images, self.side_terms, epochs=epochs, groups=["side_heads"]),
-        ]
+        side_heads = Phase(
+            "side heads",
+            data=self.with_outside_images(stream),
+            loss=self.side_terms,
+            epochs=self.options.side_epochs,
+            groups=["side_heads"],
+        )
+        return [Phase("learning", groups=["network"]), side_heads]
 
     def with_outside_images(self, stream: TaskStream) -> Source:
         """The task's images, and as many from outside."""
@@ -77,29 +125,38 @@ class Muc(WithOldHead):
         return stream.source + replace(outside, labels=np.full(len(outside), _OUTSIDE, np.int32))
 
     def side_logits(self, features: Tensor, classes: Tensor) -> list[Tensor]:
-        logits, count = self.side_heads(features), self.options.side_heads
+        """Those of each side head, over the classes that this mask marks."""
+        logits = self.side_heads(features)
+        count = self.options.side_heads
         return [masked(logits[:, head::count], classes > 0) for head in range(count)]
 
     def loss_terms(self, batch: Batch) -> Terms:
-        features, share = self.features(batch), self.task_weights["old_share"]
-        logits, temperature = self.head(features), self.options.distillation_temperature
+        features = self.features(batch)
+        logits = self.head(features)
         covered = self.current if self.options.cross_entropy_classes == "new" else self.learned
         of_new = cross_entropy(masked(logits, covered > 0), batch.labels)
         if self.first_task:
             return {"cross_entropy": of_new}
-        old_features, previous = self.teacher(batch), self.task_weights["previous"]
-        now, then = (masked(each, self.old > 0) for each in (logits, self.old_head(old_features)))
-        sides = zip(*(self.side_logits(f, previous) for f in (features, old_features)), strict=True)
-        of_sides = sum(distillation(a, b, temperature) for a, b in sides) / self.options.side_heads
+        temperature = self.options.distillation_temperature
+        old_features = self.teacher(batch)
+        now = masked(logits, self.old > 0)
+        then = masked(self.old_head(old_features), self.old > 0)
+        sides_now = self.side_logits(features, self.previous)
+        sides_then = self.side_logits(old_features, self.previous)
+        of_sides = sum(
+            distillation(student, teacher, temperature)
+            for student, teacher in zip(sides_now, sides_then, strict=True)
+        )
         return {
-            "cross_entropy": (1 - share) * of_new,
-            "distillation": share * distillation(now, then, temperature),
-            "side_distillation": share * of_sides,
+            "cross_entropy": (1 - self.old_share) * of_new,
+            "distillation": self.old_share * distillation(now, then, temperature),
+            "side_distillation": self.old_share * (of_sides / self.options.side_heads),
         }
 
     def side_terms(self, batch: Batch) -> Terms:
         features = ops.stop_gradient(self.image_encoder.features(batch, self.image_encoder.embed))
-        heads, outside = self.side_logits(features, self.current), batch.labels == _OUTSIDE
+        heads = self.side_logits(features, self.current)
+        outside = batch.labels == _OUTSIDE
         errors = sum(cross_entropies(logits, batch.labels) for logits in heads)
         pairs = itertools.combinations(map(ops.softmax, heads), 2)
         gaps = sum(ops.sum(ops.abs(first - second), axis=1) for first, second in pairs)

@@ -1,22 +1,39 @@
 """PASS (Zhu et al., CVPR 2021)."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from kcl.classifiers.linear import LinearHead
 from kcl.methods.shared.prototypes import Prototypes
-from kcl.methods.shared.rehearsal import ExemplarFree
+from kcl.methods.shared.rehearsal import PrototypeRehearsal, RehearsalOptions
 from kcl.nn.losses import Tensor, Terms, cross_entropy, masked
-from kcl.options.exemplar_free import PassOptions
+from kcl.options.methods import (
+    Defaults,
+)
 
 
-class Pass(ExemplarFree):
+@dataclass(frozen=True)
+class PassOptions(RehearsalOptions):
+    # The weight acts as a prior for the old classes. At the authors' 10, it outweighs whatever
+    # a small network's features say of a new one.
+    defaults: ClassVar[Defaults] = {"offline": {"prototype_weight": 0.5}}
+
+
+class Pass(PrototypeRehearsal):
     """A linear head that rehearses old classes as their means plus Gaussian noise."""
 
     options_class = PassOptions
 
     def build_parts(self) -> None:
         super().build_parts()
-        shape = self.capacity, self.rotations, self.feature_width
-        self.head = LinearHead(*shape, self.seed, self.options.logit_scale)
-        self.prototypes = Prototypes(self.capacity, 1, self.feature_width)
+        self.head = LinearHead(
+            self.capacity,
+            self.feature_width,
+            rotations=self.rotations,
+            seed=self.seed,
+            scale=self.options.logit_scale,
+        )
+        self.prototypes = Prototypes(self.capacity, self.feature_width)
 
     def feature_terms(self, features: Tensor, labels: Tensor, noise: dict) -> Terms:
         terms = {"cross_entropy": self.classify(features, labels)}

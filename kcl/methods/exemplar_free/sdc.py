@@ -1,7 +1,8 @@
 """Semantic drift compensation, on an embedding network (Yu et al., CVPR 2020)."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from keras import ops
@@ -12,17 +13,49 @@ from kcl.classifiers.classifier import Classifier
 from kcl.classifiers.nearest_prototype import NearestPrototype
 from kcl.methods.finetune import Finetune
 from kcl.methods.phase import Phase
-from kcl.nn.losses import Tensor, Terms, distances, mean_where, same_row, unit_rows
-from kcl.options.exemplar_free import SdcOptions
+from kcl.nn.losses import (
+    Tensor,
+    Terms,
+    distances,
+    mean_where,
+    same_row,
+    unit_rows,
+)
+from kcl.options.fields import option, redeclared
+from kcl.options.methods import NEW_CLASSES_ONLY, WITHOUT_HEAD, Defaults, MethodOptions
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.reading import arrays_in_order
 from kcl.pipelines.streams.task_stream import TaskStream
 
 
+@dataclass(frozen=True)
+class SdcOptions(MethodOptions):
+    defaults: ClassVar[Defaults] = {"online": {"optimizer": "adam", "learning_rate": 1e-3}}
+    scenarios: ClassVar[tuple[str, ...]] = NEW_CLASSES_ONLY
+
+    protocol: str = redeclared(MethodOptions, "protocol", "offline")
+    classifier: str = redeclared(
+        MethodOptions, "classifier", "prototypes", choices=("prototypes", *WITHOUT_HEAD)
+    )
+    images_per_class: int = option(
+        8, "In a batch, after the first task; at most half of it.", at_least=2
+    )
+    triplet_margin: float = option(
+        0.2, "By how much another class's image should lie further off.", at_least=0, tuned=True
+    )
+    embedding_distillation_weight: float = option(
+        0.05, "gamma: weight of the distance to the previous embeddings.", at_least=0, tuned=True
+    )
+    drift_radius: float = option(
+        0.2, "sigma: how near to a prototype an embedding must lie to move it.", above=0
+    )
+
+
 def triplet_loss(embeddings: Tensor, labels: Tensor, margin: float) -> Tensor:
     """The mean over every anchor, with every other row of its class and every row of another."""
-    distance, alike = distances(embeddings, embeddings), labels[:, None] == labels[None]
+    distance = distances(embeddings, embeddings)
+    alike = labels[:, None] == labels[None]
     triplets = (alike & ~same_row(alike))[:, :, None] & ~alike[:, None, :]
     return mean_where(triplets, ops.relu(distance[:, :, None] - distance[:, None, :] + margin))
 
@@ -42,7 +75,7 @@ class Sdc(Finetune):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.prototypes = NearestPrototype(self.capacity, 1, self.feature_width, self.seed)
+        self.prototypes = NearestPrototype(self.capacity, self.feature_width)
 
     def make_classifier(self) -> Classifier:
         own = self.options.classifier == "prototypes"
@@ -58,7 +91,8 @@ class Sdc(Finetune):
         return [Phase("embedding", loss=self.embedding_terms, images_per_class=run)]
 
     def embedding_terms(self, batch: Batch) -> Terms:
-        now, then = unit_rows(self.features(batch)), unit_rows(self.teacher(batch))
+        now = unit_rows(self.features(batch))
+        then = unit_rows(self.teacher(batch))
         weight = self.options.embedding_distillation_weight
         return {
             "triplet": triplet_loss(now, batch.labels, self.options.triplet_margin),
@@ -67,12 +101,20 @@ class Sdc(Finetune):
 
     def prepare_prediction(self, source: Source) -> None:
         if not (self.first_task or self.image_encoder.frozen):
-            batches = (ops.cast(images, "float32") for images, _ in arrays_in_order(source))
-            then = unit_length(np.concatenate([*map(self._traced_teacher, batches)]))
-            now, means = unit_length(self.image_encoder.embed_all(source)), self.prototypes.means
-            drift = drift_at(means.numpy(), then, now, self.options.drift_radius)
-            means.assign_add(drift * (self.prototypes.sizes.numpy() > 0)[:, None])
+            self.compensate_drift(source)
         super().prepare_prediction(source)
+
+    def compensate_drift(self, source: Source) -> None:
+        """Moves each old prototype as the task's embeddings near it have moved."""
+        old_features = [
+            self._traced_teacher(ops.cast(images, "float32"))
+            for images, _ in arrays_in_order(source)
+        ]
+        then = unit_length(np.concatenate(old_features))
+        now = unit_length(self.image_encoder.embed_all(source))
+        drift = drift_at(self.prototypes.means.numpy(), then, now, self.options.drift_radius)
+        present = self.prototypes.sizes.numpy() > 0
+        self.prototypes.means.assign_add(drift * present[:, None])
 
     @cached_property
     def _traced_teacher(self) -> Any:

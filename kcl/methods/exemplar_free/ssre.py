@@ -1,8 +1,12 @@
 """Self-sustaining representation expansion (Zhu et al., CVPR 2022)."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from keras import layers, ops
 
 from kcl.backend.keras_internals import all_layers
+from kcl.classifiers.class_sums import ClassSums
 from kcl.classifiers.linear import LinearHead
 from kcl.encoders.adapter import SideBranches
 from kcl.encoders.batch_norm import batch_norms, convolution_before, fold
@@ -10,14 +14,37 @@ from kcl.encoders.encoder import Encoder
 from kcl.errors import InputError
 from kcl.methods.base import Method
 from kcl.methods.phase import Phase
-from kcl.methods.shared.prototypes import Moments, Prototypes, choose_among
-from kcl.nn.losses import Tensor, Terms, cosines, cross_entropies, cross_entropy, masked, norm
+from kcl.methods.shared.prototypes import PrototypeOptions, Prototypes, choose_among
+from kcl.nn.losses import (
+    Tensor,
+    Terms,
+    cosines,
+    cross_entropies,
+    cross_entropy,
+    masked,
+    norm,
+)
 from kcl.nn.optimization import Group
-from kcl.options.exemplar_free import SsreOptions
+from kcl.options.fields import redeclared
+from kcl.options.methods import Defaults
 from kcl.pipelines.randomness import Noise
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import TaskStream
+
+
+@dataclass(frozen=True)
+class SsreOptions(PrototypeOptions):
+    # A small network's features all resemble an old class, which leaves new images little weight.
+    defaults: ClassVar[Defaults] = {
+        "online": {"prototype_weight": 0.15, "feature_distillation_weight": 1.0},
+        "update": {"prototype_weight": 1.0},
+    }
+
+    prototype_weight: float = redeclared(PrototypeOptions, "prototype_weight", 0.05)
+    feature_distillation_weight: float = redeclared(
+        PrototypeOptions, "feature_distillation_weight", 0.1
+    )
 
 
 def expandable(encoder: Encoder) -> list[layers.Conv2D]:
@@ -25,7 +52,7 @@ def expandable(encoder: Encoder) -> list[layers.Conv2D]:
     convolutions = [each for each in all_layers(encoder.backbone) if type(each) is layers.Conv2D]
     found = [each for each in convolutions[1:] or convolutions if each.kernel_size == (3, 3)]
     stray = [
-        norm.name for norm in batch_norms(encoder.backbone) if convolution_before(norm) is None
+        layer.name for layer in batch_norms(encoder.backbone) if convolution_before(layer) is None
     ]
     if stray or not found:
         cause = f"{stray[0]} does not follow a plain Conv2D" if stray else "it has no 3x3 Conv2D"
@@ -43,16 +70,19 @@ class Ssre(Method):
     takes_stored_features = True
 
     def build_parts(self) -> None:
-        shape, encoder = (self.capacity, 1, self.feature_width), self.image_encoder
-        self.head = LinearHead(*shape, self.seed, self.options.logit_scale)
-        self.prototypes = Prototypes(*shape)
+        encoder = self.image_encoder
+        self.head = LinearHead(
+            self.capacity, self.feature_width, seed=self.seed, scale=self.options.logit_scale
+        )
+        self.prototypes = Prototypes(self.capacity, self.feature_width)
         branches = SideBranches(encoder, [] if encoder.frozen else expandable(encoder))
         self.branches = self.add_task_layer("branches", branches)
 
     def variable_groups(self) -> dict[str, Group]:
         return {
-            name: self.group_from_options(getattr(self, name).trainable_variables)
-            for name in ("head", "backbone", "branches")
+            "head": self.group_from_options(self.head.trainable_variables),
+            "backbone": self.group_from_options(self.backbone.trainable_variables),
+            "branches": self.group_from_options(self.branches.trainable_variables),
         }
 
     def noise(self) -> dict[str, Noise]:
@@ -72,10 +102,13 @@ class Ssre(Method):
 
     def expansion_terms(self, batch: Batch) -> Terms:
         """Images that resemble an old class are distilled, and the others are learned."""
-        encoder, options, means = self.image_encoder, self.options, self.prototypes.means
+        options = self.options
+        means = self.prototypes.means
         features = self.branches.features(batch)
-        drifts = norm(features - ops.stop_gradient(encoder.features(batch, encoder.embed)), axis=1)
-        likeness = ops.max(masked(cosines(ops.stop_gradient(features), means), self.old > 0), 1)
+        old_features = self.image_encoder.features(batch, self.image_encoder.embed)
+        drifts = norm(features - ops.stop_gradient(old_features), axis=1)
+        to_prototypes = cosines(ops.stop_gradient(features), means)
+        likeness = ops.max(masked(to_prototypes, self.old > 0), axis=1)
         errors = cross_entropies(self.scaled_logits(features), batch.labels)
         old = choose_among(self.old > 0, batch.noise["class"])
         rehearsal = cross_entropy(self.scaled_logits(ops.take(means, old, axis=0)), old)
@@ -87,9 +120,12 @@ class Ssre(Method):
 
     def prepare_prediction(self, source: Source) -> None:
         if not self.image_encoder.frozen:
-            for layer in batch_norms(self.backbone) if self.first_task else ():
-                fold(layer, convolution_before(layer))
+            if self.first_task:
+                for layer in batch_norms(self.backbone):
+                    fold(layer, convolution_before(layer))
             self.branches.merge()
-        embedded = self.image_encoder.embed_batches(source)
-        self.prototypes.include(Moments.of(embedded, self.capacity, self.feature_width))
+        sums = ClassSums.none(self.capacity, self.feature_width)
+        for features, labels in self.image_encoder.embed_batches(source):
+            sums.add(features, labels)
+        self.prototypes.include(sums)
         super().prepare_prediction(source)

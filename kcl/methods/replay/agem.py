@@ -1,11 +1,28 @@
 """Averaged GEM (Chaudhry et al., ICLR 2019)."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from keras import ops
 
 from kcl.methods.shared.flat_gradients import WithFlatGradients
 from kcl.nn.losses import Tensor, Terms
-from kcl.options.baselines import AgemOptions
+from kcl.options.methods import (
+    ReplayBatchOptions,
+)
 from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.memory_plan import MemoryPlan
+
+
+@dataclass(frozen=True)
+class AgemOptions(ReplayBatchOptions):
+    runs_on_replicas: ClassVar[bool] = False
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(
+            self.buffer_size, "ring", rows=self.replay_batch_size, finished_tasks_only=True
+        )
 
 
 def project(gradient: Tensor, reference: Tensor) -> Tensor:

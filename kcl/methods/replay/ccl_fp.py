@@ -1,17 +1,27 @@
 """CCL-FP (Han and Guo, BMVC). docs/methods/ccl-fp.md has the formulas."""
 
+from dataclasses import dataclass
+
 from keras import ops
 
-from kcl.methods.replay.er import Er
-from kcl.nn.losses import (
-    Observed,
-    Tensor,
-    Terms,
-    distances,
-    same_row,
-)
-from kcl.options.methods import CclFpOptions
+from kcl.methods.replay.er import Er, ErOptions
+from kcl.nn.losses import Observed, Tensor, Terms, distances, same_row
+from kcl.options.fields import option
 from kcl.pipelines.streams.batch import Batch
+
+
+@dataclass(frozen=True)
+class CclFpOptions(ErOptions):
+    propagation_weight: float = option(
+        0.5, "w: the share of the previous task's features in the blend.", at_least=0, at_most=1
+    )
+    propagation_sharpness: float = option(
+        0.1, "eta: multiplies distances in the affinity.", above=0
+    )
+    rehearsal_weight: float = option(0.1, "alpha: weight of contrastive rehearsal.", at_least=0)
+    contrastive_sharpness: float = option(
+        0.1, "tau: multiplies distances in the contrastive losses.", above=0
+    )
 
 
 def propagate(features: Tensor, old_features: Tensor, affinity: Tensor, weight: float) -> Tensor:

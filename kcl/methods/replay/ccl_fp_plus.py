@@ -1,9 +1,22 @@
 """CCL-FP+ (Han and Guo, BMVC). docs/methods/ccl-fp.md has the formulas."""
 
-from kcl.methods.replay.ccl_fp import CclFp
+from dataclasses import dataclass
+
+from kcl.methods.replay.ccl_fp import CclFp, CclFpOptions
 from kcl.nn.losses import Tensor, Terms, cosines, distances, supervised_contrastive
-from kcl.options.methods import CclFpPlusOptions
+from kcl.options.fields import option
 from kcl.pipelines.streams.batch import Batch
+
+
+@dataclass(frozen=True)
+class CclFpPlusOptions(CclFpOptions):
+    supervised_weight: float = option(
+        0.1, "beta: weight of the supervised contrastive loss.", at_least=0
+    )
+    supervised_similarity: str = option(
+        "cosine", "The similarity in that loss.", choices=("cosine", "euclidean")
+    )
+    cosine_temperature: float = option(0.1, "Divides the supervised loss's cosines.", above=0)
 
 
 class CclFpPlus(CclFp):

@@ -1,14 +1,36 @@
 """Dark experience replay ++ (Buzzega et al., NeurIPS 2020)."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from keras import ops
 
-from kcl.backend.graph import assign_rows
+from kcl.backend import graph
 from kcl.methods.shared.stored_logits import WithStoredLogits
-from kcl.nn.losses import MASKED, Tensor, Terms, cross_entropy, mean_where
-from kcl.options.baselines import DerppOptions
+from kcl.nn.losses import (
+    MASKED,
+    Tensor,
+    Terms,
+    cross_entropy,
+    mean_where,
+)
+from kcl.options.fields import option
+from kcl.options.methods import (
+    ReplayOptions,
+)
 from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.memory_plan import MemoryPlan
 from kcl.pipelines.streams.task_stream import TaskStream
+
+
+@dataclass(frozen=True)
+class DerppOptions(ReplayOptions):
+    logit_weight: float = option(0.2, "alpha: weight of the error to stored logits.", at_least=0)
+    label_weight: float = option(1.0, "beta: weight of the replayed cross-entropy.", at_least=0)
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return replace(super().memory_plan, draws=2)
 
 
 def squared_error(logits: Tensor, stored: Tensor) -> Tensor:
@@ -26,19 +48,21 @@ class Derpp(WithStoredLogits):
         logits = self.logits(batch.stream)
         terms = {"cross_entropy": cross_entropy(logits, batch.stream.labels)}
         if batch.has_replay:
-            replay, half = batch.replay, ops.size(batch.read_slots) // 2
+            half = ops.size(batch.read_slots) // 2
+            for_logits = batch.replay.rows(slice(None, half))
+            for_labels = batch.replay.rows(slice(half, None))
             stored = self.stored_logits(batch.read_slots[:half])
-            error = squared_error(self.logits(replay.rows(slice(half))), stored)
-            replayed = self.classification_loss(replay.rows(slice(half, None)))
+            error = squared_error(self.logits(for_logits), stored)
+            replayed = self.classification_loss(for_labels)
             terms["logits"] = self.options.logit_weight * error
             terms["replay_cross_entropy"] = self.options.label_weight * replayed
-        table = self.task_weights["logits"]
-        assign_rows(table, batch.write_slots % table.shape[0], ops.stop_gradient(logits))
+        slots = batch.write_slots % self.logits_by_slot.shape[0]
+        graph.assign_rows(self.logits_by_slot, slots, ops.stop_gradient(logits))
         return terms
 
     def end_task(self, stream: TaskStream) -> None:
         memory = stream.stored
-        memory.logits = np.array(self.task_weights["logits"].numpy()[: len(memory)])
+        memory.logits = np.array(self.logits_by_slot.numpy()[: len(memory)])
         if self.stop_training:  # no step has reached some of the images that were stored
             new = np.flatnonzero(memory.tasks == stream.task)
             features = self.image_encoder.embed_all(memory.source().take(new))

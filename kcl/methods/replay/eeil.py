@@ -1,24 +1,56 @@
 """End-to-end incremental learning (Castro et al., ECCV 2018)."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 from keras import ops
 
 from kcl.encoders.encoder import Teacher
 from kcl.methods.phase import Phase
-from kcl.methods.shared.exemplars import WithExemplars
-from kcl.methods.shared.old_head import WithOldHead
-from kcl.nn.losses import Tensor, Terms, cross_entropy, masked
+from kcl.methods.shared.exemplars import ExemplarOptions, WithExemplars
+from kcl.methods.shared.old_head import DistillationOptions, WithOldHead
+from kcl.nn.losses import (
+    Tensor,
+    Terms,
+    cross_entropy,
+    masked,
+)
 from kcl.nn.stored_names import stored_as
-from kcl.options.baselines import EeilOptions
+from kcl.options.fields import option, redeclared
+from kcl.options.methods import Defaults, MethodOptions
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source, rank_among_equals
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import TaskStream
 
 
+@dataclass(frozen=True)
+class EeilOptions(ExemplarOptions):
+    defaults: ClassVar[Defaults] = {
+        "offline": {
+            "optimizer": "sgd",
+            "momentum": 0.9,
+            "learning_rate": 0.1,
+            "weight_decay": 1e-4,
+            "balancing_epochs": 30,
+        },
+        "update": {"balancing_epochs": 10},
+    }
+
+    protocol: str = redeclared(MethodOptions, "protocol", "offline")
+    distillation_weight: float = redeclared(DistillationOptions, "distillation_weight")
+    distillation_temperature: float = redeclared(DistillationOptions, "distillation_temperature")
+    balancing_epochs: int = option(1, "Passes over the balanced subset.", at_least=0)
+    balancing_rate_factor: float = option(
+        0.1, "Multiplies the learning rate in those passes.", above=0
+    )
+
+
 def log_softmax_by_task(logits: Tensor, tasks: Tensor) -> Tensor:
     """The classes that have one number in `tasks` share a softmax."""
-    by_class, count = ops.transpose(logits), tasks.shape[0] + 1
+    by_class = ops.transpose(logits)
+    count = tasks.shape[0] + 1
     largest = ops.segment_max(ops.stop_gradient(by_class), tasks, count)
     shifted = by_class - ops.take(largest, tasks, axis=0)
     sums = ops.segment_sum(ops.exp(shifted), tasks, count)
@@ -35,7 +67,7 @@ class Eeil(WithExemplars, WithOldHead):
         first_of_task = self.add_weight((self.capacity,), "zeros", "int32", trainable=False)
         self.first_of_task = stored_as("first_of_task", first_of_task)
         self.unbalanced = Teacher(self.image_encoder, "unbalanced")
-        self.unbalanced_head = self.add_head_copy("unbalanced_head")
+        self.unbalanced_head = self.head_copy("unbalanced_head")
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
@@ -47,8 +79,8 @@ class Eeil(WithExemplars, WithOldHead):
             return [Phase("learning")]
         balancing = Phase(
             "balancing",
-            self.balanced_subset(stream),
-            self.balancing_terms,
+            data=self.balanced_subset(stream),
+            loss=self.balancing_terms,
             epochs=self.options.balancing_epochs,
             rate_factor=self.options.balancing_rate_factor,
             begin=self.keep_unbalanced_network,
@@ -64,13 +96,14 @@ class Eeil(WithExemplars, WithOldHead):
 
     def keep_unbalanced_network(self) -> None:
         self.unbalanced.take_snapshot()
-        self.copy_head(self.unbalanced_head)
+        self.unbalanced_head.copy_rows(self.head)
 
     def loss_terms(self, batch: Batch) -> Terms:
         return self.cross_distilled(self.logits(batch), batch)
 
     def balancing_terms(self, batch: Batch) -> Terms:
-        logits, taught = self.logits(batch), self.unbalanced_head(self.unbalanced(batch))
+        logits = self.logits(batch)
+        taught = self.unbalanced_head(self.unbalanced(batch))
         of_new_task = self.distillation(logits, taught, self.learned > self.old)
         return self.cross_distilled(logits, batch) | {"new_task_distillation": of_new_task}
 
@@ -82,10 +115,9 @@ class Eeil(WithExemplars, WithOldHead):
 
     def distillation(self, logits: Tensor, taught: Tensor, classes: Tensor) -> Tensor:
         """The sum over the tasks of these classes, each under a softmax of its own."""
-        tasks, options = ops.where(classes, self.first_of_task, self.capacity), self.options
-        now, then = (
-            log_softmax_by_task(each / options.distillation_temperature, tasks)
-            for each in (logits, taught)
-        )
+        tasks = ops.where(classes, self.first_of_task, self.capacity)
+        temperature = self.options.distillation_temperature
+        now = log_softmax_by_task(logits / temperature, tasks)
+        then = log_softmax_by_task(taught / temperature, tasks)
         losses = -ops.sum(ops.where(classes, ops.exp(then) * now, 0.0), axis=1)
-        return options.distillation_weight * ops.mean(losses)
+        return self.options.distillation_weight * ops.mean(losses)

@@ -1,10 +1,30 @@
 """Replay with an asymmetric cross-entropy (Caccia et al., ICLR 2022)."""
 
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
 from kcl.methods.base import Method
-from kcl.nn.losses import Terms, cross_entropy, masked
+from kcl.nn.losses import (
+    Terms,
+    cross_entropy,
+    masked,
+)
 from kcl.nn.per_class import SeenClasses
-from kcl.options.baselines import ErAceOptions
+from kcl.options.methods import (
+    NEW_AND_KNOWN_CLASSES,
+    ReplayOptions,
+)
 from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.memory_plan import MemoryPlan
+
+
+@dataclass(frozen=True)
+class ErAceOptions(ReplayOptions):
+    scenarios: ClassVar[tuple[str, ...]] = NEW_AND_KNOWN_CLASSES
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return replace(super().memory_plan, offered_early=True)
 
 
 class ErAce(Method):
@@ -15,7 +35,7 @@ class ErAce(Method):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.seen = SeenClasses(self.capacity, 1, 0, self.seed)
+        self.seen = SeenClasses(self.capacity)
 
     def loss_terms(self, batch: Batch) -> Terms:
         labels = batch.stream.labels

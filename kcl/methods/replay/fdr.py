@@ -1,14 +1,30 @@
 """Function distance regularisation (Benjamin et al., ICLR 2019)."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from keras import ops
 
 from kcl.methods.shared.stored_logits import WithStoredLogits
+from kcl.methods.variables import fill
 from kcl.nn.losses import MASKED, Terms, norm
-from kcl.options.baselines import FdrOptions
+from kcl.options.fields import option
+from kcl.options.methods import ReplayBatchOptions
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.memory_plan import MemoryPlan
 from kcl.pipelines.streams.task_stream import TaskStream
+
+
+@dataclass(frozen=True)
+class FdrOptions(ReplayBatchOptions):
+    function_distance_weight: float = option(
+        1.0, "alpha: weight of the distance to the stored outputs.", at_least=0
+    )
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(self.buffer_size, "chosen", rows=self.replay_batch_size)
 
 
 class Fdr(WithStoredLogits):
@@ -20,7 +36,8 @@ class Fdr(WithStoredLogits):
         return {"cross_entropy": self.classification_loss(batch.stream)}
 
     def distance_terms(self, batch: Batch) -> Terms:
-        now, then = self.logits(batch.replay), self.stored_logits(batch.read_slots)
+        now = self.logits(batch.replay)
+        then = self.stored_logits(batch.read_slots)
         distance = ops.mean(norm(ops.softmax(now) - ops.softmax(then), axis=1))
         return {"function_distance": self.options.function_distance_weight * distance}
 
@@ -34,14 +51,17 @@ class Fdr(WithStoredLogits):
 
     def end_task(self, stream: TaskStream) -> None:
         """Every task so far gets an equal share of the memory."""
-        memory, share = stream.stored, max(1, self.options.buffer_size // self.tasks_begun)
+        memory = stream.stored
+        share = max(1, self.options.buffer_size // self.tasks_begun)
         memory.keep_first(share, memory.tasks)
-        memory.keep(np.arange(len(memory))[::-1] < memory.capacity - share)  # more tasks than slots
+        # With more tasks than slots, the oldest images make room.
+        ages = np.arange(len(memory))[::-1]
+        memory.keep(ages < memory.capacity - share)
+
+        fill(self.logits_by_slot, memory.logits, blank=MASKED)  # now with a column for every class
+        earlier_logits = self.logits_by_slot.numpy()[: len(memory)]
         order = generator(self.seed, "exemplars", stream.task).permutation(len(stream.source))
         chosen = stream.source.take(order[:share])
-        self.fill_task_weight("logits", memory.logits, MASKED)  # now with a column for every class
-        earlier = self.task_weights["logits"].numpy()[: len(memory)]
         memory.add(chosen, stream.task)
-        memory.logits = np.vstack(
-            [earlier, self.training_logits(self.image_encoder.embed_all(chosen))]
-        )
+        new_logits = self.training_logits(self.image_encoder.embed_all(chosen))
+        memory.logits = np.vstack([earlier_logits, new_logits])

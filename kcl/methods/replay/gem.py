@@ -1,17 +1,35 @@
 """Gradient episodic memory (Lopez-Paz and Ranzato, NeurIPS 2017)."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 from keras import ops
 from scipy import optimize
 
 from kcl.backend import graph
 from kcl.methods.shared.flat_gradients import WithFlatGradients
+from kcl.methods.variables import fill
 from kcl.nn.losses import Tensor, Terms
-from kcl.options.baselines import GemOptions
+from kcl.options.fields import option
+from kcl.options.methods import MemoryOptions
 from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.memory_plan import MemoryPlan
 from kcl.pipelines.streams.task_stream import TaskStream
 
 _RIDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class GemOptions(MemoryOptions):
+    runs_on_replicas: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
+
+    memory_strength: float = option(0.5, "gamma: the least value of a dual variable.", at_least=0)
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(self.buffer_size, "ring", rows=self.buffer_size, finished_tasks_only=True)
 
 
 def project(gradient: Tensor, references: Tensor, least_dual: float) -> Tensor:
@@ -30,7 +48,8 @@ def solve_duals(gram: np.ndarray, products: np.ndarray, least: float) -> np.ndar
     scales = np.sqrt(np.maximum(values, 0) + _RIDGE)
     root = scales[:, None] * vectors.T
     # With v = least + excess, it is least squares over excess >= 0.
-    excess, _ = optimize.nnls(root, -(products @ vectors) / scales - least * root.sum(axis=1))
+    target = -(products @ vectors) / scales - least * root.sum(axis=1)
+    excess, _ = optimize.nnls(root, target)
     return (least + excess).astype(np.float32)
 
 
@@ -42,11 +61,11 @@ class Gem(WithFlatGradients):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.add_task_weight("slot_tasks", (self.options.buffer_size,), "int32")
+        self.slot_tasks = self.add_task_weight("slot_tasks", (self.options.buffer_size,), "int32")
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
-        self.fill_task_weight("slot_tasks", stream.stored.tasks)
+        fill(self.slot_tasks, stream.stored.tasks)
 
     def update(self, batch: Batch) -> Terms:
         loss, gradient = self.flat_gradient(lambda: self.classification_loss(batch.stream))
@@ -57,10 +76,11 @@ class Gem(WithFlatGradients):
 
     def task_gradients(self, batch: Batch) -> Tensor:
         """A row for each earlier task. The batch replays the whole memory."""
-        tasks = ops.take(self.task_weights["slot_tasks"], batch.read_slots)
+        tasks = ops.take(self.slot_tasks, batch.read_slots)
 
         def gradient(task: Tensor) -> Tensor:
             stored = batch.replay.rows(tasks == task)
-            return self.flat_gradient(lambda: self.classification_loss(stored))[1]
+            _, of_task = self.flat_gradient(lambda: self.classification_loss(stored))
+            return of_task
 
         return graph.map_in_order(gradient, graph.distinct(tasks), [sum(self.sizes)])

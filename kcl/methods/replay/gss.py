@@ -1,19 +1,47 @@
 """Gradient-based sample selection, greedy (Aljundi et al., NeurIPS 2019)."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 from keras import ops
 
 from kcl.backend import graph
+from kcl.errors import InputError
 from kcl.methods.shared.flat_gradients import WithFlatGradients
+from kcl.methods.variables import fill
 from kcl.nn.losses import Tensor, Terms, cross_entropy, norm
-from kcl.options.baselines import GssOptions
+from kcl.options.fields import option
+from kcl.options.methods import ReplayBatchOptions
 from kcl.pipelines.images.augment import POLICIES
 from kcl.pipelines.randomness import Noise, distinct_integers
 from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.memory_plan import MemoryPlan
 from kcl.pipelines.streams.task_stream import TaskStream
 
 _FIRST_SCORE = 0.1
-_BY_SLOT = ("images", "labels", "scores")
+
+
+@dataclass(frozen=True)
+class GssOptions(ReplayBatchOptions):
+    runs_on_replicas: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
+
+    compared_gradients: int = option(
+        10, "Stored images whose gradients a new one's is compared with.", at_least=1, at_most=1024
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.augmentation in ("imagenet", "simclr"):
+            raise InputError(
+                f"gss cannot give replayed images the resized crop of {self.augmentation}. "
+                "Choose another --augmentation."
+            )
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        return MemoryPlan(self.buffer_size, "chosen")
 
 
 def contest(scores: Tensor, score: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,11 +63,12 @@ class Gss(WithFlatGradients):
     def build_parts(self) -> None:
         super().build_parts()
         slots = self.options.buffer_size
-        self.add_task_weight("images", (slots, *self.backbone.input_shape[1:]), "uint8")
-        self.add_task_weight("labels", (slots,), "int32")
-        self.add_task_weight("scores", (slots,))
-        for counter in ("filled", "steps_before_offering"):
-            self.add_task_weight(counter, (), "int32")
+        image_shape = self.backbone.input_shape[1:]
+        self.slot_images = self.add_task_weight("images", (slots, *image_shape), "uint8")
+        self.slot_labels = self.add_task_weight("labels", (slots,), "int32")
+        self.slot_scores = self.add_task_weight("scores", (slots,))
+        self.filled = self.add_task_weight("filled", (), "int32")
+        self.steps_before_offering = self.add_task_weight("steps_before_offering", (), "int32")
 
     def noise(self) -> dict[str, Noise]:
         options = self.options
@@ -51,36 +80,39 @@ class Gss(WithFlatGradients):
         }
 
     def loss_terms(self, batch: Batch) -> Terms:
-        images, labels = self.draw(batch.noise["replay"])
-        draws = batch.noise["augment"][: ops.size(labels)]
-        images = POLICIES[self.options.augmentation].apply(images, draws)
-        joined = ops.concatenate([batch.images, images]), ops.concatenate([batch.labels, labels])
-        return {"cross_entropy": self.classification_loss(*joined)}
+        replayed, replayed_labels = self.draw(batch.noise["replay"])
+        draws = batch.noise["augment"][: ops.size(replayed_labels)]
+        replayed = POLICIES[self.options.augmentation].apply(replayed, draws)
+        images = ops.concatenate([batch.images, replayed])
+        labels = ops.concatenate([batch.labels, replayed_labels])
+        return {"cross_entropy": cross_entropy(self.logits(images), labels)}
 
     def update(self, batch: Batch) -> Terms:
         terms = super().update(batch)
-        countdown = self.task_weights["steps_before_offering"]
-        countdown.assign_sub(1)
+        self.steps_before_offering.assign_sub(1)
         ops.cond(
-            countdown >= 0,
+            self.steps_before_offering >= 0,
             lambda: None,
             lambda: self.offer(batch.originals, batch.labels, batch.noise),
         )
         return terms
 
     def draw(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
-        filled = ops.copy(self.task_weights["filled"])
+        """A different stored image for each uniform draw, as far as there are any."""
+        filled = ops.copy(self.filled)
         slots = distinct_integers(uniforms[None, :filled], filled[None])[0]
-        images, labels = (ops.take(self.task_weights[n], slots, axis=0) for n in _BY_SLOT[:2])
-        return images, labels
+        return ops.take(self.slot_images, slots, axis=0), ops.take(self.slot_labels, slots, axis=0)
 
     def direction(self, images: Tensor, labels: Tensor) -> Tensor:
         """The loss's gradient in inference mode, at unit length."""
-        gradient = self.flat_gradient(lambda: cross_entropy(self.inference_logits(images), labels))
-        return gradient[1] / norm(gradient[1])
+        _, gradient = self.flat_gradient(
+            lambda: cross_entropy(self.inference_logits(images), labels)
+        )
+        return gradient / norm(gradient)
 
     def offer(self, images: Tensor, labels: Tensor, noise: dict[str, Tensor]) -> None:
-        memory, rows = self.task_weights, ops.size(labels)
+        """New images take free slots. The rest compete, if the batch differs from the memory."""
+        rows = ops.size(labels)
         drawn_images, drawn_labels = self.draw(noise["compare"])
         compared = graph.map_in_order(
             lambda row: self.direction(drawn_images[row][None], drawn_labels[row][None]),
@@ -89,42 +121,43 @@ class Gss(WithFlatGradients):
         )
 
         def score(part: slice) -> Tensor:
-            cosines = ops.matmul(compared, self.direction(images[part], labels[part])[:, None])
-            return 1 + ops.max(cosines, initial=-1.0)
+            similarities = ops.matmul(compared, self.direction(images[part], labels[part])[:, None])
+            return 1 + ops.max(similarities, initial=-1.0)
 
-        def write(slots: Tensor, chosen: Tensor, value: Tensor) -> None:
-            new = ops.take(images, chosen, axis=0), ops.take(labels, chosen), value
-            for name, values in zip(_BY_SLOT, new, strict=True):
-                graph.assign_rows(memory[name], slots, values)
+        def write(slots: Tensor, chosen: Tensor, new_score: Tensor) -> None:
+            graph.assign_rows(self.slot_images, slots, ops.take(images, chosen, axis=0))
+            graph.assign_rows(self.slot_labels, slots, ops.take(labels, chosen))
+            graph.assign_rows(self.slot_scores, slots, new_score)
 
         def compete(row: Tensor) -> Tensor:
             newcomer = score(slice(row, row + 1))
-            slot, wins = contest(memory["scores"], newcomer, noise["contest"][row])
+            slot, wins = contest(self.slot_scores, newcomer, noise["contest"][row])
             write(slot[None][wins[None]], row[None][wins[None]], newcomer)
             return newcomer
 
-        filled = ops.copy(memory["filled"])
+        filled = ops.copy(self.filled)
         batch_score = ops.where(filled > 0, score(slice(None)), _FIRST_SCORE)
         appended = ops.arange(ops.minimum(rows, self.options.buffer_size - filled), dtype="int32")
         write(filled + appended, appended, batch_score)
-        memory["filled"].assign_add(ops.size(appended))
+        self.filled.assign_add(ops.size(appended))
         differs = (filled > 0) & (batch_score < 1)
-        first = ops.where(differs, ops.size(appended), rows)
-        graph.map_in_order(compete, ops.arange(first, rows, dtype="int32"), [])
+        first_competitor = ops.where(differs, ops.size(appended), rows)
+        graph.map_in_order(compete, ops.arange(first_competitor, rows, dtype="int32"), [])
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
-        stored = stream.stored
-        self.fill_task_weight("images", stored.images)
-        self.fill_task_weight("labels", stored.labels)
-        self.fill_task_weight("scores", stored.scores)
-        self.task_weights["filled"].assign(len(stored))
-        earlier_steps = stream.offering_epoch * stream.steps_per_epoch
-        self.task_weights["steps_before_offering"].assign(earlier_steps)
+        memory = stream.stored
+        fill(self.slot_images, memory.images)
+        fill(self.slot_labels, memory.labels)
+        fill(self.slot_scores, memory.scores)
+        self.filled.assign(len(memory))
+        self.steps_before_offering.assign(stream.offering_epoch * stream.steps_per_epoch)
 
     def end_task(self, stream: TaskStream) -> None:
-        stored, filled = stream.stored, int(self.task_weights["filled"].numpy())
-        for name in _BY_SLOT:
-            setattr(stored, name, self.task_weights[name].numpy()[:filled])
-        stored.logits = np.zeros((filled, 0), np.float32)
-        stored.tasks = np.zeros(filled, np.int32)  # GSS knows nothing of tasks
+        memory = stream.stored
+        filled = int(self.filled.numpy())
+        memory.images = self.slot_images.numpy()[:filled]
+        memory.labels = self.slot_labels.numpy()[:filled]
+        memory.scores = self.slot_scores.numpy()[:filled]
+        memory.logits = np.zeros((filled, 0), np.float32)
+        memory.tasks = np.zeros(filled, np.int32)  # GSS knows nothing of tasks

@@ -1,8 +1,9 @@
 """Hindsight anchor learning (Chaudhry et al., AAAI 2021)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -15,10 +16,29 @@ from kcl.methods.base import Method
 from kcl.nn.losses import Tensor, Terms, cross_entropy
 from kcl.nn.optimization import Gradients
 from kcl.nn.stored_names import stored_as
-from kcl.options.baselines import HalOptions
+from kcl.options.fields import option
+from kcl.options.methods import ReplayOptions
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import TaskStream
+
+
+@dataclass(frozen=True)
+class HalOptions(ReplayOptions):
+    runs_on_replicas: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
+
+    anchor_weight: float = option(0.1, "lambda: weight of the drift at the anchors.", at_least=0)
+    feature_mean_decay: float = option(
+        0.5, "beta: decay of the task's running mean feature.", at_least=0, below=1
+    )
+    anchor_feature_weight: float = option(
+        0.1, "gamma: pulls an anchor's feature to that mean.", at_least=0
+    )
+    anchor_steps: int = option(100, "Gradient steps that make an anchor.", at_least=1)
+    max_anchors: int = option(
+        200, "One for each class of each task; then the oldest go.", at_least=1, fixed=True
+    )
 
 
 class Hal(Method):
@@ -32,28 +52,29 @@ class Hal(Method):
 
     def build_parts(self) -> None:
         super().build_parts()
-        shape = self.options.max_anchors, *self.backbone.input_shape[1:]
-        self.anchors = stored_as("anchors", self.add_weight(shape, "zeros", trainable=False))
+        count = self.options.max_anchors
+        anchors = self.add_weight((count, *self.backbone.input_shape[1:]), "zeros", trainable=False)
         unused = keras.initializers.Constant(-1)
-        self.anchor_labels = stored_as(
-            "anchor_labels", self.add_weight(shape[:1], unused, "int32", trainable=False)
-        )
-        self.add_task_weight("feature_mean", (self.feature_width,))
+        labels = self.add_weight((count,), unused, "int32", trainable=False)
+        self.anchors = stored_as("anchors", anchors)
+        self.anchor_labels = stored_as("anchor_labels", labels)
+        self.feature_mean = self.add_task_weight("feature_mean", (self.feature_width,))
 
     def loss_terms(self, batch: Batch) -> Terms:
-        features, decay = self.features(batch), self.options.feature_mean_decay
-        mean = self.task_weights["feature_mean"]
-        mean.assign(decay * mean + (1 - decay) * ops.mean(features[: batch.stream_rows], axis=0))
+        features = self.features(batch)
+        decay = self.options.feature_mean_decay
+        batch_mean = ops.mean(features[: batch.stream_rows], axis=0)
+        self.feature_mean.assign(decay * self.feature_mean + (1 - decay) * batch_mean)
         return {"cross_entropy": cross_entropy(self.training_logits(features), batch.labels)}
 
     def update(self, batch: Batch) -> Terms:
         terms, gradients = self.gradients(lambda: self.loss_terms(batch))
         if not self.first_task:
-            in_use = self.anchors[self.anchor_labels >= 0]
-            anchors = to_pixels(self.backbone, in_use)
+            anchors = to_pixels(self.backbone, self.anchors[self.anchor_labels >= 0])
             ahead = self.logits_under(self.after_a_step(gradients, self.rate), anchors)
-            drift, more = self.gradients(lambda: self.drift_terms(anchors, ahead))
-            terms, gradients = terms | drift, keras.tree.map_structure(_sum, gradients, more)
+            drift, drift_gradients = self.gradients(lambda: self.drift_terms(anchors, ahead))
+            terms |= drift
+            gradients = keras.tree.map_structure(_sum, gradients, drift_gradients)
         self.descend(gradients)
         return terms
 
@@ -67,8 +88,13 @@ class Hal(Method):
         return self.groups["network"].optimizer(self.first_task).learning_rate
 
     def after_a_step(self, gradients: Gradients, rate: Tensor) -> list[Tensor]:
-        pairs = zip(self.trainable_variables, gradients["network"], strict=True)
-        return [variable - (0.0 if g is None else rate * g) for variable, g in pairs]
+        """The trainable weights as a step of SGD would leave them."""
+        return [
+            variable - (0.0 if gradient is None else rate * gradient)
+            for variable, gradient in zip(
+                self.trainable_variables, gradients["network"], strict=True
+            )
+        ]
 
     def logits_under(self, weights: Sequence[Tensor], images: Tensor) -> Tensor:
         with keras.StatelessScope(list(zip(self.trainable_variables, weights, strict=True))):
@@ -76,15 +102,19 @@ class Hal(Method):
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
-        self.fill_task_weight("feature_mean", np.zeros(0))
+        self.feature_mean.assign(np.zeros(self.feature_width))
 
     def end_task(self, stream: TaskStream) -> None:
-        stored, random = stream.stored, generator(self.seed, "anchors", stream.task)
-        slots = random.permutation(len(stored))[: self.options.replay_batch_size]
+        """Each of the task's classes gets an anchor, in place of the oldest."""
+        memory = stream.stored
+        random = generator(self.seed, "anchors", stream.task)
+        slots = random.permutation(len(memory))[: self.options.replay_batch_size]
         classes = stream.classes[-self.options.max_anchors :]
-        starts = random.random((len(classes), *stored.format.shape), np.float32)
-        replayed = stored.images[slots].astype(np.float32), stored.labels[slots]
-        anchors = self._traced_anchors(*replayed, starts, classes, self.rate.numpy())
+        starts = random.random((len(classes), *memory.format.shape), np.float32)
+        images = memory.images[slots].astype(np.float32)
+        anchors = self._traced_anchors(
+            images, memory.labels[slots], starts, classes, self.rate.numpy()
+        )
         for table, new in ((self.anchors, anchors), (self.anchor_labels, classes)):
             table.assign(np.concatenate([table.numpy()[len(classes) :], new]))
 
@@ -95,28 +125,29 @@ class Hal(Method):
         _, gradients = self.gradients(
             lambda: {"loss": cross_entropy(self.inference_logits(images), labels)}
         )
-        forgetful, count = (
-            self.after_a_step(gradients, rate),
-            ops.cast(ops.size(classes), "float32"),
-        )
+        forgetful = self.after_a_step(gradients, rate)
+        count = ops.cast(ops.size(classes), "float32")
 
         def loss(anchors: Tensor) -> Tensor:
             pixels = to_pixels(self.backbone, anchors)
             features = self.image_encoder.inference_features(pixels)
             now = cross_entropy(self.training_logits(features), classes)
             later = cross_entropy(self.logits_under(forgetful, pixels), classes)
-            off_mean = ops.sum(ops.square(features - self.task_weights["feature_mean"]))
+            off_mean = ops.sum(ops.square(features - self.feature_mean))
             return count * (now - later) + self.options.anchor_feature_weight * off_mean
 
         def step(_: Tensor, anchors: Tensor) -> Tensor:
-            return anchors - rate * value_and_gradient(lambda: loss(anchors), [anchors])[1][0]
+            _, [gradient] = value_and_gradient(lambda: loss(anchors), [anchors])
+            return anchors - rate * gradient
 
         return ops.fori_loop(0, self.options.anchor_steps, step, starts)
 
     @cached_property
     def _traced_anchors(self) -> Any:
-        pair = self.image_encoder.images_spec, graph.Spec([None], "int32")
-        return self.image_encoder.traced(self.learn_anchors, *pair, *pair, graph.Spec([]))
+        images = self.image_encoder.images_spec
+        labels = graph.Spec([None], "int32")
+        rate = graph.Spec([])
+        return self.image_encoder.traced(self.learn_anchors, images, labels, images, labels, rate)
 
     def forget(self, label: int) -> None:
         super().forget(label)

@@ -1,8 +1,16 @@
 """iCaRL (Rebuffi et al., CVPR 2017)."""
 
-from kcl.methods.exemplar_free.lwf_mc import LwfMc
-from kcl.methods.shared.exemplars import WithExemplars
-from kcl.options.baselines import IcarlOptions
+from dataclasses import dataclass
+
+from kcl.methods.exemplar_free.lwf_mc import LwfMc, LwfMcOptions
+from kcl.methods.shared.exemplars import ExemplarOptions, WithExemplars
+from kcl.options.fields import redeclared
+from kcl.options.methods import MethodOptions
+
+
+@dataclass(frozen=True)
+class IcarlOptions(ExemplarOptions, LwfMcOptions):
+    classifier: str = redeclared(MethodOptions, "classifier", "class_means")
 
 
 class Icarl(WithExemplars, LwfMc):

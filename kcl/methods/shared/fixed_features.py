@@ -1,5 +1,8 @@
 """What FeCAM, SimpleCIL, ridge, RanPAC and AnaCP share: fixed features, and a solved classifier."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 
 from kcl.classifiers.classifier import Classifier, Summed
@@ -7,11 +10,39 @@ from kcl.classifiers.coding_vectors import CodingVectors
 from kcl.encoders.adapter import LowRankAdapter
 from kcl.methods.base import Method
 from kcl.nn.losses import Terms, cross_entropy, masked
+from kcl.options.fields import option, redeclared
+from kcl.options.methods import WITHOUT_HEAD, Defaults, MethodOptions
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import TaskStream
 
 _COSINE_SCALE = 16.0
+
+
+@dataclass(frozen=True)
+class ClosedFormOptions(MethodOptions):
+    """The options of training apply to the first task alone, if anything is trained in it."""
+
+    # At the usual rates, an adapter gives all of a transformer's images the same features.
+    defaults: ClassVar[Defaults] = {"adapter": {"optimizer": "adam", "learning_rate": 1e-4}}
+    freezes_pretrained: ClassVar[bool] = True
+
+    adapter_rank: int = option(
+        0,
+        "Adapt a frozen backbone's dense layers to the first task, by a change of this rank.",
+        at_least=0,
+        at_most=1024,
+        fixed=True,
+    )
+    mirror_images: bool = option(
+        False, "The classifier also learns each image's mirror image.", fixed=True
+    )
+
+
+def classifier_option(name: str) -> str:
+    """The option `classifier`, with the method's own classifier as its default."""
+    choices = tuple(dict.fromkeys((name, *WITHOUT_HEAD)))
+    return redeclared(MethodOptions, "classifier", name, choices=choices)
 
 
 class ClosedForm(Method):
@@ -23,7 +54,9 @@ class ClosedForm(Method):
     predictor: Summed
 
     def build_parts(self) -> None:
-        self.head = CodingVectors(self.capacity, 1, self.feature_width, self.seed, _COSINE_SCALE)
+        self.head = CodingVectors(
+            self.capacity, self.feature_width, seed=self.seed, scale=_COSINE_SCALE
+        )
         rank = self.options.adapter_rank
         self.adapter = LowRankAdapter(self.image_encoder, rank) if rank else None
 
@@ -31,8 +64,10 @@ class ClosedForm(Method):
         raise TypeError(f"{type(self).__name__} must define own_classifier().")
 
     def make_classifier(self) -> Classifier:
-        chosen_another = self.options.classifier != type(self.options).classifier
-        return super().make_classifier() if chosen_another else self.own_classifier()
+        own = type(self.options).classifier
+        return (
+            self.own_classifier() if self.options.classifier == own else super().make_classifier()
+        )
 
     @property
     def adapts(self) -> bool:
@@ -40,6 +75,7 @@ class ClosedForm(Method):
 
     @property
     def features_are_final(self) -> bool:
+        """No task that is still to begin will change an image's feature."""
         return self.tasks_begun > 0 or not self.adapts
 
     def epochs(self, first_task: bool) -> int:
@@ -55,9 +91,9 @@ class ClosedForm(Method):
             self.adapter.merge()
 
     def prepare_prediction(self, source: Source) -> None:
-        super().prepare_prediction(
-            source + source.mirrored() if self.options.mirror_images else source
-        )
+        if self.options.mirror_images:
+            source += source.mirrored()
+        super().prepare_prediction(source)
 
     def absorb(self, other: "ClosedForm", ids: np.ndarray, sign: float = 1.0) -> None:
         """Add another's images, or take them out. Its class c is `ids[c]` here."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
 from keras import ops
 
 from kcl.methods.base import Method
@@ -25,6 +24,9 @@ class WithFlatGradients(Method):
         return terms["loss"], ops.concatenate(parts)
 
     def descend_flat(self, gradient: Tensor) -> None:
-        ends, variables = np.cumsum(self.sizes).tolist(), self.trainable_variables
-        parts = zip([0, *ends], ends, variables, strict=False)
-        self.descend({"network": [ops.reshape(gradient[a:b], v.shape) for a, b, v in parts]})
+        parts = []
+        start = 0
+        for variable, size in zip(self.trainable_variables, self.sizes, strict=True):
+            parts.append(ops.reshape(gradient[start : start + size], variable.shape))
+            start += size
+        self.descend({"network": parts})

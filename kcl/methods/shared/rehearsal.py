@@ -1,14 +1,33 @@
 """What NAPA-VQ and PASS share: rotation labels, feature distillation and prototypes."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
 from keras import ops
 
+from kcl.classifiers.class_sums import ClassSums
 from kcl.errors import InputError
 from kcl.methods.base import Method
-from kcl.methods.shared.prototypes import Moments, Prototypes, choose_among
+from kcl.methods.shared.prototypes import PrototypeOptions, Prototypes, choose_among
 from kcl.nn.losses import Tensor, Terms, norm
+from kcl.options.fields import option
+from kcl.options.methods import Defaults
 from kcl.pipelines.randomness import Noise
 from kcl.pipelines.streams.batch import Batch, Part
 from kcl.pipelines.streams.task_stream import TaskStream
+
+
+@dataclass(frozen=True)
+class RehearsalOptions(PrototypeOptions):
+    defaults: ClassVar[Defaults] = {
+        "offline": {"drop_short_batch": True},
+        "update": {"rotation_labels": False},  # a pretrained backbone was not taught to see them
+    }
+
+    rotation_labels: bool = option(
+        True, "Train on four quarter-turns of each image, as four classes.", fixed=True
+    )
 
 
 def rotate(images: Tensor, labels: Tensor, rotations: int) -> tuple[Tensor, Tensor]:
@@ -19,12 +38,11 @@ def rotate(images: Tensor, labels: Tensor, rotations: int) -> tuple[Tensor, Tens
     while len(views) < rotations:
         views.append(ops.flip(ops.transpose(views[-1], (0, 2, 1, 3)), axis=1))
     rows = ops.reshape(ops.stack(views, axis=1), (-1, *images.shape[1:]))
-    return rows, ops.reshape(
-        labels[:, None] * rotations + ops.arange(rotations, dtype="int32"), (-1,)
-    )
+    new_labels = labels[:, None] * rotations + ops.arange(rotations, dtype="int32")
+    return rows, ops.reshape(new_labels, (-1,))
 
 
-class ExemplarFree(Method):
+class PrototypeRehearsal(Method):
     """A subclass makes `head` and `prototypes`, and supplies `feature_terms`."""
 
     has_teacher = True
@@ -48,10 +66,10 @@ class ExemplarFree(Method):
         return {"class": Noise((rows,)), "offset": Noise((rows, self.feature_width), "normal")}
 
     def loss_terms(self, batch: Batch) -> Terms:
-        rotating = self.options.rotation_labels
-        rows = Part(*rotate(batch.images, batch.labels, self.rotations)) if rotating else batch
+        images, labels = rotate(batch.images, batch.labels, self.rotations)
+        rows = Part(images, labels, batch.features)
         features = self.features(rows)
-        terms = self.feature_terms(features, rows.labels, batch.noise)
+        terms = self.feature_terms(features, labels, batch.noise)
         if self.first_task:
             return terms
         # One norm over the whole batch, neither squared nor averaged.
@@ -64,18 +82,25 @@ class ExemplarFree(Method):
     def draw_old_classes(self, noise: dict[str, Tensor]) -> Tensor:
         return choose_among(self.old > 0, noise["class"])
 
-    def moments(self, stream: TaskStream, purpose: str) -> Moments:
-        """One augmented pass over the task, with the backbone in inference mode."""
+    def feature_sums(self, stream: TaskStream, purpose: str) -> tuple[ClassSums, ClassSums]:
+        """Of the features and of their squares, from one augmented pass in inference mode."""
+        encoder = self.image_encoder
         rotations = self.prototypes.rotations
         if rotations == 1 and stream.augmentation == "none":  # these features may be cached
-            plain = self.image_encoder.embed_batches(stream.source)
-            return Moments.of(plain, self.prototypes.rows, self.feature_width)
-        own = stream.one_pass(purpose, augmented=True, shard=self.image_encoder.workers.shard)
-        embedded = self.image_encoder.embed_in_turn(rotate(x, y, rotations) for x, y in own)
-        return Moments.of(embedded, self.prototypes.rows, self.feature_width)
+            embedded = encoder.embed_batches(stream.source)
+        else:
+            batches = stream.one_pass(purpose, augmented=True, shard=encoder.workers.shard)
+            rotated = (rotate(images, labels, rotations) for images, labels in batches)
+            embedded = encoder.embed_in_turn(rotated)
+        sums = ClassSums.none(self.prototypes.rows, self.feature_width)
+        squares = ClassSums.none(self.prototypes.rows, self.feature_width)
+        for features, labels in embedded:
+            sums.add(features, labels)
+            squares.add(features.astype(np.float64) ** 2, labels)
+        return sums, squares
 
     def end_task(self, stream: TaskStream) -> None:
-        moments = self.moments(stream, "prototypes")
-        self.prototypes.include(moments)
+        sums, squares = self.feature_sums(stream, "prototypes")
+        self.prototypes.include(sums)
         if self.first_task:
-            self.prototypes.measure_radius(moments)
+            self.prototypes.measure_radius(sums, squares)

@@ -3,6 +3,7 @@
 from keras import ops
 
 from kcl.methods.base import Method
+from kcl.methods.variables import fill
 from kcl.nn.losses import MASKED, Tensor
 from kcl.pipelines.streams.task_stream import TaskStream
 
@@ -15,11 +16,12 @@ class WithStoredLogits(Method):
     def build_parts(self) -> None:
         super().build_parts()
         # The last row takes the writes of images that are not stored.
-        self.add_task_weight("logits", (self.options.buffer_size + 1, self.capacity))
+        shape = (self.options.buffer_size + 1, self.capacity)
+        self.logits_by_slot = self.add_task_weight("logits", shape)
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
-        self.fill_task_weight("logits", stream.stored.logits, MASKED)
+        fill(self.logits_by_slot, stream.stored.logits, blank=MASKED)
 
     def stored_logits(self, slots: Tensor) -> Tensor:
-        return ops.take(self.task_weights["logits"], slots, axis=0)
+        return ops.take(self.logits_by_slot, slots, axis=0)
