@@ -35,8 +35,8 @@ def main(arguments: Sequence[str]) -> None:
     if not options.output:
         raise InputError("Name a new folder with --output.")
     learner = options.load()
-    how = {name: value for name, value in values.items() if name not in fields_of(ModelOptions)}
-    record = learner.export(how.pop("output"), **how)
+    chosen = {name: value for name, value in values.items() if name not in fields_of(ModelOptions)}
+    record = learner.export(chosen.pop("output"), **chosen)
     print(f"Exported {len(learner.class_names)} classes to {options.output}")
     if options.eval_data:
         print(

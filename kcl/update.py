@@ -165,8 +165,14 @@ def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> Non
     from kcl.engine.devices import connect
     from kcl.learner.learner import Learner
 
-    model, action, how = ModelOptions.pick(values), Action.pick(values), UpdateOptions.pick(values)
-    connect(how.execution())  # logical CPUs must be made before TensorFlow computes anything
+    model, action, update_options = (
+        ModelOptions.pick(values),
+        Action.pick(values),
+        UpdateOptions.pick(values),
+    )
+    connect(
+        update_options.execution()
+    )  # logical CPUs must be made before TensorFlow computes anything
     if exists:
         learner = model.load()
     else:
@@ -179,15 +185,15 @@ def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> Non
                 action.data,
                 eval_data=action.eval_data,
                 callbacks=[progress],
-                **asdict(how) | options,
+                **asdict(update_options) | options,
             )
     except UpdateRejected as rejection:
         _write_page(action, rejection.report, f"Rejected. {rejection}")
         _print_update(values, rejection.report, learner, kept=False, rejected=str(rejection))
         raise
     # The page comes first, so that a failure to write it saves nothing.
-    _write_page(action, report, "This was a dry run." if how.dry_run else "")
-    kept = not (how.dry_run or report.already_learned)
+    _write_page(action, report, "This was a dry run." if update_options.dry_run else "")
+    kept = not (update_options.dry_run or report.already_learned)
     if kept:
         learner.save(model.model, keep_versions=values.get("keep_versions"))
     _print_update(values, report, learner, kept)

@@ -16,7 +16,9 @@ from kcl.pipelines.images.image_format import DEFAULT_SIZE
 _PROCESSOR = "preprocessor_config.json"
 
 
-def load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model, float | None]:
+def load_preset(
+    options: NetworkOptions, antialias_positions: bool = True
+) -> tuple[NetworkOptions, keras.Model, float | None]:
     """Options that repeat its preprocessing, the backbone, and the share that its crop keeps."""
     try:
         import keras_hub
@@ -26,13 +28,17 @@ def load_preset(options: NetworkOptions) -> tuple[NetworkOptions, keras.Model, f
         ) from error
     try:
         load = keras_hub.models.Backbone.from_preset
-        if converter := keras_hub.layers.ImageConverter.from_preset(options.backbone):
+        converter = keras_hub.layers.ImageConverter.from_preset(options.backbone)
+        if converter:
             network = load(options.backbone)
             trained_with = _from_converter(converter, network) | _crop_of_timm(options.backbone)
         else:
             trained_with = _from_image_processor(_config(options.backbone, _PROCESSOR))
             side = options.image_size or trained_with["image_size"]
-            network = load(options.backbone, image_shape=(side, side, 3))
+            changes: dict[str, Any] = {"image_shape": (side, side, 3)}
+            if antialias_positions and side < trained_with["image_size"] and _is_dinov2(options):
+                changes["antialias_in_interpolation"] = True
+            network = load(options.backbone, **changes)
     except Exception as error:  # each hub's client raises errors of its own
         raise InputError(
             f"Cannot load {options.backbone} with its preprocessing ({first_line(error)}).\n"
@@ -51,6 +57,11 @@ def _config(preset: str, name: str) -> dict[str, Any]:
 
     path = hf_hub_download(preset.removeprefix("hf://"), name)
     return dict(json.loads(Path(path).read_text("utf-8")))
+
+
+def _is_dinov2(options: NetworkOptions) -> bool:
+    """It samples its position embeddings down to the image, which aliases on a small grid."""
+    return _config(options.backbone, "config.json").get("model_type") == "dinov2"
 
 
 def _crop_of_timm(preset: str) -> dict[str, Any]:

@@ -34,13 +34,19 @@ class EncoderSpec:
     network: keras.Model | None = None  # None for one of ours
     custom_objects: CustomObjects = None
     central_share: float | None = None  # of a preset's own crop
+    antialias_positions: bool = True  # where a preset's are sampled down for small images
 
     def __post_init__(self) -> None:
         check_keras()
 
     @classmethod
     def of(
-        cls, options: NetworkOptions, model: keras.Model | None, custom_objects: CustomObjects
+        cls,
+        options: NetworkOptions,
+        model: keras.Model | None,
+        custom_objects: CustomObjects,
+        *,
+        antialias_positions: bool = True,
     ) -> "EncoderSpec":
         """The backbone that the options name, unless the caller has a model in hand."""
         if max(options.pixel_mean) > 1 or max(options.pixel_std) > 10:
@@ -52,8 +58,10 @@ class EncoderSpec:
         if options.backbone_kind == "built in":
             return cls(options)
         if options.backbone_kind == "preset":
-            options, network, share = load_preset(options)
-            return cls(options, network, central_share=share)
+            options, network, share = load_preset(options, antialias_positions)
+            return cls(
+                options, network, central_share=share, antialias_positions=antialias_positions
+            )
         return cls.around(
             load_model(Path(options.backbone), custom_objects), options, custom_objects
         )
@@ -76,11 +84,17 @@ class EncoderSpec:
         height, width, channels = _input_shape(self.network)
         if height and width and side and (height, width) != (side, side):
             raise InputError(f"The backbone takes {height} by {width} pixels. Remove image_size.")
-        size = (height, width) if height and width else (side, side) if side else None
-        largest = LARGEST_SIDE if self.options.backbone == "patches" else DEFAULT_SIZE
-        resize, interpolation = self.options.resize or "stretch", self.options.interpolation
-        how = resize, largest, interpolation or "bilinear", self.central_share
-        return FormatRequest(size, channels, *how)
+        size = (side, side) if side else None
+        if height and width:
+            size = (height, width)
+        return FormatRequest(
+            size,
+            channels,
+            resize=self.options.resize or "stretch",
+            largest_side=LARGEST_SIDE if self.options.backbone == "patches" else DEFAULT_SIZE,
+            interpolation=self.options.interpolation or "bilinear",
+            central_share=self.central_share,
+        )
 
     @property
     def fingerprint(self) -> str | None:

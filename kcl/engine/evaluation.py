@@ -1,6 +1,7 @@
 """Scoring a method. One pass over the images serves every scenario."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -35,42 +36,52 @@ def evaluate(method: Method, benchmark: Benchmark, tasks_so_far: int) -> Evaluat
     tasks = benchmark.tasks[:tasks_so_far]
     source = Source.join([task.test for task in tasks])
     owners = np.repeat(np.arange(len(tasks)), [len(task.test) for task in tasks])
-    task_classes = np.array([np.isin(np.arange(method.capacity), t.classes) for t in tasks])
-    sampled = np.arange(len(source)) % -(-len(source) // _SAMPLED_FEATURES) == 0
-    among_all, within_task = np.empty((2, len(source)), int)
-    sample, start = [], 0
+    task_classes = np.array([method.class_mask(task.classes) for task in tasks])
+    sampled = np.arange(len(source)) % math.ceil(len(source) / _SAMPLED_FEATURES) == 0
+    among_all = np.empty(len(source), int)
+    within_task = np.empty(len(source), int)
+    sample = []
+    start = 0
     for features, logits in outputs(method, source):
-        rows = slice(start, start := start + len(logits))
+        rows = slice(start, start + len(logits))
         among_all[rows] = logits.argmax(axis=1)
         within_task[rows] = np.where(task_classes[owners[rows]], logits, -np.inf).argmax(axis=1)
         sample.append(features[sampled[rows]])
+        start = rows.stop
 
-    def by_group(groups: np.ndarray, predicted: np.ndarray) -> dict[int, float]:
-        correct, counts = np.bincount(groups, predicted == source.labels), np.bincount(groups)
-        return {group: float(100 * correct[group] / counts[group]) for group in np.unique(groups)}
-
-    names = benchmark.class_names
-    predictions = {s: within_task if s == "task_il" else among_all for s in benchmark.scenarios}
+    accuracies = {}
+    per_class = {}
+    for scenario in benchmark.scenarios:
+        predicted = within_task if scenario == "task_il" else among_all
+        correct = predicted == source.labels
+        accuracies[scenario] = list(_percent_by_group(correct, owners).values())
+        per_class[scenario] = {
+            benchmark.class_names[label]: accuracy
+            for label, accuracy in _percent_by_group(correct, source.labels).items()
+        }
     return Evaluation(
-        {s: [*by_group(owners, predicted).values()] for s, predicted in predictions.items()},
-        {
-            s: {names[label]: value for label, value in by_group(source.labels, predicted).items()}
-            for s, predicted in predictions.items()
-        },
-        np.stack([source.labels, among_all], axis=1),
-        np.concatenate(sample),
-        source.labels[sampled],
-        owners[sampled],
+        accuracies=accuracies,
+        per_class=per_class,
+        confusion=np.stack([source.labels, among_all], axis=1),
+        features=np.concatenate(sample),
+        labels=source.labels[sampled],
+        tasks=owners[sampled],
     )
+
+
+def _percent_by_group(correct: np.ndarray, groups: np.ndarray) -> dict[int, float]:
+    hits = np.bincount(groups, weights=correct)
+    counts = np.bincount(groups)
+    return {group: float(100 * hits[group] / counts[group]) for group in np.unique(groups)}
 
 
 def accuracy_ahead(method: Method, source: Source) -> float:
     """On a task that is still to come, among all classes, learned or not."""
-    batches = method.image_encoder.embed_batches(source)
-    hits = (
-        np.argmax(method.class_logits(ops.array(rows)), 1) == labels for rows, labels in batches
-    )
-    return 100 * sum(int(each.sum()) for each in hits) / len(source)
+    hits = 0
+    for features, labels in method.image_encoder.embed_batches(source):
+        predicted = np.argmax(method.class_logits(ops.array(features)), axis=1)
+        hits += int((predicted == labels).sum())
+    return 100 * hits / len(source)
 
 
 @contextlib.contextmanager

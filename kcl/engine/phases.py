@@ -1,4 +1,4 @@
-"""A task as a method sees it: its stream, and the beginning and the end of each phase."""
+"""The beginning and the end of a task, and of each of its phases."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,61 +9,35 @@ from kcl.errors import InputError
 from kcl.methods.base import Method
 from kcl.methods.building import check_variables
 from kcl.methods.phase import Phase
-from kcl.pipelines.randomness import Noise, generator
+from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.memory import ReplayMemory
 from kcl.pipelines.streams.memory_plan import NO_MEMORY
 from kcl.pipelines.streams.task_stream import TaskStream
 from kcl.store.checkpoints import Progress
-
-
-def new_memory(method: Method) -> ReplayMemory | None:
-    plan, format = method.options.memory_plan, method.image_encoder.format
-    return ReplayMemory(plan.capacity, plan.policy, format) if plan.capacity else None
-
-
-def task_stream(
-    method: Method,
-    source: Source,
-    task: int,
-    memory: ReplayMemory | None,
-    outside: Source | None = None,
-) -> TaskStream:
-    options, encoder = method.options, method.image_encoder
-    constant_features = encoder.frozen and options.augmentation == "none"
-    stream = TaskStream(
-        source,
-        task,
-        method.seed,
-        options.batch_size,
-        method.epochs(first_task=task == 0),
-        options.augmentation,
-        options.drop_short_batch,
-        memory,
-        options.memory_plan,
-        {name: Noise(*noise) for name, noise in method.noise().items()},
-        encoder.embed_all if constant_features and method.takes_stored_features else None,
-        method.needs_originals,
-        outside=outside,
-    )
-    if 0 < stream.steps < options.min_steps:
-        return replace(stream, epochs=-(-options.min_steps // stream.steps_per_epoch))
-    return stream
 
 
 def phase_streams(method: Method, task: TaskStream, progress: Progress) -> Iterator[TaskStream]:
     """Begins the task and each phase that is left, and yields the phase's batches to train on."""
     if progress.phase == progress.step == 0:
         method.begin_task(task)
-    while progress.phase < len(phases := method.phases(task)):
+    phases = method.phases(task)
+    while progress.phase < len(phases):
         phase = phases[progress.phase]
-        main = phase is next((p for p in phases if p.data is None and p.steps is None), None)
-        stream = _begin_phase(method, phase, _stream_of(phase, task, main), progress.step > 0)
+        main = phase is _main_phase(phases)
+        stream = _stream_of(phase, task, main=main)
+        stream = _begin_phase(method, phase, stream, resuming=progress.step > 0)
         yield stream
         if main:
             stream.update_memory()
-        progress.phase, progress.step = progress.phase + 1, 0
+        progress.phase += 1
+        progress.step = 0
+        phases = method.phases(task)  # a later phase may train on what the memory holds now
     progress.phase = 0
+
+
+def _main_phase(phases: list[Phase]) -> Phase | None:
+    """The first that trains on the task with its replay. It fills the memory."""
+    return next((phase for phase in phases if phase.data is None and phase.steps is None), None)
 
 
 def end_task(method: Method, task: TaskStream) -> None:
@@ -81,7 +55,14 @@ def _stream_of(phase: Phase, task: TaskStream, main: bool) -> TaskStream:
         stream = replace(stream, seed=seed, offers=False)
     if phase.steps is not None:
         blank = Source.blank(phase.steps, task.source.format)
-        return TaskStream(blank, task.task, stream.seed, 1, min(phase.steps, 1), noise=task.noise)
+        return TaskStream(
+            source=blank,
+            task=task.task,
+            seed=stream.seed,
+            batch_size=1,
+            epochs=min(phase.steps, 1),
+            noise=task.noise,
+        )
     if phase.data is None:
         return stream
     return replace(

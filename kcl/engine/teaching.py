@@ -13,7 +13,8 @@ from kcl.engine.phases import end_task, phase_streams
 from kcl.engine.steps import StepRunner
 from kcl.errors import Diverged, InputError
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.task_stream import TaskStream
+from kcl.pipelines.streams.batch import Batch
+from kcl.pipelines.streams.task_stream import Call, TaskStream
 from kcl.store.checkpoints import Progress
 
 
@@ -71,37 +72,50 @@ class Engine:
         self._callbacks.set_params(sizes | {"phase": self._method.current_phase.name, "verbose": 1})
 
     def _train(self, stream: TaskStream, task: TaskStream) -> None:
-        method, runner, callbacks = self._method, self._runner, self._callbacks
-        start, sums, counts = self.progress.step, Counter[str](), Counter[str]()
-        workers, plan = method.image_encoder.workers, (start, runner.steps_per_call)
-        paused = replace(stream, pauses=self._pausing_steps(stream), shard=workers.shard)
-        dataset = paused.stacked_batches(*plan)
+        """The rest of one phase."""
+        start = self.progress.step
+        shard = self._method.image_encoder.workers.shard
+        stream = replace(stream, pauses=self._pausing_steps(stream), shard=shard)
+        calls = stream.calls(start, most_steps=self._runner.steps_per_call)
+        dataset = stream.stacked_batches(start, most_steps=self._runner.steps_per_call)
         if start:  # stored features were counted when they were first computed
             self._start_meters()
-        for call, batches in zip(paused.calls(*plan), dataset, strict=True):
+        sums = Counter[str]()
+        counts = Counter[str]()
+        for call, batches in zip(calls, dataset, strict=True):
             first = call.first_step % stream.steps_per_epoch
             if first == 0 or call.first_step == start:
-                callbacks.on_epoch_begin(call.epoch)
-            callbacks.on_train_batch_begin(first)
-            batches = batches._replace(
-                images=workers.all_images(batches.images, batches.labels.shape),
-                originals=workers.all_images(batches.originals, batches.labels.shape),
-            )
-            logs = runner(batches, call.usual) if call.usual or not runner.static_shapes else {}
+                self._callbacks.on_epoch_begin(call.epoch)
+            self._callbacks.on_train_batch_begin(first)
+            logs = self._take_steps(call, batches)
             _check_finite(logs, stream.task, call.first_step)
             self._advance(call.steps)
-            if self._pauses and (step := self.progress.step) in paused.pauses:
-                self._pauses.action(paused.at_hand(step) if stream.offers else task.at_hand())
+            if self._pauses and self.progress.step in stream.pauses:
+                at_hand = stream.at_hand(self.progress.step) if stream.offers else task.at_hand()
+                self._pauses.action(at_hand)
                 self._start_meters()
+
             sums.update({name: float(values.sum()) for name, values in logs.items()})
             counts.update(dict.fromkeys(logs, call.steps))
             means = {name: float(values.mean()) for name, values in logs.items()}
-            callbacks.on_train_batch_end(first + call.steps - 1, means)
-            if first + call.steps == stream.steps_per_epoch or method.stop_training:
-                self._logs = {name: sums.pop(name) / counts.pop(name) for name in list(sums)}
-                callbacks.on_epoch_end(call.epoch, self._logs)
-            if method.stop_training:
+            self._callbacks.on_train_batch_end(first + call.steps - 1, means)
+            if first + call.steps == stream.steps_per_epoch or self._method.stop_training:
+                self._logs = {name: sums[name] / counts[name] for name in sums}
+                sums.clear()
+                counts.clear()
+                self._callbacks.on_epoch_end(call.epoch, self._logs)
+            if self._method.stop_training:
                 break
+
+    def _take_steps(self, call: Call, batches: Batch) -> dict[str, np.ndarray]:
+        workers = self._method.image_encoder.workers
+        batches = batches._replace(
+            images=workers.all_images(batches.images, batches.labels.shape),
+            originals=workers.all_images(batches.originals, batches.labels.shape),
+        )
+        if self._runner.static_shapes and not call.usual:
+            return {}
+        return self._runner(batches, usual=call.usual)
 
     def _pausing_steps(self, stream: TaskStream) -> range:
         if self._pauses is None:

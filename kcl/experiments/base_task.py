@@ -15,10 +15,27 @@ from kcl.store.checkpoints import DAMAGE, Progress
 
 # Data can move, so it is known by its fingerprint and not by its path.
 _SHARED_SETTINGS = (
-    *("stream", "class_order_seed", "classes", "train_images_per_task", "test_images_per_task"),
-    *("validation_fraction", "backbone", "width", "stem", "final_relu", "image_size", "resize"),
-    *("input_range", "pixel_mean", "pixel_std", "class_order", "blur", "imbalance"),
-    *("evaluate_every", "interpolation", "pooling"),
+    "stream",
+    "class_order_seed",
+    "classes",
+    "train_images_per_task",
+    "test_images_per_task",
+    "validation_fraction",
+    "backbone",
+    "width",
+    "stem",
+    "final_relu",
+    "image_size",
+    "resize",
+    "input_range",
+    "pixel_mean",
+    "pixel_std",
+    "class_order",
+    "blur",
+    "imbalance",
+    "evaluate_every",
+    "interpolation",
+    "pooling",
 )
 
 
@@ -44,12 +61,12 @@ def borrow_base_task(
         raise InputError(f"Cannot read {path}: {error}") from error
     theirs, ours = migrations.run_settings(stored["settings"]), description["settings"]
     arrays = migrations.state_arrays(arrays, version, theirs["method"], variables)
-    problems = differences(theirs, ours, _shaping_options(method.options, ours)) + mismatches(
-        variables, arrays
-    )
+    problems = differences(theirs, ours, _shaping_options(method.options, ours))
+    problems += mismatches(variables, arrays)
     if theirs.get("weight_averaging") and not ours.get("weight_averaging"):
         problems.append("weight_averaging has replaced its trained weights")
-    problems += ["it trains all tasks at once"] if tasks_in_first_stage > 1 else []
+    if tasks_in_first_stage > 1:
+        problems.append("it trains all tasks at once")
     if problems:
         raise InputError(
             f"The base task of {lender.path} cannot start {ours['method']}: "
@@ -58,8 +75,14 @@ def borrow_base_task(
         )
     for name in spare_names(variables, arrays):
         del arrays[name]
-    unspent: dict[str, Any] = {"total_steps": 0, "train_seconds": 0.0, "event_file_sizes": {}}
-    return replace(progress, borrowed_steps=progress.lifetime_steps, **unspent), arrays
+    borrowed = replace(
+        progress,
+        borrowed_steps=progress.lifetime_steps,
+        total_steps=0,
+        train_seconds=0.0,
+        event_file_sizes={},
+    )
+    return borrowed, arrays
 
 
 def _shaping_options(options: type, settings: dict[str, Any]) -> list[str]:

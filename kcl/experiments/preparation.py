@@ -46,14 +46,16 @@ def prepare_benchmark(
     parts = _load(experiment, request, load, held_out)
     split = "validation" if any(data.test_is_validation for data in parts.values()) else "test"
     fraction = options.validation_fraction
-    if not fraction and (lacking := [title for title, data in parts.items() if data.test is None]):
+    lacking = [title for title, data in parts.items() if data.test is None]
+    if lacking and not fraction:
         fraction = _HELD_OUT_WITHOUT_TEST_SPLIT
         logging.getLogger("kcl").info(
             f"{lacking[0]} has no test split, so {fraction:.0%} of each class is held out."
         )
-    for title, data in parts.items() if fraction else ():
-        train, validation = data.train.hold_out(fraction, seed)
-        parts[title] = replace(data, train=train, test=validation)
+    if fraction:
+        for title, data in parts.items():
+            train, validation = data.train.hold_out(fraction, seed)
+            parts[title] = replace(data, train=train, test=validation)
     if options.cut_by_user:
         benchmark, fingerprint = tasks.joined(parts), sequences.joint_fingerprint([*parts.values()])
     else:
@@ -74,18 +76,22 @@ def _load(
     if options.stream == "folders":
         root = local_path(options.dataset, "--dataset")
         return sequences.load_task_folders(root, request, options.pixel_range)
-    where = experiment.execution.data_dir, held_out
-    data = load(options.dataset, request, options.pixel_range, *where)
-    selection = options.class_order_seed, options.classes, options.class_order
-    return {options.dataset: tasks.select_classes(data, *selection)}
+    data_dir = experiment.execution.data_dir
+    data = load(options.dataset, request, options.pixel_range, data_dir, held_out)
+    data = tasks.select_classes(
+        data, options.class_order_seed, options.classes, options.class_order
+    )
+    return {options.dataset: data}
 
 
 def _cut(data: Data, options: DataOptions, seed: int) -> tasks.Benchmark:
     if options.scenario == "domain_il":
         domains = tasks.permuted if options.stream == "permuted" else tasks.rotated
         return domains(data, options.tasks, seed)
-    equal = len(data.class_names), options.tasks, options.base_classes
-    return tasks.split(data, options.task_sizes or tasks.equal_sizes(*equal))
+    sizes = options.task_sizes
+    if not sizes:
+        sizes = tuple(tasks.equal_sizes(len(data.class_names), options.tasks, options.base_classes))
+    return tasks.split(data, sizes)
 
 
 def _sampled(benchmark: tasks.Benchmark, options: DataOptions, seed: int) -> tasks.Benchmark:

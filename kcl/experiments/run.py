@@ -1,7 +1,6 @@
 """A run: a method taken through a benchmark, from wherever its directory left off."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,36 +9,34 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcl.backend import environment
-from kcl.backend.strategies import numerics_in_use, set_numerics, threads_in_use
+from kcl.backend.strategies import set_numerics
 from kcl.encoders.spec import EncoderSpec
 from kcl.engine.callbacks.checkpointing import Checkpointing
 from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.engine.callbacks.tensorboard import TensorBoard
 from kcl.engine.devices import check_fits, connect, with_strategy
-from kcl.engine.phases import new_memory, task_stream
+from kcl.engine.state import State
 from kcl.engine.steps import runner_for
 from kcl.engine.teaching import Engine, Pauses
 from kcl.errors import InputError, through_tf_data
 from kcl.experiments.base_task import borrow_base_task
+from kcl.experiments.description import describe
 from kcl.experiments.preparation import Loader, prepare_benchmark
 from kcl.experiments.run_directory import RunDirectory
 from kcl.experiments.scoring import Scores, Scoring
 from kcl.learner.learner import Learner
-from kcl.learner.learner_state import LearnerState
+from kcl.learner.learner_state import Features, LearnerState
 from kcl.learner.updates import event
 from kcl.methods.variables import (
     Arrays,
     Variables,
     all_variables,
-    get_state,
     lasting_variables,
-    set_state,
 )
 from kcl.options.experiment import ExperimentOptions
 from kcl.pipelines.datasets.loading import load_named, load_outside
 from kcl.pipelines.paths import local_path
-from kcl.pipelines.sources import Source
+from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.streams.task_stream import TaskStream
 from kcl.store import migrations
 from kcl.store.atomic import exclusive
@@ -84,6 +81,8 @@ def run_experiment(
 
 
 class Run:
+    """A state, the benchmark that it is taught, and how far that has come."""
+
     def __init__(
         self,
         experiment: ExperimentOptions,
@@ -91,78 +90,80 @@ class Run:
         begun: dict[str, Any] | None = None,
     ) -> None:
         """`begun` is the stored description of a run that this one continues."""
-        cluster, given = connect(with_strategy(experiment)), experiment.given
-        set_numerics(
-            deterministic=experiment.execution.deterministic, tf32=experiment.execution.tf32
-        )
-        self.experiment, self.cluster = experiment, cluster
-        options, seed = experiment.options, experiment.run.seed
-        check_fits(cluster, experiment.run.method, options)
-        with cluster.strategy.scope():
-            spec = EncoderSpec.of(experiment.network, given.backbone, given.custom_objects)
-        if begun is None and (lender := experiment.run.init_from):
-            begun = RunDirectory(local_path(lender, "--init_from")).description()
-        self.benchmark, fingerprint, evaluated_on, held_out = prepare_benchmark(
-            experiment, spec.request, load, begun
-        )
-        tasks, classes = self.benchmark.tasks, len(self.benchmark.class_names)
-        with cluster.strategy.scope():
-            encoder = spec.build(tasks[0].train, seed)
-            self.method = experiment.method.method_class()(
-                encoder, options, classes, seed, experiment.run.precision
+        settings = experiment.run
+        execution = experiment.execution
+        self.experiment = experiment
+        self.cluster = connect(with_strategy(experiment))
+        set_numerics(deterministic=execution.deterministic, tf32=execution.tf32)
+        check_fits(self.cluster, settings.method, experiment.options)
+        if begun is None and settings.init_from:
+            begun = self._lender().description()
+
+        with self.cluster.strategy.scope():
+            spec = EncoderSpec.of(
+                experiment.network,
+                experiment.given.backbone,
+                experiment.given.custom_objects,
+                antialias_positions=begun is None or begun["antialias_positions"],
             )
-        fingerprints = {"data": fingerprint, "backbone": spec.fingerprint}
-        self._outside = None
-        if name := options.outside_images:
-            where = experiment.data.pixel_range, experiment.execution.data_dir
-            outside = load_outside(name, encoder.format, *where)
-            self._outside, fingerprints["outside_dataset"] = outside.train, outside.fingerprint
-        self.memory = new_memory(self.method)
+        prepared = prepare_benchmark(experiment, spec.request, load, begun)
+        self.benchmark = prepared.benchmark
+        tasks = self.benchmark.tasks
+        with self.cluster.strategy.scope():
+            self.state = State.build(
+                experiment.method,
+                spec.build(tasks[0].train, settings.seed),
+                experiment.options,
+                self.benchmark.class_names,
+                seed=settings.seed,
+                precision=settings.precision,
+            )
+        self.method = self.state.method
+        self.memory = self.state.memory
         if self.memory is not None:
-            self.memory.share_among(sum(len(np.union1d(t.classes, t.train.labels)) for t in tasks))
+            classes_by_task = [np.union1d(task.classes, task.train.labels) for task in tasks]
+            self.memory.share_among(sum(len(classes) for classes in classes_by_task))
+        self._outside = self._load_outside_images()
+
         self.stages = [range(task, task + 1) for task in range(len(tasks))]
-        if options.pools_tasks:
+        if experiment.options.pools_tasks:
             self.stages = [range(len(tasks))]
         self.planned_steps = {stage: self.stream(stage).steps for stage in self.stages}
-        self.runner = runner_for(self.method, experiment.execution, cluster)
+        self.runner = runner_for(self.method, execution, self.cluster)
         self.progress = Progress()
         self.stored_results: dict[str, Any] | None = None
-        self.description: dict[str, Any] = {
-            "settings": experiment.settings(),
-            "fingerprints": fingerprints | experiment.method.fingerprints,
-            "evaluated_on": evaluated_on,
-            "held_out_splits": list(held_out),
-            "image_format": asdict(encoder.format),
-            "tasks": [
-                {
-                    "classes": [self.benchmark.class_names[label] for label in task.classes],
-                    "train_count": len(task.train),
-                    "test_count": len(task.test),
-                }
-                for task in tasks
-            ],
-            "execution": {
-                "strategy": cluster.name,
-                "replicas": cluster.replicas,
-                "xla": self.runner.xla,
-                "onednn": {"0": False, "1": True}.get(os.environ.get("TF_ENABLE_ONEDNN_OPTS", "")),
-                **numerics_in_use(),
-                **threads_in_use(),
-                "steps_per_call": self.runner.steps_per_call,
-                "short_batches_skipped": self.runner.static_shapes,
-            },
-            "versions": environment.versions(),
-            "hardware": environment.hardware(),
-        }
+        self.description = describe(
+            experiment,
+            prepared=prepared,
+            spec=spec,
+            outside=self._outside,
+            cluster=self.cluster,
+            runner=self.runner,
+        )
+
+    def _lender(self) -> RunDirectory:
+        return RunDirectory(local_path(self.experiment.run.init_from or "", "--init_from"))
+
+    def _load_outside_images(self) -> Data | None:
+        name = self.experiment.options.outside_images
+        if name is None:
+            return None
+        return load_outside(
+            name,
+            self.state.format,
+            pixel_range=self.experiment.data.pixel_range,
+            data_dir=self.experiment.execution.data_dir,
+        )
 
     def stream(self, stage: range) -> TaskStream:
         source = Source.join([self.benchmark.tasks[task].train for task in stage])
-        return task_stream(self.method, source, stage.start, self.memory, self._outside)
+        outside = self._outside.train if self._outside else None
+        return self.state.stream(source, task=stage.start, outside=outside)
 
     @property
     def scoring(self) -> Scoring:
         anytime = bool(self.experiment.run.evaluate_every)
-        return Scoring(self.method, self.benchmark, self.progress, anytime)
+        return Scoring(self.state, self.benchmark, self.progress, anytime)
 
     @property
     def stages_left(self) -> list[range]:
@@ -170,10 +171,15 @@ class Run:
 
     def train(self, callbacks: Sequence[keras.callbacks.Callback]) -> None:
         """After `stop_training`, the task in hand is scored but the callbacks do not hear of it."""
-        every, scoring = self.experiment.run.evaluate_every, self.scoring
+        scoring = self.scoring
         watchers = [callback for callback in callbacks if isinstance(callback, RunCallback)]
-        pauses = every and Pauses(every, lambda at_hand: scoring.within_task(stage, at_hand))
-        engine = Engine(self.runner, callbacks, self.progress, pauses or None)
+        pauses = None
+        if self.experiment.run.evaluate_every:
+            pauses = Pauses(
+                every=self.experiment.run.evaluate_every,
+                action=lambda at_hand: scoring.within_task(self.stages_left[0], at_hand),
+            )
+        engine = Engine(self.runner, callbacks, progress=self.progress, pauses=pauses)
         with through_tf_data(), contextlib.ExitStack() as watching:
             watching.enter_context(self.method.image_encoder.shared_among(self.cluster.team))
             for watcher in watchers:
@@ -199,36 +205,33 @@ class Run:
         if self.stored_results is not None:
             return self.stored_results
         timing = {"train_seconds": self.progress.train_seconds, "steps": self.progress.total_steps}
-        cost = self.scoring.cost(self.memory)
+        cost = self.scoring.cost()
         return self.description | {"timing": timing, "cost": cost} | self.scores()
 
     def checkpoint(self) -> Checkpoint:
-        arrays = get_state(self.method, all_variables(self.method))
-        return Checkpoint(
-            self.progress, arrays | ({} if self.memory is None else self.memory.state())
-        )
+        return Checkpoint(self.progress, self.state.arrays_of(all_variables(self.method)))
 
     def restore(self, checkpoint: Checkpoint | None) -> None:
-        """Get ready to train: from the checkpoint, another run's base task, or the start."""
-        settings = self.experiment.run
+        """Gets ready to train: from the checkpoint, another run's base task, or the start."""
         if checkpoint is not None:
             variables = all_variables(self.method)
-            progress, arrays, version = checkpoint
-            self._resume(
-                progress,
-                variables,
-                migrations.state_arrays(arrays, version, settings.method, variables),
+            arrays = migrations.state_arrays(
+                checkpoint.arrays, checkpoint.format_version, self.state.entry.name, variables
             )
-        elif settings.init_from:
+            self._resume(checkpoint.progress, variables, arrays)
+        elif self.experiment.run.init_from:
             variables = lasting_variables(self.method)
-            lender = RunDirectory(local_path(settings.init_from, "--init_from"))
             progress, arrays = borrow_base_task(
-                lender, self.experiment.method, self.description, variables, len(self.stages[0])
+                self._lender(),
+                method=self.experiment.method,
+                description=self.description,
+                variables=variables,
+                tasks_in_first_stage=len(self.stages[0]),
             )
             self._resume(progress, variables, arrays)
         # The weights of our own backbones depend on the seed, so no other run could use theirs.
-        network, execution = self.experiment.network, self.experiment.execution
-        shared = execution.feature_cache and network.backbone_kind != "built in"
+        pretrained = self.experiment.network.backbone_kind != "built in"
+        shared = pretrained and self.experiment.execution.feature_cache
         self.method.image_encoder.cache_features("shared" if shared else "private")
         if self.method.options.protocol == "online":
             self.method.declare(range(self.method.capacity))
@@ -242,29 +245,27 @@ class Run:
 
     def _resume(self, progress: Progress, variables: Variables, arrays: Arrays) -> None:
         self.progress = progress
-        set_state(self.method, variables, arrays)
-        if self.memory is not None:
-            self.memory.restore(arrays)
+        self.state.assign(variables, arrays)
 
     def learner(self) -> Learner:
         """It keeps the run's options, except that small updates must not lose short batches."""
         self.method.options = replace(self.method.options, drop_short_batch=False)
         self.method.image_encoder.cache_features(None)
-        learned, tasks = self.method.learned.numpy() > 0, self.benchmark.tasks
-        names = [n if learned[i] else None for i, n in enumerate(self.benchmark.class_names)]
-        for label in np.flatnonzero(~learned):
-            self.method.forget(label)
-        images = sum(len(task.train) for task in tasks[: self.progress.tasks_done])
+        for label in np.flatnonzero(self.method.learned.numpy() == 0).tolist():
+            self.state.forget(label)
+        done = self.benchmark.tasks[: self.progress.tasks_done]
         trained = event(
-            "train", new_classes=[*filter(None, names)], known_classes=[], images=images
+            "train",
+            new_classes=list(self.state.ids),
+            known_classes=[],
+            images=sum(len(task.train) for task in done),
         )
         return Learner(
-            replace(
-                LearnerState.around(self.experiment.method, self.method),
-                memory=self.memory,
-                names=names,
+            LearnerState(
+                **vars(self.state),
+                held_out=Features.none(self.method.feature_width),
                 history=[trained],
-                untraced=frozenset(np.flatnonzero(learned).tolist()),
+                untraced=frozenset(self.state.ids.values()),
                 network=asdict(self.experiment.network),
                 custom_objects=self.experiment.given.custom_objects,
             )

@@ -52,12 +52,23 @@ class RunDirectory:
         changed = differences(then, now, ["method"]) or differences(then, now, now)
         if changed:
             self._refuse(changed)
-        self.check_inputs(experiment.method.fingerprints)
+        if not migrations.has_outdated_code_digest(stored):
+            self.check_inputs(experiment.method.fingerprints)
 
     def check_inputs(self, now: Mapping[str, str | None]) -> None:
         """Refuse data, a backbone file or a method whose fingerprint has changed."""
-        then = (self.description() or {}).get("fingerprints", {})
-        if changed := [name for name in now if name in then and then[name] != now[name]]:
+        stored = self.description()
+        if stored is None:
+            return
+        then = stored["fingerprints"]
+        changed = [name for name in now if name in then and then[name] != now[name]]
+        if "method" in changed and migrations.has_outdated_code_digest(stored):
+            changed.remove("method")
+            logging.getLogger("kcl").warning(
+                f"An earlier kcl began {self.path}, so kcl cannot tell whether your method has "
+                "changed since. If it has, give another run_dir."
+            )
+        if changed:
             self._refuse([f"the {name} has changed" for name in changed])
 
     def _refuse(self, changes: list[str]) -> None:

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from kcl.engine.evaluation import Evaluation, accuracy_ahead, evaluate, in_mid_task
+from kcl.engine.state import State
 from kcl.experiments import metrics
-from kcl.methods.base import Method
-from kcl.methods.variables import get_state, lasting_variables
+from kcl.methods.variables import lasting_variables
 from kcl.pipelines.benchmarks.tasks import Benchmark
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.memory import ReplayMemory
 from kcl.store.checkpoints import Progress
 
 Scores = dict[str, dict[str, Any]]  # by scenario
@@ -19,7 +18,7 @@ Scores = dict[str, dict[str, Any]]  # by scenario
 class Scoring:
     """It keeps all that it measures in `progress`, which checkpoints hold."""
 
-    method: Method
+    state: State
     benchmark: Benchmark
     progress: Progress
     anytime: bool
@@ -27,22 +26,28 @@ class Scoring:
     def before_training(self) -> None:
         if "domain_il" in self.benchmark.scenarios:
             later = self.benchmark.tasks[1:]
-            self.progress.untrained = [accuracy_ahead(self.method, task.test) for task in later]
+            self.progress.untrained = [
+                accuracy_ahead(self.state.method, task.test) for task in later
+            ]
 
     def within_task(self, stage: range, at_hand: Source) -> None:
-        with in_mid_task(self.method, at_hand):
-            self._add_point(evaluate(self.method, self.benchmark, stage.stop))
+        with in_mid_task(self.state.method, at_hand):
+            self._add_point(evaluate(self.state.method, self.benchmark, stage.stop))
 
     def after_task(self, stage: range) -> Evaluation:
-        progress, evaluation = self.progress, evaluate(self.method, self.benchmark, stage.stop)
+        progress, evaluation = (
+            self.progress,
+            evaluate(self.state.method, self.benchmark, stage.stop),
+        )
         if self.anytime:
             self._add_point(evaluation)
         for scenario, row in evaluation.accuracies.items():
-            progress.accuracies.setdefault(scenario, []).extend([*[None] * (len(stage) - 1), row])
+            unscored = [None] * (len(stage) - 1)  # tasks that were trained together with the last
+            progress.accuracies.setdefault(scenario, []).extend([*unscored, row])
         progress.per_class, progress.tasks_done = evaluation.per_class, stage.stop
         if len(progress.ahead) < len(progress.untrained) and len(stage) == 1:
             progress.ahead.append(
-                accuracy_ahead(self.method, self.benchmark.tasks[stage.stop].test)
+                accuracy_ahead(self.state.method, self.benchmark.tasks[stage.stop].test)
             )
         return evaluation
 
@@ -67,16 +72,19 @@ class Scoring:
         return scores
 
     def curves(self) -> dict[str, float]:
-        by_scenario = self.progress.accuracies.items()
-        parts = (metrics.latest_curves(*each, self._test_counts) for each in by_scenario)
-        return {tag: value for part in parts for tag, value in part.items()}
+        curves: dict[str, float] = {}
+        for scenario, rows in self.progress.accuracies.items():
+            curves |= metrics.latest_curves(scenario, rows, self._test_counts)
+        return curves
 
-    def cost(self, memory: ReplayMemory | None) -> dict[str, int | None]:
-        state = get_state(self.method, lasting_variables(self.method))
-        state |= {} if memory is None else memory.state()
+    def cost(self) -> dict[str, int | None]:
+        arrays = self.state.arrays_of(lasting_variables(self.state.method))
         forward, backward = self.progress.passes or (None, None)
-        stored = sum(array.nbytes for array in state.values())
-        return {"stored_bytes": stored, "forward_passes": forward, "backward_passes": backward}
+        return {
+            "stored_bytes": sum(array.nbytes for array in arrays.values()),
+            "forward_passes": forward,
+            "backward_passes": backward,
+        }
 
     @property
     def _test_counts(self) -> list[int]:

@@ -9,10 +9,9 @@ import numpy as np
 
 from kcl.backend.tracing import lock_of
 from kcl.errors import Failure, InputError, first_line
+from kcl.exports.exportable import Exportable
 from kcl.exports.writers import FORMATS, Served
-from kcl.learner.learner_state import LearnerState
-from kcl.learner.prediction import probe_images
-from kcl.learner.saving import Saved
+from kcl.pipelines.probes import probe_images
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.reading import arrays_in_order
 from kcl.store.atomic import atomic_folder, write_json
@@ -37,14 +36,15 @@ def check_request(folder: Path, format: str, quantize: bool, has_data: bool) -> 
 
 
 def export(
-    state: LearnerState,
+    state: Exportable,
     folder: Path,
+    *,
     format: str,
     quantize: bool,
     labelled: Source | None,
-    saved: Saved | None,
+    origin: dict[str, Any],
 ) -> dict[str, Any]:
-    """Returns what it has recorded in export.json."""
+    """Returns what it has recorded in export.json. `origin` says which version it is of."""
     write, read, _ = FORMATS[format]
     with atomic_folder(folder) as partial:
         with lock_of(state.method.backbone):
@@ -63,9 +63,7 @@ def export(
         record = {
             "format": format,
             "quantized": bool(quantize),
-            "version": saved and saved.number,
-            "revision": saved and saved.revision,
-            "last_change": state.history[-1]["time"],
+            **origin,
             "image_shape": list(state.format.shape),
             "resize": state.format.resize,
             "central_share": state.format.kept_share,
@@ -81,7 +79,7 @@ def export(
 
 
 def _outputs(
-    state: LearnerState, served: Served, source: Source
+    state: Exportable, served: Served, source: Source
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The learner's, and the export's."""
     features = state.method.image_encoder.embed_all(source)
@@ -93,7 +91,7 @@ def _outputs(
 
 
 def _check_agreement(
-    state: LearnerState, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray], quantized: bool
+    state: Exportable, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray], quantized: bool
 ) -> None:
     if quantized:
         agreement = _percent(theirs["scores"], ours["scores"].argmax(axis=1))

@@ -14,19 +14,18 @@ import tensorflow as tf
 
 from kcl.backend.tensorflow_internals import with_constant_weights
 from kcl.backend.tracing import in_float32
+from kcl.classifiers.novelty import UNKNOWN_ABOVE
 from kcl.encoders.files import load_model
 from kcl.errors import InputError, first_line
+from kcl.exports.exportable import Exportable
 from kcl.exports.serving_files import decode
-from kcl.learner.learner_state import LearnerState
-from kcl.learner.novelty import UNKNOWN_ABOVE
 from kcl.methods.building import portable_model
 
-Served = Callable[
-    [np.ndarray], dict[str, Any]
-]  # from uint8 images to `scores`, and maybe `novelty`
+# From uint8 images to `scores`, and maybe `novelty`.
+Served = Callable[[np.ndarray], dict[str, Any]]
 
 
-def _predicted(state: LearnerState, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def _predicted(state: Exportable, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The known classes' logits and scores, and the novelty."""
     features = state.method.image_encoder.embed(pixels)
     logits = tf.gather(state.method.learned_logits(features), list(state.ids.values()), axis=1)
@@ -36,7 +35,7 @@ def _predicted(state: LearnerState, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Te
     return logits, tf.nn.softmax(logits * (state.sharpness or 1.0)), novelty
 
 
-def write_saved_model(state: LearnerState, folder: Path) -> None:
+def write_saved_model(state: Exportable, folder: Path) -> None:
     format, names = state.format, list(state.ids)
 
     def classify(fitted: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -82,21 +81,21 @@ def write_saved_model(state: LearnerState, folder: Path) -> None:
         raise OSError(error.message) from error
 
 
-def read_saved_model(state: LearnerState, folder: Path) -> Served:
+def read_saved_model(state: Exportable, folder: Path) -> Served:
     loaded = tf.saved_model.load(str(folder))
     return lambda images: loaded.signatures["serving_default"](images=tf.constant(images))
 
 
-def write_keras(state: LearnerState, folder: Path) -> None:
+def write_keras(state: Exportable, folder: Path) -> None:
     portable_model(state.method, state.sharpness or 1.0).save(folder / "model.keras")
 
 
-def read_keras(state: LearnerState, folder: Path) -> Served:
+def read_keras(state: Exportable, folder: Path) -> Served:
     model = load_model(folder / "model.keras", state.custom_objects)
     return lambda images: {"scores": model(images.astype(np.float32))}
 
 
-def write_litert(state: LearnerState, folder: Path, quantize: bool = False) -> None:
+def write_litert(state: Exportable, folder: Path, quantize: bool = False) -> None:
     built_in = {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}  # a phone has no others
     optimizations = [tf.lite.Optimize.DEFAULT] if quantize else []
     _convert(
@@ -104,7 +103,7 @@ def write_litert(state: LearnerState, folder: Path, quantize: bool = False) -> N
     )
 
 
-def read_litert(state: LearnerState, folder: Path) -> Served:
+def read_litert(state: Exportable, folder: Path) -> Served:
     from ai_edge_litert.interpreter import Interpreter
 
     run = Interpreter(model_content=(folder / "model.tflite").read_bytes()).get_signature_runner(
@@ -113,7 +112,7 @@ def read_litert(state: LearnerState, folder: Path) -> Served:
     return lambda images: run(pixels=images.astype(np.float32))
 
 
-def write_onnx(state: LearnerState, folder: Path) -> None:
+def write_onnx(state: Exportable, folder: Path) -> None:
     _teach_onnx_erfc()
     _convert(state, folder / "model.onnx", "onnx")
 
@@ -133,7 +132,7 @@ def _teach_onnx_erfc() -> None:
             graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-def read_onnx(state: LearnerState, folder: Path) -> Served:
+def read_onnx(state: Exportable, folder: Path) -> Served:
     import onnxruntime
 
     session = onnxruntime.InferenceSession((folder / "model.onnx").read_bytes())
@@ -143,7 +142,7 @@ def read_onnx(state: LearnerState, folder: Path) -> Served:
     )
 
 
-def _convert(state: LearnerState, path: Path, format: str, **options: Any) -> None:
+def _convert(state: Exportable, path: Path, format: str, **options: Any) -> None:
     pixels = tf.TensorSpec((None, *state.format.shape), tf.float32, "pixels")
     try:
         with contextlib.redirect_stdout(io.StringIO()):
@@ -158,7 +157,7 @@ def _convert(state: LearnerState, path: Path, format: str, **options: Any) -> No
 
 
 @in_float32()
-def _of_constants(state: LearnerState, spec: tf.TensorSpec) -> keras.Model:
+def _of_constants(state: Exportable, spec: tf.TensorSpec) -> keras.Model:
     """Prediction with its values written into the graph, or ONNX would take some for inputs."""
     traced = tf.function(lambda pixels: _predicted(state, pixels)[1:], autograph=False)
     frozen = with_constant_weights(traced.get_concrete_function(spec))
@@ -170,7 +169,7 @@ def _of_constants(state: LearnerState, spec: tf.TensorSpec) -> keras.Model:
 
 class Format(NamedTuple):
     write: Callable[..., None]
-    read: Callable[[LearnerState, Path], Served]
+    read: Callable[[Exportable, Path], Served]
     modules: tuple[str, ...] = ()  # which the extra of the format's name installs
 
 

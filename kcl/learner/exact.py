@@ -11,7 +11,6 @@ import numpy as np
 from kcl.encoders.cache import FeatureCache, shared_path
 from kcl.errors import InputError, first_few
 from kcl.learner.learner_state import LearnerState
-from kcl.learner.prediction import probe_images
 from kcl.learner.repeats import SeenImages, among, digests_of
 from kcl.learner.update_data import under_ids
 from kcl.learner.updates import event
@@ -20,6 +19,7 @@ from kcl.methods.variables import lasting_variables
 from kcl.options.fields import differences, fields_of
 from kcl.pipelines.datasets.names import refuse_look_alikes
 from kcl.pipelines.limits import check_limit
+from kcl.pipelines.probes import probe_images
 from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.streams.reading import arrays_in_order
 

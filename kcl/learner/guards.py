@@ -9,7 +9,7 @@ from kcl.options.learner import UpdateOptions
 _ROUNDING = 1e-9  # a figure that is exactly at its limit passes
 
 
-def check_scorable(how: UpdateOptions, report: Report, scored: Collection[str]) -> None:
+def check_scorable(update_options: UpdateOptions, report: Report, scored: Collection[str]) -> None:
     """Before training: a guard must be able to score every class that it watches."""
     of_old = (
         report.old_classes,
@@ -20,23 +20,26 @@ def check_scorable(how: UpdateOptions, report: Report, scored: Collection[str]) 
     watched = {"max_forgetting": of_old, "max_class_drop": of_old, "min_new_accuracy": of_new}
     for guard, (classes, advice) in watched.items():
         unscored = [repr(name) for name in classes if name not in scored]
-        if unscored and getattr(how, guard) is not None:
+        if unscored and getattr(update_options, guard) is not None:
             raise InputError(
                 f"{guard} cannot be checked: there is nothing to score {first_few(unscored)} on."
                 f"\n{advice}"
             )
 
 
-def enforce(how: UpdateOptions, report: Report) -> None:
-    if how.max_forgetting is not None and (report.forgetting or 0) > how.max_forgetting + _ROUNDING:
-        raise UpdateRejected(report, how.max_forgetting)
-    if (most := how.max_class_drop) is not None:
+def enforce(update_options: UpdateOptions, report: Report) -> None:
+    if (
+        update_options.max_forgetting is not None
+        and (report.forgetting or 0) > update_options.max_forgetting + _ROUNDING
+    ):
+        raise UpdateRejected(report, update_options.max_forgetting)
+    if (most := update_options.max_class_drop) is not None:
         changes = report.class_changes.items()
         if fallen := [
             f"{n!r} would lose {-c:.2f} points" for n, c in changes if -c > most + _ROUNDING
         ]:
             raise UpdateRejected(report, most, first_few(fallen, 3))
-    if (least := how.min_new_accuracy) is not None:
+    if (least := update_options.min_new_accuracy) is not None:
         scores = [(name, report.after.per_class[name]) for name in report.new_classes]
         if weak := [f"{n!r} would score {s:.2f}%" for n, s in scores if s < least - _ROUNDING]:
             raise UpdateRejected(report, least, first_few(weak, 3))

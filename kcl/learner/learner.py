@@ -126,10 +126,14 @@ class Learner:
         learner = cls.create(backbone, custom_objects=custom_objects, **options)
         assert isinstance(learner._state, EmptyState)
         original = replace(learner._state.spec, network=model)
-        how = UpdateOptions(pixel_range=pixel_range, validation_fraction=validation_fraction)
-        data = adoption.in_order_of(names, learner._read(examples, how, names))
-        judged = data if eval_data is None else learner._read(eval_data, how, names, data)
-        learner._update(learner._state, data, None, how, learner._state.options, ())
+        update_options = UpdateOptions(
+            pixel_range=pixel_range, validation_fraction=validation_fraction
+        )
+        data = adoption.in_order_of(names, learner._read(examples, update_options, names))
+        judged = (
+            data if eval_data is None else learner._read(eval_data, update_options, names, data)
+        )
+        learner._update(learner._state, data, None, update_options, learner._state.options, ())
         if eval_data is None and validation_fraction:
             judged = replace(
                 data, test=data.train.hold_out(validation_fraction, learner._state.seed)[1]
@@ -257,7 +261,7 @@ class Learner:
         Raises:
             UpdateRejected: The update broke one of its limits, and was undone.
         """
-        how = UpdateOptions(
+        update_options = UpdateOptions(
             pixel_range=pixel_range,
             validation_fraction=validation_fraction,
             max_forgetting=max_forgetting,
@@ -271,10 +275,12 @@ class Learner:
         )
         start = self._state
         changed = options_for_update(start.entry, start.options, options)
-        train = self._read(data, how, class_names)
-        extra = None if eval_data is None else self._read(eval_data, how, class_names, train)
+        train = self._read(data, update_options, class_names)
+        extra = (
+            None if eval_data is None else self._read(eval_data, update_options, class_names, train)
+        )
         train = replace(train, skipped=train.skipped | (extra.skipped if extra else {}))
-        return self._update(start, train, extra, how, changed, callbacks)
+        return self._update(start, train, extra, update_options, changed, callbacks)
 
     @leaving_no_kernels()
     def unlearn(
@@ -295,8 +301,11 @@ class Learner:
             pixel_range: As in `learn`.
             skip_unreadable: Leave out files that cannot be read, with a warning for each.
         """
-        state, how = self._taught, UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
-        loaded = self._read(data, how, class_names)
+        state, update_options = (
+            self._taught,
+            UpdateOptions(pixel_range, skip_unreadable=skip_unreadable),
+        )
+        loaded = self._read(data, update_options, class_names)
         warn_of_skipped(loaded.skipped)
         with through_tf_data():
             self._state = exact.unlearned(state, loaded)
@@ -343,8 +352,8 @@ class Learner:
         state = self._taught
         if data is None:
             return review.score(state, state.held_out)
-        how = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
-        source, unscored = self._labelled(data, how, class_names)
+        update_options = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
+        source, unscored = self._labelled(data, update_options, class_names)
         with through_tf_data():
             return replace(
                 review.score(state, review.features_of(state, source)), unscored=unscored
@@ -384,8 +393,8 @@ class Learner:
             pixel_range: As in `learn`.
             skip_unreadable: As in `unlearn`. Without it, such a file raises when its turn comes.
         """
-        how = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
-        return streamed(self._taught, paths, _checked(top_k), how)
+        update_options = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
+        return streamed(self._taught, paths, _checked(top_k), update_options)
 
     def embed(self, images: Any, *, pixel_range: Range = None) -> np.ndarray:
         """The backbone's features, a row for each of the images, which are as in `predict`."""
@@ -456,7 +465,14 @@ class Learner:
         if eval_data is not None:
             source, _ = self._labelled(eval_data, UpdateOptions(pixel_range), class_names)
         saved = self._saved if self.version else None
-        return exporting.export(state, folder, format, quantize, source, saved)
+        origin = {
+            "version": saved and saved.number,
+            "revision": saved and saved.revision,
+            "last_change": state.history[-1]["time"],
+        }
+        return exporting.export(
+            state, folder, format=format, quantize=quantize, labelled=source, origin=origin
+        )
 
     @property
     def _taught(self) -> LearnerState:
@@ -471,17 +487,19 @@ class Learner:
         return ids[name]
 
     def _read(
-        self, data: Any, how: UpdateOptions, names: ClassNames, like: Data | None = None
+        self, data: Any, update_options: UpdateOptions, names: ClassNames, like: Data | None = None
     ) -> Data:
         request = FormatRequest.exactly(like.train.format) if like else self._state.request
         known = {*self._state.ids, *(like.class_names if like else ())}
-        return loading.load(data, request, how.pixel_range, names, known, how.skip_unreadable)
+        return loading.load(
+            data, request, update_options.pixel_range, names, known, update_options.skip_unreadable
+        )
 
     def _labelled(
-        self, data: Any, how: UpdateOptions, class_names: ClassNames
+        self, data: Any, update_options: UpdateOptions, class_names: ClassNames
     ) -> tuple[Source, dict[str, int]]:
         """The images to score on, and the sizes of the classes that the learner does not know."""
-        loaded = self._read(data, how, class_names)
+        loaded = self._read(data, update_options, class_names)
         warn_of_skipped(loaded.skipped)
         given, names, ids = loaded.test or loaded.train, loaded.class_names, self._state.ids
         source = under_ids(given, names, ids)
@@ -500,14 +518,16 @@ class Learner:
         state: LearnerState | EmptyState,
         data: Data,
         extra: Data | None,
-        how: UpdateOptions,
+        update_options: UpdateOptions,
         options: MethodOptions,
         callbacks: Sequence,
     ) -> Report:
         with through_tf_data():
             taught = state.build(data.train) if isinstance(state, EmptyState) else state
-            updated, report = updates.Update(taught, data, extra, options, how).apply(callbacks)
-        if not how.dry_run:
+            updated, report = updates.Update(taught, data, extra, options, update_options).apply(
+                callbacks
+            )
+        if not update_options.dry_run:
             self._state = updated
         return report
 

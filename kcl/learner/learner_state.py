@@ -8,30 +8,26 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import softmax
 
+from kcl.classifiers.novelty import Novelty
 from kcl.encoders.encoder import Encoder
 from kcl.encoders.files import CustomObjects, load_model, round_trip
 from kcl.encoders.spec import EncoderSpec
-from kcl.engine.phases import new_memory
+from kcl.engine.state import State
 from kcl.errors import InputError, first_few
 from kcl.learner.calibration import calibration_error, fit_sharpness
-from kcl.learner.novelty import Novelty
 from kcl.learner.repeats import SeenImages
-from kcl.methods.base import Method
 from kcl.methods.shared.fixed_features import ClosedForm
 from kcl.methods.variables import (
     Arrays,
-    get_state,
     grown,
     lasting_variables,
     mismatches,
-    set_state,
 )
 from kcl.options.learner import LearnerSettings
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
 from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
 from kcl.pipelines.sources import Source, rank_among_equals
-from kcl.pipelines.streams.memory import ReplayMemory
 from kcl.store import migrations
 from kcl.store.atomic import Damaged, blaming
 from kcl.store.versions import Version
@@ -69,11 +65,7 @@ class Features:
 
 
 @dataclass
-class LearnerState:
-    entry: Entry
-    method: Method
-    memory: ReplayMemory | None
-    names: list[str | None]  # by class id; None once a class is forgotten
+class LearnerState(State):
     held_out: Features  # kept under a frozen backbone, to score later updates
     history: list[dict[str, Any]] = field(default_factory=list)
     network: dict[str, Any] = field(default_factory=dict)  # the options that made the backbone
@@ -84,22 +76,15 @@ class LearnerState:
     untraced: frozenset[int] = frozenset()  # the classes with images that `seen` lacks
 
     @classmethod
-    def around(cls, entry: Entry, method: Method) -> "LearnerState":
-        """Of a method that has learned nothing."""
-        return cls(entry, method, new_memory(method), [], Features.none(method.feature_width))
-
-    @classmethod
     def read(
         cls, version: Version, entry: Entry, custom_objects: CustomObjects = None
     ) -> "LearnerState":
-        stored, backbone = (
-            version.description(),
-            load_model(version.backbone_path(), custom_objects),
-        )
+        stored = version.description()
+        backbone = load_model(version.backbone_path(), custom_objects)
         if stored["frozen_backbone"]:
             backbone.trainable = False
         with blaming(version.description_path):
-            format, names = ImageFormat(**stored["image_format"]), stored["classes"]
+            format = ImageFormat(**stored["image_format"])
             if format.shape != backbone.input_shape[1:]:
                 raise ValueError("its image_format is not that of backbone.keras")
             try:
@@ -107,38 +92,31 @@ class LearnerState:
             except InputError as error:
                 raise ValueError(error) from error
         encoder = Encoder(backbone, format)
-        state = cls.around(
-            entry, entry.method_class()(encoder, options, len(names), stored["seed"])
+        state = cls.build(
+            entry,
+            encoder,
+            options,
+            stored["classes"],
+            seed=stored["seed"],
+            held_out=Features.none(encoder.width),
+            history=stored["history"],
+            network=stored["network"],
+            custom_objects=custom_objects,
+            sharpness=stored["sharpness"],
+            untraced=frozenset(stored["untraced"]),
         )
-        arrays, variables = version.arrays(), state._variables()
+        arrays = version.arrays()
+        path = version.path / "state.npz"
         try:
-            with blaming(version.path / "state.npz"):
+            with blaming(path):
                 state.restore(
-                    migrations.state_arrays(arrays, stored["format_version"], entry.name, variables)
+                    migrations.state_arrays(
+                        arrays, stored["format_version"], entry.name, state._variables()
+                    )
                 )
         except InputError as error:
-            raise Damaged(
-                f"{version.path / 'state.npz'} does not go with learner.json. {error}"
-            ) from error
-        state.names, state.history, state.network = names, stored["history"], stored["network"]
-        state.untraced = frozenset(stored["untraced"])
-        return replace(state, custom_objects=custom_objects, sharpness=stored["sharpness"])
-
-    @property
-    def format(self) -> ImageFormat:
-        return self.method.image_encoder.format
-
-    @property
-    def ids(self) -> dict[str, int]:
-        return {name: label for label, name in enumerate(self.names) if name is not None}
-
-    @property
-    def options(self) -> MethodOptions:
-        return self.method.options
-
-    @property
-    def seed(self) -> int:
-        return self.method.seed
+            raise Damaged(f"{path} does not go with learner.json. {error}") from error
+        return state
 
     @property
     def request(self) -> FormatRequest:
@@ -171,21 +149,32 @@ class LearnerState:
         self, new_names: list[str], options: MethodOptions, precision: str = "float32"
     ) -> "LearnerState":
         """A copy with room for more classes. Under one strategy, it shares the backbone."""
-        encoder, method = self.method.image_encoder, self.entry.method_class()
-        if encoder.strategy is not tf.distribute.get_strategy():
-            backbone = round_trip(encoder.backbone, self.custom_objects)
-            if encoder.frozen:
-                backbone.trainable = False
-            encoder = Encoder(backbone, encoder.format)
-        arrays, names = self.arrays(), [*self.names, *new_names]
+        encoder = self._encoder_in_this_strategy()
+        arrays = self.arrays()
         if options != self.options:  # at the old capacity, so that only the options can show
-            alike = replace(self, method=method(encoder, options, self.method.capacity, self.seed))
-            if problems := mismatches(alike._variables(), arrays):
+            alike = self._rebuilt(encoder, options, self.names, "float32")
+            problems = mismatches(alike._variables(), arrays)
+            if problems:
                 raise InputError(f"These options do not fit the learner: {first_few(problems, 3)}.")
-        larger = method(encoder, options, len(names), self.seed, precision)
-        copy = replace(self, method=larger, memory=new_memory(larger), names=names)
-        copy.restore(grown(copy._variables(), arrays))
-        return replace(copy, history=list(self.history))
+        larger = self._rebuilt(encoder, options, [*self.names, *new_names], precision)
+        larger.restore(grown(larger._variables(), arrays))
+        return larger
+
+    def _encoder_in_this_strategy(self) -> Encoder:
+        encoder = self.method.image_encoder
+        if encoder.strategy is tf.distribute.get_strategy():
+            return encoder
+        backbone = round_trip(encoder.backbone, self.custom_objects)
+        if encoder.frozen:
+            backbone.trainable = False
+        return Encoder(backbone, encoder.format)
+
+    def _rebuilt(
+        self, encoder: Encoder, options: MethodOptions, names: list[str | None], precision: str
+    ) -> "LearnerState":
+        """A copy whose method and memory are new, and have learned nothing."""
+        new = State.build(self.entry, encoder, options, names, seed=self.seed, precision=precision)
+        return replace(self, **vars(new), history=list(self.history))
 
     def description(self) -> dict[str, Any]:
         return {
@@ -202,24 +191,21 @@ class LearnerState:
         }
 
     def arrays(self) -> Arrays:
-        arrays = get_state(self.method, self._variables())
+        arrays = self.arrays_of(self._variables())
         arrays |= self.seen.arrays() | {
             "held_out/features": self.held_out.values,
             "held_out/labels": self.held_out.labels,
             "held_out/digests": self.held_out.digests,
             "held_out/names": self.held_out.names,
         }
-        arrays |= {} if self.novelty is None else self.novelty.arrays()
-        return arrays | ({} if self.memory is None else self.memory.state())
+        return arrays if self.novelty is None else arrays | self.novelty.arrays()
 
     def restore(self, arrays: Arrays) -> None:
-        set_state(self.method, self._variables(), arrays)
+        self.assign(self._variables(), arrays)
         held_out = Features.of(arrays["held_out/features"], arrays["held_out/labels"])
         later = {name: arrays.get(f"held_out/{name}") for name in ("digests", "names")}
         self.held_out = replace(held_out, **{n: a for n, a in later.items() if a is not None})
         self.novelty, self.seen = Novelty.restored(arrays), SeenImages.restored(arrays)
-        if self.memory is not None:
-            self.memory.restore(arrays)
 
     def _variables(self) -> dict[str, keras.Variable]:
         """All but the backbone's weights, which its own file holds."""
@@ -227,23 +213,13 @@ class LearnerState:
         return {n: v for n, v in lasting_variables(self.method).items() if id(v) not in in_file}
 
     def forget(self, label: int) -> None:
-        self.method.forget(label)
-        self.names[label] = None
+        super().forget(label)
         self.held_out = self.held_out.take(self.held_out.labels != label)
         self.seen = self.seen.take(self.seen.labels != label)
-        if self.memory is not None:
-            self.memory.keep(self.memory.labels != label)
         if self.novelty is not None:
             self.novelty = self.novelty.without(label).referred_to(self.held_out.values, ())
         if len(self.held_out.labels):
             self.calibrate(self.held_out)
-
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        """Uncalibrated, with a column for each known class."""
-        parts = np.split(features, range(256, len(features), 256))
-        return np.concatenate([self.method.logits_now(part) for part in parts])[
-            :, [*self.ids.values()]
-        ]
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.asarray(softmax(logits * np.float32(self.sharpness or 1.0), axis=1))
@@ -272,9 +248,13 @@ class EmptyState:
 
     def build(self, first_task: Source) -> LearnerState:
         encoder = self.spec.build(first_task, self.seed)
-        method = self.entry.method_class()(encoder, self.options, 1, self.seed)
-        return replace(
-            LearnerState.around(self.entry, method),
+        return LearnerState.build(
+            self.entry,
+            encoder,
+            self.options,
+            names=[],
+            seed=self.seed,
+            held_out=Features.none(encoder.width),
             network=asdict(self.settings.network),
             custom_objects=self.spec.custom_objects,
             novelty=Novelty.none(encoder.width),

@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from kcl.backend.tensorflow_internals import leaving_no_kernels
+from kcl.classifiers.novelty import UNKNOWN_ABOVE
 from kcl.errors import InputError, through_tf_data
 from kcl.learner.learner_state import LearnerState
-from kcl.learner.novelty import UNKNOWN_ABOVE
 from kcl.learner.reports import Prediction
 from kcl.options.learner import UpdateOptions
 from kcl.pipelines.datasets.folders import inspect
@@ -22,7 +21,6 @@ from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.images.pixels import PixelRange, PixelReader, is_path
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.paths import local_path
-from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
 
 _FILES_AT_ONCE = 1024
@@ -36,7 +34,8 @@ class _ReaderOfFew(PixelReader):
     def __call__(self, image: Any) -> np.ndarray:
         if not isinstance(image, str | bytes):  # its pixels may change
             return super().__call__(image)
-        if (last := self._last) is None or last[0] is not image:
+        last = self._last
+        if last is None or last[0] is not image:
             self._last = last = image, super().__call__(image)
         return last[1]
 
@@ -81,10 +80,10 @@ def readable_files(
 
 
 def streamed(
-    state: LearnerState, paths: Sequence[Any], top_k: int, how: UpdateOptions
+    state: LearnerState, paths: Sequence[Any], top_k: int, update_options: UpdateOptions
 ) -> Iterator[Prediction]:
-    read = PixelReader(how.pixel_range)
-    for files in readable_files(paths, how.pixel_range, how.skip_unreadable):
+    read = PixelReader(update_options.pixel_range)
+    for files in readable_files(paths, update_options.pixel_range, update_options.skip_unreadable):
         with through_tf_data(), leaving_no_kernels():
             made = list(predictions(state, _source(files, read, state.format), [*files], top_k))
         yield from made
@@ -110,14 +109,6 @@ def _image_files(
 def warn_of_skipped(skipped: dict[str, str]) -> None:
     for reason in skipped.values():
         logging.getLogger("kcl").warning(f"Left out {reason}.")
-
-
-def probe_images(format: ImageFormat) -> Source:
-    """A few blotchy images, from dark to bright, on which two networks can be compared."""
-    random, brightness = generator(0, "probes"), np.linspace(60, 255, 8)[:, None, None, None]
-    coarse = random.random((8, 6, 6, format.channels)) ** 2 * brightness
-    stretched = replace(format, resize="stretch").conform(coarse.astype(np.uint8))
-    return Source.from_array(stretched, np.zeros(8, np.int32), format)
 
 
 def predictions(

@@ -22,7 +22,7 @@ def under_ids(source: Source, names: Sequence[str], ids: dict[str, int]) -> Sour
 
 
 @dataclass(frozen=True)
-class Lesson:
+class UpdateData:
     """Its labels are the ids that the classes will have after the update."""
 
     report: Report  # as far as it is known before training
@@ -32,7 +32,7 @@ class Lesson:
     seen: SeenImages  # the rows that it adds
 
     @classmethod
-    def of(cls, data: Data, state: LearnerState, validation_fraction: float) -> "Lesson":
+    def of(cls, data: Data, state: LearnerState, validation_fraction: float) -> "UpdateData":
         old, names, given = state.ids, data.class_names, with_digests(data.train)
         taught = dict.fromkeys(names[label] for label in np.unique(given.labels))
         if strays := [repr(name) for name in names if name not in taught and name not in old]:

@@ -10,16 +10,15 @@ from typing import Any
 import keras
 import numpy as np
 
+from kcl.classifiers.novelty import Novelty
 from kcl.engine.devices import check_fits, connect
-from kcl.engine.phases import task_stream
 from kcl.engine.steps import runner_for
 from kcl.engine.teaching import Engine
 from kcl.learner import guards, review
 from kcl.learner.learner_state import Features, LearnerState
-from kcl.learner.novelty import Novelty
 from kcl.learner.repeats import among
 from kcl.learner.reports import Report
-from kcl.learner.update_data import Lesson, under_ids
+from kcl.learner.update_data import UpdateData, under_ids
 from kcl.options.learner import UpdateOptions
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.datasets.loading import load_outside
@@ -40,40 +39,48 @@ class Update:
     data: Data
     eval_data: Data | None
     options: MethodOptions
-    how: UpdateOptions
+    update_options: UpdateOptions
 
     def apply(self, callbacks: Sequence[keras.callbacks.Callback]) -> tuple[LearnerState, Report]:
         """A dry run raises every error that can be known before training, and then returns."""
-        old, how = self.state, self.how
-        lesson = Lesson.of(self.data, old, how.validation_fraction)
-        if lesson.report.already_learned:
-            return old, lesson.report
-        cluster = connect(how.execution())
+        old, update_options = self.state, self.update_options
+        prepared = UpdateData.of(self.data, old, update_options.validation_fraction)
+        if prepared.report.already_learned:
+            return old, prepared.report
+        cluster = connect(update_options.execution())
         check_fits(cluster, old.entry.name, self.options)
         with cluster.strategy.scope():
-            new = old.grown(list(lesson.report.new_classes), self.options, how.precision)
-        stream = _stream_of(new, lesson.train, how)
+            new = old.grown(
+                list(prepared.report.new_classes), self.options, update_options.precision
+            )
+        stream = _stream_of(new, prepared.train, update_options)
         # What is trained on now can no longer serve for scoring, and nothing is scored twice.
         held = new.held_out
-        new.held_out = held = held.take(~lesson.seen.holds(held.digests, held.labels, learned=True))
-        own = lesson.validation_digests, lesson.validation.labels
+        new.held_out = held = held.take(
+            ~prepared.seen.holds(held.digests, held.labels, learned=True)
+        )
+        own = prepared.validation_digests, prepared.validation.labels
         unheld = np.flatnonzero(~among(*own, (held.digests, held.labels)))
-        validation = Source.join([lesson.validation.take(unheld), *self._extra_validation(new.ids)])
+        validation = Source.join(
+            [prepared.validation.take(unheld), *self._extra_validation(new.ids)]
+        )
         scorable = {str(new.names[label]) for label in {*held.labels, *validation.labels}}
-        guards.check_scorable(how, lesson.report, scorable)
-        if how.dry_run:
-            return old, lesson.report
+        guards.check_scorable(update_options, prepared.report, scorable)
+        if update_options.dry_run:
+            return old, prepared.report
 
-        engine = Engine(runner_for(new.method, how.execution(), cluster), callbacks or ())
+        engine = Engine(
+            runner_for(new.method, update_options.execution(), cluster), callbacks or ()
+        )
         with _undone_on_error(old.method.backbone), _features_computed_once(new):
             findings, features = _taught_and_scored(
                 old, new, validation, lambda: engine.teach(stream)
             )
             steps, scored = engine.progress.total_steps, held + features
-            new.novelty = _novelty_after(new, lesson.train, scored)
-            suspects = review.suspects(new, lesson.train)
-            report = replace(lesson.report, steps=steps, suspects=suspects, **findings)
-            guards.enforce(how, report)
+            new.novelty = _novelty_after(new, prepared.train, scored)
+            suspects = review.suspects(new, prepared.train)
+            report = replace(prepared.report, steps=steps, suspects=suspects, **findings)
+            guards.enforce(update_options, report)
             if new.features_are_final:
                 rows = np.arange(len(unheld))
                 names = np.array(
@@ -84,14 +91,14 @@ class Update:
             # New classes alone would hide how sure of itself it wrongly is on the old ones.
             telling = not old.ids or report.old_accuracy is not None
             error = new.calibrate(scored if telling else Features.none(0))
-        new.seen += lesson.seen
+        new.seen += prepared.seen
         new.history.append(
             event(
                 "learn",
                 new_classes=list(report.new_classes),
                 known_classes=list(report.known_classes),
                 ids=sorted(new.ids[self.data.class_names[i]] for i in {*self.data.train.labels}),
-                images=len(lesson.train),
+                images=len(prepared.train),
                 steps=steps,
                 fingerprint=self.data.fingerprint,
                 scores={name: getattr(report, name) for name in SCORES},
@@ -147,15 +154,14 @@ def _features_computed_once(state: LearnerState) -> Iterator[None]:
         state.method.image_encoder.cache_features(None)
 
 
-def _stream_of(state: LearnerState, source: Source, how: UpdateOptions) -> TaskStream:
+def _stream_of(state: LearnerState, source: Source, update_options: UpdateOptions) -> TaskStream:
     method, memory = state.method, state.memory
     if memory is not None:
-        memory.share_among(
-            len({*zip(memory.tasks, memory.labels, strict=True)}) + len({*source.labels})
-        )
+        stored_groups = set(zip(memory.tasks, memory.labels, strict=True))
+        memory.share_among(len(stored_groups) + len(set(source.labels)))
     name = state.options.outside_images
-    outside = load_outside(name, state.format, how.pixel_range).train if name else None
-    return task_stream(method, source, method.tasks_begun, memory, outside)
+    outside = load_outside(name, state.format, update_options.pixel_range).train if name else None
+    return state.stream(source, task=method.tasks_begun, outside=outside)
 
 
 @contextlib.contextmanager

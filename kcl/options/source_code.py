@@ -12,6 +12,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+DIGEST_VERSION = 2
+
 
 def digest_of(method: type) -> str:
     """Comments and layout do not count, nor does the rest of a script or a notebook."""
@@ -47,8 +49,19 @@ def _contents(part: type | FunctionType | ModuleType) -> Any:
         used = [part.__globals__.get(name) for name in _global_names(part.__code__)]
         cells = [cell.cell_contents for cell in part.__closure__ or ()]
         return part.__code__, part.__defaults__, used, cells
-    members = {name: value for name, value in vars(part).items() if name != "__firstlineno__"}
-    return (part.__bases__, members) if isinstance(part, type) else None
+    return (part.__bases__, _own_members(part)) if isinstance(part, type) else None
+
+
+def _own_members(cls: type) -> dict[str, Any]:
+    """Without what Python generates for a dataclass, which also covers the inherited fields."""
+    return {name: value for name, value in vars(cls).items() if not _is_generated(name, value)}
+
+
+def _is_generated(name: str, value: Any) -> bool:
+    if name in ("__firstlineno__", "__dataclass_fields__", "__match_args__", "__doc__"):
+        return True
+    code = getattr(inspect.unwrap(value), "__code__", None) if name.startswith("__") else None
+    return code is not None and "__create_fn__" in code.co_qualname
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
@@ -66,7 +79,8 @@ def _sources(part: type | ModuleType) -> list[str]:
     sources: dict[ModuleType, str] = {}
     while waiting:
         module = waiting.pop()
-        if module and module not in sources and (path := _file_of(module)):
+        path = _file_of(module) if module else None
+        if module and path and module not in sources:
             sources[module] = ast.unparse(ast.parse(path.read_bytes()))
             imported = [inspect.getmodule(value) for value in vars(module).values()]
             waiting += [each for each in imported if each and not _is_installed(each)]

@@ -49,7 +49,11 @@ OPTIONS_LACKING_IN_FORMAT: dict[int, dict[str, Any]] = {
 _EXCEPTIONS_BY_METHOD: dict[str, dict[str, Any]] = {"fecam": {"classifier": "covariance"}}
 
 _EARLIEST_IMAGE_FORMAT = {"interpolation": "bilinear", "central_share": None}
-_EARLIEST_RUN = {"held_out_splits": ["validation", "test"]}
+_EARLIEST_RUN = {
+    "held_out_splits": ["validation", "test"],
+    "antialias_positions": False,
+    "code_digest_version": 1,
+}
 _EARLIEST_PROGRESS = {"passes": None}  # format 1 did not count them
 
 _NUMBERED_BY_KERAS = r"variable(_\d+)?"
@@ -60,6 +64,12 @@ def run_description(stored: dict[str, Any]) -> dict[str, Any]:
     """The content of a run.json, except that `run_settings` completes its settings."""
     image_format = _EARLIEST_IMAGE_FORMAT | stored.get("image_format", {})
     return _EARLIEST_RUN | stored | {"image_format": image_format}
+
+
+def has_outdated_code_digest(description: dict[str, Any]) -> bool:
+    """The first digests of a method in a script also covered kcl's own options, which change."""
+    in_a_script = description["settings"]["method"].startswith("__main__:")
+    return bool(in_a_script and description["code_digest_version"] == 1)
 
 
 def run_settings(stored: dict[str, Any], entry: Entry | None = None) -> dict[str, Any]:

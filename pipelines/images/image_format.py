@@ -128,8 +128,13 @@ class FormatRequest:
 
     @classmethod
     def exactly(cls, wanted: ImageFormat) -> "FormatRequest":
-        how = wanted.resize, DEFAULT_SIZE, wanted.interpolation, wanted.central_share
-        return cls((wanted.height, wanted.width), wanted.channels, *how)
+        return cls(
+            size=(wanted.height, wanted.width),
+            channels=wanted.channels,
+            resize=wanted.resize,
+            interpolation=wanted.interpolation,
+            central_share=wanted.central_share,
+        )
 
     def settle(self, shapes: set[tuple[int, ...]]) -> ImageFormat:
         """Small images of one size keep it; all others become squares of the largest side."""

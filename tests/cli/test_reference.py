@@ -23,9 +23,9 @@ kcl train --help
 kcl train --method=napa_vq --help
 ```
 
-The first command lists the flags that every run has. The second also lists those of one method, with
-that method's defaults. This page holds the help of every command, and then the methods' own flags.
-`make docs` writes it from the options.
+The first command lists the flags that every run has. The second also lists those of one method,
+with that method's defaults. This page holds the help of every command, and then the methods' own
+flags. `make docs` writes it from the options.
 """
 
 

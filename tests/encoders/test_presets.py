@@ -68,8 +68,11 @@ def test_pooling_needs_tokens():
 
 
 def test_a_run_of_the_first_release_goes_on_with_its_own_resizing(tiny, tmp_path, monkeypatch):
+    antialiased = []
+
     def run(name, interpolation, share, *callbacks):
-        def load_preset(options):
+        def load_preset(options, antialias_positions):
+            antialiased.append(antialias_positions)
             preprocessing = {"image_size": 6, "resize": "crop", "interpolation": interpolation}
             network = keras.Sequential([keras.Input((6, 6, 1)), keras.layers.Flatten()])
             return spec.replace(options, **preprocessing), network, share
@@ -81,10 +84,11 @@ def test_a_run_of_the_first_release_goes_on_with_its_own_resizing(tiny, tmp_path
     with pytest.raises(Stopped):
         run("old", "bilinear", None, Interrupt(7))
     stored = json.loads((tmp_path / "old/run.json").read_text())
-    del stored["image_format"]
+    del stored["image_format"], stored["antialias_positions"]
     (tmp_path / "old/run.json").write_text(json.dumps(stored))
     run("old", "bicubic", 0.8)
     assert_same_arrays(*(last_checkpoint(tmp_path / name).arrays for name in ("old", "unbroken")))
     format = run("new", "bicubic", 0.8)["image_format"]
     assert (format["interpolation"], format["central_share"]) == ("bicubic", 0.8)
+    assert antialiased == [True, True, False, True]
     assert vars(kcl.Learner.load(tmp_path / "new/model")._state.format) == format

@@ -1,5 +1,7 @@
 """kcl.run."""
 
+import dataclasses
+import json
 import sys
 import types
 
@@ -10,6 +12,7 @@ import tensorflow as tf
 
 import kcl
 from kcl.methods.finetune import Finetune
+from kcl.options.source_code import digest_of
 from tests.helpers import digits, results_of, tiny_flags, train, write_folder
 from tests.learner.conftest import named, small_network
 
@@ -39,7 +42,9 @@ def test_it_gives_the_commands_scores_whatever_ran_before_and_writes_nothing(
     assert result.plot()._repr_html_().count("<img") == 2
 
 
-def test_a_class_from_a_notebook_resumes_until_its_code_changes(small, tmp_path, monkeypatch):
+def test_a_class_from_a_notebook_resumes_until_its_code_changes(
+    small, tmp_path, monkeypatch, caplog
+):
     def cell(weight, comment=""):
         monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
         code = f"""{comment}
@@ -58,6 +63,27 @@ class Mine(Finetune):
     assert again.learner.learn(digits([8], 4)).new_classes == ("8",)
     with pytest.raises(kcl.InputError, match="the method has changed"):
         kcl.run(**small, method=cell(2.0), run_dir=tmp_path)
+
+    # An earlier kcl took the digest in another way.
+    stored = json.loads((tmp_path / "run.json").read_text())
+    del stored["code_digest_version"]
+    stored["fingerprints"]["method"] = "another"
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    assert kcl.run(**small, method=cell(1.0), run_dir=tmp_path).scores == first.scores
+    assert caplog.text.count("cannot tell whether your method has changed") == 1
+
+
+def test_the_digest_of_a_scripts_options_covers_its_own_fields_and_none_of_kcls(monkeypatch):
+    def digest(base, default):
+        monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
+        vars(main).update(Base=base, dataclass=dataclasses.dataclass)
+        exec(
+            f"@dataclass(frozen=True)\nclass Own(Base):\n    weight: float = {default}", vars(main)
+        )
+        return digest_of(main.Own)
+
+    assert digest(kcl.MethodOptions, 1.0) == digest(kcl.ReplayOptions, 1.0)
+    assert digest(kcl.MethodOptions, 1.0) != digest(kcl.MethodOptions, 2.0)
 
 
 def test_a_model_as_the_backbone_is_left_as_it_was(tiny):

@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import kcl
 from kcl.classifiers.class_means import unit_length
+from kcl.classifiers.novelty import Novelty
 from kcl.learner.calibration import calibration_error, fit_sharpness
-from kcl.learner.novelty import Novelty
 from tests.helpers import ROOT
 from tests.learner.conftest import named, new_learner
 

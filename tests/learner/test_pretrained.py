@@ -64,6 +64,22 @@ def test_a_preset_brings_its_own_crop_and_interpolation(preset, expected):
     assert (request.interpolation, request.central_share) == expected
 
 
+@pytest.mark.parametrize(("side", "expected"), [(56, True), (224, False)])
+def test_dinov2s_positions_are_antialiased_below_its_own_size_also_after_loading(
+    side, expected, tmp_path
+):
+    learner = kcl.Learner.create("hf://facebook/dinov2-small", image_size=side)
+    images, names = named(range(2), 2)
+    learner.learn((images, names))
+    learner.save(tmp_path)
+    loaded = kcl.Learner.load(tmp_path)
+    [network] = [
+        each for each in loaded._state.method.backbone.layers if hasattr(each, "embeddings")
+    ]
+    assert network.antialias_in_interpolation == expected
+    np.testing.assert_allclose(loaded.embed(images), learner.embed(images), atol=1e-4)
+
+
 def test_swin_gives_the_mean_of_its_tokens():
     import keras_hub
 

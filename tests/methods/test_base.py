@@ -4,7 +4,7 @@ import pytest
 
 from kcl import InputError
 from kcl.backend import convolutions
-from kcl.engine.phases import task_stream
+from kcl.engine.state import State
 from kcl.engine.steps import StepRunner
 from kcl.experiments.run_directory import RunDirectory
 from kcl.methods.variables import get_state, lasting_variables
@@ -32,10 +32,12 @@ def test_spare_capacity_changes_no_result_and_is_never_predicted(name, tiny, tmp
         run = build_run(
             tiny_flags(tiny, tmp_path, name, "--protocol=offline", "--epochs=2", "--batch_size=20")
         )
-        method = type(run.method)(run.method.image_encoder, run.method.options, capacity)
+        encoder, options = run.method.image_encoder, run.method.options
+        state = State.build(run.state.entry, encoder, options, [None] * capacity, seed=0)
+        method = state.method
         runner = StepRunner(method, 10, xla=False)
         for task in range(2):
-            teach(runner, task_stream(method, run.benchmark.tasks[task].train, task, None))
+            teach(runner, state.stream(run.benchmark.tasks[task].train, task))
         logits.append(method(images).numpy())
     assert logits[1].argmax(axis=1).max() < 4
     np.testing.assert_allclose(logits[1][:, :4], logits[0], atol=1e-4)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kcl import InputError
-from kcl.engine.phases import rates_by_step, task_stream
+from kcl.engine.phases import rates_by_step
 from kcl.experiments.run_directory import RunDirectory
 from kcl.pipelines.sources import Source
 from kcl.store.checkpoints import Checkpoints
@@ -54,7 +54,7 @@ def test_no_image_outlives_its_task(tiny, tmp_path):
         images = images.copy()
         alive = weakref.ref(images)
         source = Source.from_array(images, labels.astype(np.int32), run.method.image_encoder.format)
-        teach(run.runner, task_stream(run.method, source, task, run.memory))
+        teach(run.runner, run.state.stream(source, task))
         del images, source
         for _ in range(3):  # TensorFlow lets go of a pipeline's functions in stages
             gc.collect()

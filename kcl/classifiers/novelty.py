@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 from keras import ops
 from scipy import linalg
 
+from kcl.backend import graph
 from kcl.classifiers.class_means import unit_length
 from kcl.classifiers.classifier import FeatureBatches
 from kcl.classifiers.statistics import Statistics, in_blocks
-from kcl.methods.variables import Arrays
 from kcl.nn.losses import Tensor, squared_distances, unit_rows
+
+Arrays = dict[str, np.ndarray]
 
 UNKNOWN_ABOVE = 0.95
 ENOUGH_FOR_REFERENCE = 20  # with fewer, no known image would lie above that share
@@ -111,8 +112,8 @@ class Novelty:
         """The same as one graph, which shares its large matrix instead of holding a copy."""
         twin = replace(self)
         vars(twin)["_whitened"] = tuple(map(ops.convert_to_tensor, self._whitened))
-        features = tf.TensorSpec([None, len(self.statistics.scatter)])
-        return tf.function(twin.__call__, [features], autograph=False)
+        function = graph.traced(twin.__call__, graph.Spec([None, len(self.statistics.scatter)]))
+        return lambda features: function(ops.convert_to_tensor(features))
 
     def remoteness(self, features: Tensor) -> Tensor:
         whitening, centres = self._whitened
