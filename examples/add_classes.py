@@ -1,18 +1,21 @@
 """Add classes to a Keras classifier without training it again on the old ones."""
 
+from importlib.resources import files
+
 import keras
-from sklearn.datasets import load_digits
+import numpy as np
 
 import kcl
 
-x, y = load_digits(return_X_y=True)
-x = (15 * x).astype("uint8").reshape(-1, 8, 8, 1)
-(images, labels), (test_images, test_labels) = (x[:1400], y[:1400]), (x[1400:], y[1400:])
+digits = np.load(files("kcl.pipelines") / "data/mnist_sample.npz")
+images, labels = digits["x_train"][..., None], digits["y_train"]
+test_images, test_labels = digits["x_test"][..., None], digits["y_test"]
 
 # The classifier in service knows the digits 0 to 6, and takes pixels from 0 to 1.
 keras.utils.set_random_seed(0)
 layers = [keras.layers.Flatten(), keras.layers.Dense(128, "relu"), keras.layers.Dense(7, "softmax")]
-model, old = keras.Sequential([keras.Input((8, 8, 1)), *layers]), labels < 7
+model = keras.Sequential([keras.Input((28, 28, 1)), *layers])
+old = labels < 7
 model.compile("adam", "sparse_categorical_crossentropy")
 model.fit(images[old] / 255, labels[old], epochs=5, verbose=0)
 

@@ -1,10 +1,10 @@
 """Replay that holds replayed features in place, on three uneven tasks of one's own arrays."""
 
 from dataclasses import dataclass
+from importlib.resources import files
 
 import numpy as np
 from keras import ops
-from sklearn.datasets import load_digits
 
 import kcl
 
@@ -28,8 +28,8 @@ class Anchored(kcl.Method):
         return terms
 
 
-x, y = load_digits(return_X_y=True)
-x, tasks = (15 * x).astype("uint8").reshape(-1, 8, 8), []
+digits = np.load(files("kcl.pipelines") / "data/mnist_sample.npz")
+x, y, tasks = digits["x_train"][:2000], digits["y_train"][:2000], []
 for classes in ([0, 1, 2, 3, 4], [5, 6, 7], [8, 9]):
     test, train = np.split(np.flatnonzero(np.isin(y, classes)), [100])
     tasks.append(((x[train], y[train]), (x[test], y[test])))

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text
+from kcl.cli.learner_summaries import print_learner
 from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading
-from kcl.cli.summaries import print_learner
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text
+from kcl.cli.learner_summaries import print_info
 from kcl.cli.models import ModelOptions, Printing
-from kcl.cli.summaries import print_info
 from kcl.options import flags
 from kcl.options.fields import fields_of
 

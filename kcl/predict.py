@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> None:
     total = sum(1 for path in paths for _ in files_at(path))
     learner = options.load()
     from kcl.cli.predictions import csv_lines, json_lines
-    from kcl.cli.terminal import counted
+    from kcl.display.terminal import counted
 
     made = learner.predict_files(*paths, top_k=options.top_k, **reading(values))
     suffix = output.suffix.lower() if output else ""

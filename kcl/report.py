@@ -12,7 +12,7 @@ from pathlib import Path
 from kcl.backend.startup import import_tensorflow_quietly
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.tables import console, print_table
+from kcl.display.terminal import console, print_table
 from kcl.errors import InputError
 from kcl.experiments.reports.comparisons import compare, find_runs
 from kcl.experiments.reports.pairs import check_baseline
@@ -79,7 +79,7 @@ def main(arguments: Sequence[str]) -> None:
         for table in (summary._replace(title=comparison.title), *others):
             if table.rows:
                 console().print(f"\n{table.title}")
-                print_table(table.headings, [[*map(formats.text, row)] for row in table.rows])
+                print_table(table.headings, formats.text_rows(table))
     files = report_files(comparisons, options.score)
     _remove_earlier_report(output)
     for name, content in ({_MARK: "\n".join(files).encode()} | files).items():

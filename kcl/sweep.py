@@ -16,7 +16,7 @@ from typing import Any
 from kcl.backend.machine import usable_cores, visible_gpus
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.tables import percent
+from kcl.display.terminal import percent
 from kcl.errors import Failure, InputError, Stopped, first_few
 from kcl.experiments import from_flags
 from kcl.experiments.reports import formats

@@ -16,7 +16,7 @@ from kcl.experiments import from_flags
 from kcl.options import flags
 from kcl.options.experiment import GROUPS, ExperimentOptions
 from kcl.options.fields import fields_of
-from kcl.options.flagfiles import presets
+from kcl.options.flagfiles import for_a_cpu, presets
 from kcl.options.registry import import_user_code
 from kcl.pipelines.paths import local_path
 
@@ -53,12 +53,15 @@ def main(arguments: Sequence[str]) -> None:
     warn_of_unusable_gpu()
     for module in experiment.execution.import_module:
         import_user_code(module)
-    from kcl.cli.terminal import Terminal, print_results
+    from kcl.cli.run_summary import print_results
+    from kcl.engine.callbacks.progress import RunProgress
     from kcl.engine.devices import set_threads
     from kcl.experiments.run import run_experiment
 
     set_threads(experiment)
-    run = run_experiment(experiment, run_dir, [Terminal()])
+    run = run_experiment(
+        experiment, run_dir, [RunProgress(cpu_preset=for_a_cpu(flags.flagfiles_in(arguments)))]
+    )
     if run.cluster.is_chief:
         print_results(run.results(), run_dir)
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from kcl.backend.startup import import_tensorflow_quietly
 from kcl.cli.command import command
 from kcl.cli.help import METHODS_NOTE, help_text, training_sections
+from kcl.cli.learner_summaries import details, print_report
 from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading
-from kcl.cli.summaries import details, print_report
 from kcl.errors import InputError
 from kcl.learner.report_page import page
 from kcl.learner.reports import Report, UpdateRejected
@@ -161,7 +161,7 @@ def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> d
 
 
 def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> None:
-    from kcl.cli.terminal import UpdateProgress
+    from kcl.engine.callbacks.progress import UpdateProgress
     from kcl.engine.devices import connect
     from kcl.learner.learner import Learner
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from kcl.train import main
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["kcl.experiments.run", "kcl.cli.terminal", __name__])
+CONTEXT.set_forkserver_preload(["kcl.experiments.run", "kcl.cli.run_summary", __name__])
 
 
 def _train(flags, env, folder):

@@ -18,6 +18,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
 from kcl.pipelines.images.sample_photos import write_sample_photos
 
 HERE = Path(__file__).parent
@@ -164,7 +167,10 @@ class Cases:
 
     def _photos(self, count: int) -> Path:
         folder = self._folder / f"photos{count}"
-        return folder if folder.exists() else write_sample_photos(folder, count)
+        if not folder.exists():
+            originals = [Image.fromarray(pixels) for pixels in load_sample_images().images]
+            write_sample_photos(folder, count, originals)
+        return folder
 
     def _on_photos(self, count: int) -> tuple[Callable[[str], Command], Callable[[str], Command]]:
         """kcl's command for a kind of work, and PyTorch's."""

@@ -30,5 +30,6 @@ def csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
 
 def _row(cells: list[Any]) -> str:
     plain = [no_formula(cell) if isinstance(cell, str) else cell for cell in cells]
-    csv.writer(line := io.StringIO(), lineterminator="\n").writerow(plain)
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(plain)
     return line.getvalue()

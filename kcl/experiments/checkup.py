@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
+import matplotlib
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from PIL import Image
 
 from kcl.backend.machine import accelerators
 from kcl.engine.callbacks.run_callback import Logs, RunCallback
@@ -25,10 +27,18 @@ from kcl.store.checkpoints import Checkpoints
 
 # Two tasks of three steps. Adam, or a higher rate, would magnify rounding.
 _SHORT_RUN = {
-    **{"dataset": "mnist_sample", "classes": 4, "tasks": 2, "protocol": "online"},
-    **{"train_images_per_task": 48, "test_images_per_task": 16, "batch_size": 16},
-    **{"backbone": "model.keras", "input_range": (0.0, 1.0), "steps_per_call": 1},
-    **{"optimizer": "sgd", "learning_rate": 0.003},
+    "dataset": "mnist_sample",
+    "classes": 4,
+    "tasks": 2,
+    "protocol": "online",
+    "train_images_per_task": 48,
+    "test_images_per_task": 16,
+    "batch_size": 16,
+    "backbone": "model.keras",
+    "input_range": (0.0, 1.0),
+    "steps_per_call": 1,
+    "optimizer": "sgd",
+    "learning_rate": 0.003,
 }
 _METHODS: dict[str, dict[str, Any]] = {
     "ccl_fp_plus": {},
@@ -36,6 +46,7 @@ _METHODS: dict[str, dict[str, Any]] = {
 }
 _STEP_TO_RESUME_FROM = 4
 _ON_PHOTOS = {"method": "finetune", "tasks": 1, "image_size": 224, "augmentation": "imagenet"}
+_SAMPLE_PHOTO = "sample_data/grace_hopper.jpg"  # which comes with Matplotlib
 _PHOTOS = 320
 _ADVICE = "Try --precision=float32, --tf32=false, --xla=false and --strategy=single to find why."
 
@@ -50,7 +61,8 @@ class Checkup:
 
     def __init__(self, flags: dict[str, Any]) -> None:
         self._flags = flags
-        set_threads(experiment := _experiment({"method": "ccl_fp_plus"} | _SHORT_RUN | flags))
+        experiment = _experiment({"method": "ccl_fp_plus"} | _SHORT_RUN | flags)
+        set_threads(experiment)
         self.cluster = connect(with_strategy(experiment))
         execution = self._run("ccl_fp_plus", flags).description["execution"]
         shown = "strategy", "xla", "deterministic", "tf32", "onednn", "threads", "parallel_ops"
@@ -95,7 +107,8 @@ class Checkup:
     def _resuming(self) -> Finding:
         unbroken, resumed = (self._run("ccl_fp_plus", self._flags) for _ in range(2))
         with tempfile.TemporaryDirectory() as folder:
-            expected = _movement(unbroken, _SaveOnce(checkpoints := Checkpoints(Path(folder))))
+            checkpoints = Checkpoints(Path(folder))
+            expected = _movement(unbroken, _SaveOnce(checkpoints))
             share = _relative_difference(_movement(resumed, start=checkpoints), expected)
         if share == 0:
             return Finding(True, "it ends with the unbroken run's weights, bit for bit.")
@@ -108,7 +121,9 @@ class Checkup:
     def _rates(self) -> Finding:
         batch_size, epochs = (64, 20) if accelerators() else (8, 3)
         with tempfile.TemporaryDirectory() as folder:
-            photos = {"dataset": str(write_sample_photos(Path(folder), _PHOTOS))}
+            with Image.open(Path(matplotlib.get_data_path(), _SAMPLE_PHOTO)) as photo:
+                write_sample_photos(Path(folder), _PHOTOS, [photo])
+            photos = {"dataset": folder}
             sizes = {"batch_size": batch_size, "validation_fraction": 0.2, "steps_per_call": 1}
             run = Run(_experiment(_ON_PHOTOS | photos | sizes | self._flags))
             stream = next(phase_streams(run.method, run.stream(run.stages[0]), run.progress))

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kcl.display.pages import render
 from kcl.experiments.reports import formats
 from kcl.experiments.reports.comparisons import StoredRun, compare
 from kcl.experiments.reports.tables import scores_of_run
@@ -18,7 +19,8 @@ class Figures(list["Figure"]):
     """A list that a notebook shows as pictures."""
 
     def _repr_html_(self) -> str:
-        return "".join(formats.image(formats.png(each), str(each.get_label())) for each in self)
+        charts = [(figure.get_label(), formats.png(figure)) for figure in self]
+        return render("charts.html", charts=charts)
 
 
 class Result:

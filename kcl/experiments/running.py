@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
 
-from kcl.cli.terminal import Terminal
+from kcl.engine.callbacks.progress import RunProgress
 from kcl.experiments.keywords import read_keywords
 from kcl.experiments.result import Result
 from kcl.experiments.run import run_experiment
 from kcl.learner.learner import Learner
+from kcl.options.flagfiles import for_a_cpu
 from kcl.pipelines.paths import local_path
 
 
@@ -33,7 +35,8 @@ def run(
         **options: Any flags of `kcl train`, which override both files. `method` may also be a
             class, and `backbone` a `keras.Model` with `custom_objects`. `dataset` may be a list
             with a `(train, test)` pair for each task, in any form that `Learner.learn` takes.
-            Nothing is written unless you give a `run_dir`, from which the run also resumes.
+            With a `run_dir`, the run is recorded there and resumes from it. Without one, only a
+            frozen, pretrained backbone's features are written, to the feature cache.
 
     Returns:
         The scores, the settings and the trained learner.
@@ -49,11 +52,16 @@ def run(
     ```
     """
     experiment = read_keywords({"preset": preset, "flagfile": flagfile} | options)
-    run_dir, method = experiment.execution.run_dir, experiment.method
+    run_dir = experiment.execution.run_dir
     path = local_path(run_dir, "run_dir") if run_dir else None
-    done = run_experiment(experiment, path, [*callbacks, *([Terminal()] if verbose else [])])
+    if verbose:
+        flagfiles = [Path(name) for name in (preset, flagfile) if name]
+        callbacks = [*callbacks, RunProgress(cpu_preset=for_a_cpu(flagfiles))]
+    done = run_experiment(experiment, path, callbacks)
     if path is None or done.progress.tasks_done:
         return Result(done.results(), done.learner())
+    # The run had finished before this call, so its learner comes from the folder.
+    method = experiment.method
     own_code = {"method": method.method_class()} if method.fingerprints else {}
     custom_objects = experiment.given.custom_objects
     learner = Learner.load(path / "model", custom_objects=custom_objects, **own_code)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,13 @@ from kcl.errors import InputError, did_you_mean
 from kcl.options.fields import as_text
 
 _SHARED = "benchmarks"
+_FOR_A_CPU = {
+    "splitcifar10_ccl": "splitcifar10_ccl_slim",
+    "splitcifar100_ccl": "splitcifar100_best_slim",
+    "cifar100_t5_napa": "cifar100_napa_slim",
+    "cifar100_t10_napa": "cifar100_napa_slim",
+    "cifar100_t20_napa": "cifar100_napa_slim",
+}
 _MAX_BYTES = 2**20
 _LINE = re.compile(
     r"""--?(?P<name>\w[\w-]*)
@@ -35,6 +43,11 @@ def find_preset(name: str) -> Path:
     if name not in known:
         raise InputError(f"Unknown preset {name!r}.{did_you_mean(name, known)} --help lists them.")
     return known[name]
+
+
+def for_a_cpu(flagfiles: Sequence[Path]) -> str | None:
+    """The preset that reduces the last of these to a CPU's size, if there is one."""
+    return _FOR_A_CPU.get(flagfiles[-1].stem) if flagfiles else None
 
 
 def is_shared(path: Path) -> bool:

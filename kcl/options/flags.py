@@ -61,6 +61,11 @@ def expand(words: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[Argu
     yield Arguments(here, collected)
 
 
+def flagfiles_in(words: Sequence[str]) -> list[Path]:
+    """Those that the words name, each after any that it includes."""
+    return [arguments.flagfile for arguments in expand(words) if arguments.flagfile]
+
+
 def parse(
     arguments: Arguments, fields: Fields, known_only: bool = False
 ) -> tuple[Values, list[str]]:

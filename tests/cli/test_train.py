@@ -207,6 +207,17 @@ def test_another_method_drops_a_flagfiles_value_that_it_would_refuse(
     assert found[flag.partition("=")[0]] == becomes
 
 
+@pytest.mark.parametrize(("seconds", "notes"), [(-1, 1), (1e9, 0)], ids=["long", "short"])
+def test_a_long_run_on_a_cpu_names_the_flagfile_for_one(
+    seconds, notes, tiny, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("kcl.engine.callbacks.progress._LONG_RUN_SECONDS", seconds)
+    small = ["--pixel_mean=0", "--pixel_std=1", "--tasks=1", "--steps_per_call=1"]
+    flags = tiny_flags(tiny, tmp_path / "run", "er")
+    assert main([f"--flagfile={ROOT}/flags/splitcifar10_ccl.cfg", *flags, *small]) == 0
+    assert capsys.readouterr().err.count("--preset=splitcifar10_ccl_slim") == notes
+
+
 def test_a_method_and_a_data_set_are_enough(tmp_path):
     results = train(["--method=er", "--dataset=mnist_sample", f"--run_dir={tmp_path}"])
     assert results["class_il"]["average_accuracy"] > 65

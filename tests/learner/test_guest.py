@@ -22,9 +22,10 @@ def test_reading_a_folder_changes_no_warning_filter(tmp_path, monkeypatch):
     assert changes == []
 
 
-def test_a_command_called_by_another_program_hides_no_module():
+def test_a_command_hides_no_module():
     code = (
-        "import sys; from kcl.backend.startup import import_tensorflow_quietly as load; load()\n"
+        "import sys; sys.argv[0] = 'kcl'\n"
+        "from kcl.backend.startup import import_tensorflow_quietly as load; load()\n"
         "assert sys.modules['sklearn'] and None not in sys.modules.values()"
     )
     host = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}

@@ -1,21 +1,22 @@
 """The pictures that go to TensorBoard, as RGB arrays."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from kcl.display.heat_map import draw_heat_map
+
 _MOST_NAMES = 100
 _MOST_CELLS = 1000  # along a side; the picture has no more pixels than that
 
 
 def accuracy_matrix(matrix: Sequence[Sequence[float | None]]) -> np.ndarray:
-    values = np.array(matrix, float)
-    rows, columns = ([str(i + 1) for i in range(count)] for count in values.shape)
-    return _heat_map(values, rows, columns, "after training task", "accuracy on task (%)")
+    return _heat_map(
+        np.array(matrix, float), None, y_title="after training task", x_title="accuracy on task (%)"
+    )
 
 
 def confusion_shares(pairs: np.ndarray, classes: int) -> np.ndarray:
@@ -27,9 +28,15 @@ def confusion_shares(pairs: np.ndarray, classes: int) -> np.ndarray:
 
 
 def confusion_matrix(pairs: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    shares, names = confusion_shares(pairs, len(names)), [*map(_short, names)]
-    unit = "class" if len(shares) == len(names) else "group of consecutive classes"
-    return _heat_map(shares, names, names, f"true {unit}", f"predicted {unit} (% of the row)")
+    shares = confusion_shares(pairs, len(names))
+    grouped = len(shares) < len(names)
+    unit = "group of consecutive classes" if grouped else "class"
+    return _heat_map(
+        shares,
+        None if grouped else [_short(name) for name in names],
+        y_title=f"true {unit}",
+        x_title=f"predicted {unit} (% of the row)",
+    )
 
 
 def _short(name: str) -> str:
@@ -40,25 +47,13 @@ def _short(name: str) -> str:
 
 
 def _heat_map(
-    values: np.ndarray, rows: Sequence[str], columns: Sequence[str], y_title: str, x_title: str
+    values: np.ndarray, names: Sequence[str] | None, *, y_title: str, x_title: str
 ) -> np.ndarray:
-    side = float(np.clip(0.13 * len(columns), 4.5, 13))
+    side = float(np.clip(0.13 * values.shape[1], 4.5, 13))
     figure = Figure((side + 1, side), layout="constrained")
     axes = figure.subplots()
-    figure.colorbar(axes.imshow(values, cmap="Blues", vmin=0, vmax=100), shrink=0.8)
+    figure.colorbar(draw_heat_map(axes, values, names), shrink=0.8)
     axes.set(xlabel=x_title, ylabel=y_title)
-    if len(columns) <= _MOST_NAMES:
-        text: dict[str, Any] = {"fontsize": 9 if len(columns) <= 20 else 7, "parse_math": False}
-        upright = max(map(len, columns)) <= 2
-        axes.set_xticks(range(len(columns)), columns, rotation=0 if upright else 90, **text)
-        axes.set_yticks(range(len(rows)), rows, **text)
-    if len(columns) <= 12:
-        for (row, column), value in np.ndenumerate(values):
-            if not np.isnan(value):
-                colour = "white" if value > 60 else "black"
-                axes.text(
-                    column, row, f"{value:.0f}", ha="center", va="center", color=colour, size=8
-                )
     return _pixels(figure)
 
 

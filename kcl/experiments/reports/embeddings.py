@@ -1,13 +1,12 @@
 """t-SNE figures of the test features that a run keeps for TensorBoard's Projector."""
 
+import importlib.util
 import logging
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
-from sklearn.manifold import TSNE
-from threadpoolctl import threadpool_limits
 
 from kcl.errors import InputError, first_line
 from kcl.experiments.reports.comparisons import Comparison, StoredRun
@@ -42,6 +41,9 @@ def _sample(run: StoredRun) -> Sample | None:
 
 
 def _embed(features: np.ndarray) -> np.ndarray:
+    from sklearn.manifold import TSNE
+    from threadpoolctl import threadpool_limits
+
     perplexity = min(30, (len(features) - 1) / 3)
     tsne = TSNE(perplexity=perplexity, max_iter=500, init="random", random_state=0)
     with threadpool_limits(1):  # beside a running sweep, OpenMP's threads wait on each other
@@ -59,6 +61,11 @@ def _class_legend(figure: Any, names: list[str]) -> None:
 
 
 def embeddings_of(comparison: Comparison, score: str) -> Iterator[Picture]:
+    if importlib.util.find_spec("sklearn") is None:
+        logging.getLogger("kcl").info(
+            "The t-SNE figures need the tsne extra: run pip install '.[tsne]' in a clone."
+        )
+        return
     groups = best(comparison, score, _MOST_PANELS)
     samples = {comparison.label(group): _sample(group.finished[0]) for group in groups}
     if shown := {label: sample for label, sample in samples.items() if sample}:

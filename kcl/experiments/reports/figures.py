@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from kcl.display.heat_map import draw_heat_map
 from kcl.experiments.reports.comparisons import Comparison, Group, by_value
 from kcl.experiments.reports.tables import Mean, curve_of, words
 from kcl.options.methods import SCENARIO_TITLES
@@ -139,10 +140,7 @@ def _matrices(comparison: Comparison, groups: Sequence[Group]) -> Picture:
     figure, all_axes = panels(len(groups), 2.5)
     for axes, group in zip(all_axes, groups, strict=True):
         matrix = np.array(group.values(scenario, "accuracy_matrix"), float).mean(axis=0)
-        edge = len(matrix) + 0.5
-        image = axes.imshow(matrix, "viridis", vmin=0, vmax=100, extent=(0.5, edge, edge, 0.5))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, integer=True))
+        image = draw_heat_map(axes, matrix)
         caption(axes, comparison.label(group))
     figure.supxlabel("accuracy on task", size=10)
     figure.supylabel("after training task", size=10)

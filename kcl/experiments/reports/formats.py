@@ -1,15 +1,14 @@
 """Tables and figures in the formats of files. Names that users chose stay plain text in each."""
 
-import base64
 import csv
 import io
 import re
 from collections.abc import Callable
-from html import escape
 from typing import Any
 
 from tabulate import tabulate
 
+from kcl.display.pages import html_table
 from kcl.experiments.reports.tables import Cell, Difference, Mean, Table
 
 
@@ -20,6 +19,10 @@ def text(cell: Cell) -> str:
         interval = "" if cell.low is None else f" ({cell.low:+.2f} to {cell.high:+.2f})"
         return "" if cell.value is None else f"{cell.value:+.2f}{interval}"
     return " ± ".join(f"{number:.2f}" for number in cell if number is not None)
+
+
+def text_rows(table: Table) -> list[list[str]]:
+    return [[text(cell) for cell in row] for row in table.rows]
 
 
 def _tabulate(table: Table, style: str, quote: Callable[[str], str] = str) -> str:
@@ -46,11 +49,11 @@ def latex(table: Table) -> str:
 
 
 def html(table: Table) -> str:
-    return _tabulate(table, "html")
+    return str(html_table(table.headings, text_rows(table)))
 
 
 def no_formula(words: str) -> str:
-    """Or a spreadsheet would compute it."""
+    """Puts an apostrophe before text that a spreadsheet would take for a formula."""
     return re.sub(r"^(?=[=+@-])", "'", words)
 
 
@@ -75,12 +78,6 @@ def comma_separated(table: Table) -> str:
 
 
 def png(figure: Any) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png", dpi=130)
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=130)
     return file.getvalue()
-
-
-def image(png: bytes, title: str) -> str:
-    """An HTML element that needs no other file."""
-    return (
-        f'<img alt="{escape(title)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
-    )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kcl.cli.tables import percent, print_table
+from kcl.display.terminal import percent, print_table
 from kcl.errors import first_few
 from kcl.learner.reports import Mistake, Report, Scores
 
@@ -50,7 +50,7 @@ def print_report(report: Report, kept: bool) -> None:
         if names
     ]
     print()
-    print_table(["Accuracy in percent", "", "Before", "After", "Images"], [*rows, [], *means])
+    print_table(["Accuracy in percent", "", "Before", "After", "Images"], [*rows, [""] * 5, *means])
     if moves := [
         f"{name} {change:+.2f}" for name, change in report.class_changes.items() if change
     ]:
