@@ -22,6 +22,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python .ci/private_names.py
 
 docs: install
 	$(BIN)/python tests/cli/test_reference.py
