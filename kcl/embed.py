@@ -33,7 +33,8 @@ def main(arguments: Sequence[str]) -> None:
     options = EmbedOptions.pick(values)
     if not (paths and options.output):
         raise InputError("Name a file with --output, and at least one image or folder.")
-    output, learner = local_path(options.output, "--output"), options.load()
+    output = local_path(options.output, "--output")
+    learner = options.load()
     from kcl.learner.prediction import readable_files
 
     files = [file for part in readable_files(paths, **reading(values)) for file in part]

@@ -130,7 +130,8 @@ def _say(values: dict[str, Any], facts: dict[str, Any], sentence: str) -> None:
 
 
 def _edit(values: dict[str, Any]) -> None:
-    model, action = ModelOptions.pick(values), Action.pick(values)
+    model = ModelOptions.pick(values)
+    action = Action.pick(values)
     learner = model.load()
     if action.unlearn:
         learner.unlearn(action.unlearn, **reading(values))
@@ -155,7 +156,8 @@ def _edit(values: dict[str, Any]) -> None:
 def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
     """A monthly job may well repeat the flags that created the model."""
     stored = description["network"] | {"seed": description["seed"]}
-    if changed := differences(stored, options, [name for name in _CREATION if name in options]):
+    changed = differences(stored, options, [name for name in _CREATION if name in options])
+    if changed:
         raise InputError(f"These are fixed once a model exists: {'; '.join(changed)}. Remove them.")
     return {name: value for name, value in options.items() if name not in _CREATION}
 
@@ -165,11 +167,9 @@ def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> Non
     from kcl.engine.devices import connect
     from kcl.learner.learner import Learner
 
-    model, action, update_options = (
-        ModelOptions.pick(values),
-        Action.pick(values),
-        UpdateOptions.pick(values),
-    )
+    model = ModelOptions.pick(values)
+    action = Action.pick(values)
+    update_options = UpdateOptions.pick(values)
     connect(
         update_options.execution()
     )  # logical CPUs must be made before TensorFlow computes anything

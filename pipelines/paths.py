@@ -15,7 +15,8 @@ def local_path(path: str | os.PathLike, what: str) -> Path:
     """Remote stores have none of the atomic renames, locks and cheap seeks that we rely on."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
         raise InputError(f"{what} must be a path. Received {path!r:.60}.")
-    if remote := re.match(r"[A-Za-z][\w+.-]+://", os.fspath(path)):
+    remote = re.match(r"[A-Za-z][\w+.-]+://", os.fspath(path))
+    if remote:
         raise InputError(
             f"{what} cannot be a {remote[0]} path. Use a local or mounted folder and copy it there."
         )

@@ -11,7 +11,8 @@ from kcl.pipelines.sources import Source
 
 def probe_images(format: ImageFormat) -> Source:
     """A few blotchy images, from dark to bright, on which two networks can be compared."""
-    random, brightness = generator(0, "probes"), np.linspace(60, 255, 8)[:, None, None, None]
+    random = generator(0, "probes")
+    brightness = np.linspace(60, 255, 8)[:, None, None, None]
     coarse = random.random((8, 6, 6, format.channels)) ** 2 * brightness
     stretched = replace(format, resize="stretch").conform(coarse.astype(np.uint8))
     return Source.from_array(stretched, np.zeros(8, np.int32), format)

@@ -31,7 +31,8 @@ class Source:
         """Images that `load` fetches one at a time, at any size, and `load_file` undecoded."""
 
         def read(rows: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
-            images, done = np.empty((len(rows), *format.shape), np.uint8), {}
+            images = np.empty((len(rows), *format.shape), np.uint8)
+            done = {}
             if load_file and crops is not None:
                 done = crop_jpegs([*map(load_file, rows)], crops, format)
             for i, row in enumerate(rows):
@@ -76,7 +77,8 @@ class Source:
             return images
 
         origins = [part.origins for part in parts if part.origins is not None]
-        named, labels = len(origins) == len(parts), np.concatenate([part.labels for part in parts])
+        named = len(origins) == len(parts)
+        labels = np.concatenate([part.labels for part in parts])
         return cls(labels, format, read, np.concatenate(origins) if named else None)
 
     def __len__(self) -> int:
@@ -143,7 +145,8 @@ class Data:
 
 def held_out_rows(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     """A mask that splits every class. Where one has two images or more, both parts get some."""
-    held, random = np.zeros(len(labels), bool), generator(seed, "validation")
+    held = np.zeros(len(labels), bool)
+    random = generator(seed, "validation")
     for rows in rows_by_value(labels).values():
         count = min(max(1, round(fraction * len(rows))), len(rows) - 1)
         held[random.choice(rows, count, replace=False)] = True
@@ -167,7 +170,8 @@ def rank_among_equals(values: np.ndarray) -> np.ndarray:
 
 def in_runs(labels: np.ndarray, length: int, random: np.random.Generator) -> np.ndarray:
     """An order in which each class comes in evenly spread runs. Its shorter last run comes last."""
-    runs, whole_runs = rank_among_equals(labels) // length, (np.bincount(labels) // length)[labels]
+    runs = rank_among_equals(labels) // length
+    whole_runs = (np.bincount(labels) // length)[labels]
     _, run_numbers = np.unique(labels.astype(np.int64) << 32 | runs, return_inverse=True)
     moments = runs + random.random(run_numbers.max() + 1)[run_numbers]
     return np.lexsort((moments / np.maximum(whole_runs, 1), runs == whole_runs))

@@ -27,7 +27,8 @@ def _let_reads_end() -> None:
 
 def read_in_python(read: Callable[..., np.ndarray], arguments: list[tf.Tensor]) -> tf.Tensor:
     def noted(*values: np.ndarray) -> np.ndarray:
-        _reading.add(thread := threading.get_ident())
+        thread = threading.get_ident()
+        _reading.add(thread)
         try:
             return read(*values)
         finally:
@@ -46,8 +47,10 @@ def owning_its_readers(build: Callable[..., tf.data.Dataset]) -> Callable[..., t
     def built(*arguments: Any, **keywords: Any) -> tf.data.Dataset:
         graph = tf.compat.v1.get_default_graph()
         tied = graph._py_funcs_used_in_graph = getattr(graph, "_py_funcs_used_in_graph", [])
-        others, dataset = len(tied), build(*arguments, **keywords)
-        dataset.readers, tied[others:] = tied[others:], []
+        others = len(tied)
+        dataset = build(*arguments, **keywords)
+        dataset.readers = tied[others:]
+        tied[others:] = []
         return dataset
 
     return built

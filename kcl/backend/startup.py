@@ -12,13 +12,19 @@ from collections.abc import Iterator
 from kcl.backend.machine import visible_gpus
 from kcl.errors import InputError
 
+# As in malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_MAX = -4
+
 
 def _keep_freed_memory() -> None:
     """glibc hands large blocks back to the kernel, and every step would fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_max = -1, -2, -4  # as in malloc.h
-        for parameter, value in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_max, 0)):
-            ctypes.CDLL(None).mallopt(parameter, value)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
+        mallopt(_M_TOP_PAD, 2**26)
+        mallopt(_M_MMAP_MAX, 0)
 
 
 @contextlib.contextmanager
@@ -46,7 +52,8 @@ def import_tensorflow_quietly(onednn: bool | None = None) -> None:
 
 
 def warn_of_unusable_gpu() -> None:
-    if problem := unusable_gpu():
+    problem = unusable_gpu()
+    if problem:
         logging.getLogger("kcl").warning(problem)
 
 

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from kcl.backend.graph import Tensor
 
-_TILE, _WINDOW = 4, 6
+_TILE = 4
+_WINDOW = 6
 # Evaluation at 0, 1, -1, 2, -2 and infinity, and interpolation back from there.
 _POINTS = np.array([0, 1, -1, 2, -2])
 
@@ -18,7 +19,8 @@ def _evaluation(coefficients: int) -> np.ndarray:
     return np.vstack([np.vander(_POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
 
 
-_KERNEL, _OUTPUT = _evaluation(3), _evaluation(_TILE).T
+_KERNEL = _evaluation(3)
+_OUTPUT = _evaluation(_TILE).T
 _INPUT = np.linalg.inv(_evaluation(_WINDOW)).T
 
 
@@ -29,7 +31,8 @@ def pays_off(height: int, width: int, channels: int) -> bool:
 
 def convolve(images: Tensor, kernel: Tensor) -> Tensor:
     """Stride 1 and "same" padding, on square maps whose side is a multiple of 4."""
-    side, (channels, filters) = images.shape[1], kernel.shape[2:]
+    side = images.shape[1]
+    (channels, filters) = kernel.shape[2:]
     tiles = side // _TILE
     # Along one axis, cutting windows from the padded map and transforming them is one matrix.
     cutting = np.zeros((_WINDOW, tiles, side + 2))

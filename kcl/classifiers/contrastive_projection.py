@@ -24,7 +24,8 @@ def covariance_power(statistics: Statistics, power: float) -> np.ndarray:
 
 def spread_targets(statistics: Statistics) -> np.ndarray:
     """The class means, pushed apart along every direction in which they differ once whitened."""
-    centre, whitening = statistics.means.mean(axis=0), covariance_power(statistics, -0.5)
+    centre = statistics.means.mean(axis=0)
+    whitening = covariance_power(statistics, -0.5)
     left, values, right = np.linalg.svd(
         (statistics.means - centre) @ whitening, full_matrices=False
     )
@@ -50,7 +51,8 @@ class ContrastiveProjection(Solved):
         samples: int,
     ) -> None:
         super().__init__(capacity, projection_width, seed=seed)
-        self.penalty, self.samples = penalty, samples
+        self.penalty = penalty
+        self.samples = samples
         self.projections = [self.random_projection(f"projection{j}", width) for j in range(heads)]
         self.last_projection = self.random_projection("last_projection", width)
         blank = np.zeros((projection_width, width))
@@ -90,7 +92,8 @@ class ContrastiveProjection(Solved):
 
     def pseudo_replay(self, features: Statistics) -> FeatureBatches:
         """Gaussian samples of each class, drawn in an order that its id has no say in."""
-        random, spread = generator(self.seed, "pseudo-replay"), covariance_power(features, 0.5)
+        random = generator(self.seed, "pseudo-replay")
+        spread = covariance_power(features, 0.5)
         for label in np.argsort(features.means @ random.standard_normal(len(spread))):
             offsets = random.standard_normal((self.samples, len(spread))) @ spread
             yield features.means[label] + offsets, np.full(self.samples, label)

@@ -154,7 +154,8 @@ class Covariances(Summed):
             means[label] += share * (mean - means[label])
             transformed_means[label] += share * shift
             sizes[label] = total
-        scatters, whitenings = np.array(self.scatters.numpy()), np.array(self.whitenings.numpy())
+        scatters = np.array(self.scatters.numpy())
+        whitenings = np.array(self.whitenings.numpy())
         for matrix, change in added.items():
             scatters[matrix] = without_residue(scatters[matrix] + change, scatters[matrix])
             # A correlation matrix has no scale, so the scatter serves as the covariance.

@@ -21,7 +21,8 @@ _RELATIVE_PENALTIES = 10.0 ** np.arange(3, -4.25, -0.25)  # the largest first, t
 
 def ridge_weights(statistics: Statistics, penalty: float | None, balanced: bool) -> np.ndarray:
     """A row of weights for each class. Balanced, they count as if all were equally large."""
-    counts, means = statistics.counts, statistics.means
+    counts = statistics.counts
+    means = statistics.means
     masses = np.full_like(counts, counts.mean()) if balanced else counts
     gram = blas.dsyrk(1.0, means.T * np.sqrt(masses), 1.0, statistics.scatter, lower=True)
     if penalty is not None:
@@ -32,7 +33,8 @@ def ridge_weights(statistics: Statistics, penalty: float | None, balanced: bool)
             raise InputError(f"A ridge_penalty of {penalty:g} is too small. Raise it.") from error
         return linalg.cho_solve(factor, means.T * masses, check_finite=False).T
     values, vectors = linalg.eigh(gram, overwrite_a=True, check_finite=False, driver="evd")
-    values, targets = np.maximum(values, 0), (means * masses[:, None]) @ vectors
+    values = np.maximum(values, 0)
+    targets = (means * masses[:, None]) @ vectors
     penalty = max(values.mean(), 1e-12)
     if np.trace(statistics.scatter) > 1e-9 * values.sum():  # else nothing can be validated on
         penalty = cross_validated(values, (targets**2).sum(axis=0), counts.sum())
@@ -84,7 +86,8 @@ class Solved(Summed):
             self._refresh()
 
     def _refresh(self) -> None:
-        present, kernel = self.class_sizes() > 0, np.zeros(self.kernel.shape)
+        present = self.class_sizes() > 0
+        kernel = np.zeros(self.kernel.shape)
         if present.any():
             kernel[present] = self.solve()
         self.kernel.assign(kernel)
@@ -114,7 +117,9 @@ class RidgeReadout(Solved):
         projection_width: int | None = None,
     ) -> None:
         super().__init__(capacity, projection_width or width, seed=seed)
-        self.penalty, self.balanced, self.square_roots = penalty, balanced, square_roots
+        self.penalty = penalty
+        self.balanced = balanced
+        self.square_roots = square_roots
         self.projection = self.random_projection("projection", width) if projection_width else None
         self.kept = [KeptStatistics(capacity, self.width, self.hidden)]
 

@@ -59,12 +59,16 @@ def _our_log_on_stderr() -> Iterator[None]:
             heading = "warning" if record.levelno >= logging.WARNING else "note"
             print(f"{heading}: {record.getMessage()}", file=sys.stderr)
 
-    log, handler = logging.getLogger("kcl"), Notes()
-    before = log.level, log.propagate
+    log = logging.getLogger("kcl")
+    handler = Notes()
+    level = log.level
+    propagate = log.propagate
     log.addHandler(handler)
-    log.level, log.propagate = logging.INFO, False
+    log.setLevel(logging.INFO)
+    log.propagate = False
     try:
         yield
     finally:
         log.removeHandler(handler)
-        log.level, log.propagate = before
+        log.setLevel(level)
+        log.propagate = propagate

@@ -21,7 +21,8 @@ def print_report(report: Report, kept: bool) -> None:
         print(f"{kind} classes ({len(names)}): {', '.join(names) or 'none'}")
     known = f", of which {report.known_images} were known" if report.known_images else ""
     print(f"Training images: {report.images}{known}")
-    if moved := [f"{image} (was {label})" for image, label in report.relabelled.items()]:
+    moved = [f"{image} (was {label})" for image, label in report.relabelled.items()]
+    if moved:
         print(f"Learned before under another label: {first_few(moved)}")
     if report.suspects:
         print(f"These look mislabelled: {_listed(report.suspects)}")
@@ -29,7 +30,8 @@ def print_report(report: Report, kept: bool) -> None:
         print(f"Scores are calibrated, with an error of {report.calibration_error:.3f}.")
     elif kept:
         print("Scores are not calibrated. That needs validation images, of old classes too.")
-    before, after = report.before, report.after
+    before = report.before
+    after = report.after
     if not after.counts:
         return
     groups = {"old": report.old_classes, "new": report.new_classes}
@@ -51,13 +53,13 @@ def print_report(report: Report, kept: bool) -> None:
     ]
     print()
     print_table(["Accuracy in percent", "", "Before", "After", "Images"], [*rows, [""] * 5, *means])
-    if moves := [
-        f"{name} {change:+.2f}" for name, change in report.class_changes.items() if change
-    ]:
+    moves = [f"{name} {change:+.2f}" for name, change in report.class_changes.items() if change]
+    if moves:
         print(f"\nChanges, the worst first: {first_few(moves, 5)}")
     if report.regressions:
         print(f"Right before, and now wrong: {_listed(report.regressions)}")
-    if pairs := [f"{label} for {other} ({count})" for label, other, count in report.confusions]:
+    pairs = [f"{label} for {other} ({count})" for label, other, count in report.confusions]
+    if pairs:
         print(f"Most often taken: {', '.join(pairs[:3])}")
 
 
@@ -66,7 +68,8 @@ def _listed(mistakes: Sequence[Mistake]) -> str:
 
 
 def print_info(info: dict[str, Any]) -> None:
-    format, fixed = info["image_format"], "frozen" if info["frozen_backbone"] else "trained"
+    format = info["image_format"]
+    fixed = "frozen" if info["frozen_backbone"] else "trained"
     print(f"Version: {info['version']}\nMethod: {info['method']}")
     print(
         f"Backbone: {info['backbone']}, {fixed}, at {format['height']} by {format['width']} pixels"

@@ -19,7 +19,8 @@ class Adapter(keras.Layer):
 
     def __init__(self, encoder: Encoder, kernels: Sequence[keras.Variable]) -> None:
         super().__init__(dtype="float32")
-        self._encoder, self._kernels = encoder, lambda: kernels  # a list would be tracked as ours
+        self._encoder = encoder
+        self._kernels = lambda: kernels  # a list would be tracked as ours
         self.built = True
 
     def changes(self) -> list[Tensor]:
@@ -53,7 +54,8 @@ class LowRankAdapter(Adapter):
     stored_name = "adapter"
 
     def __init__(self, encoder: Encoder, rank: int) -> None:
-        kinds, built = layers.Dense | layers.EinsumDense, all_layers(encoder.backbone)
+        kinds = layers.Dense | layers.EinsumDense
+        built = all_layers(encoder.backbone)
         kernels = [layer.kernel for layer in built if isinstance(layer, kinds) and layer.built]
         if not (kernels and encoder.frozen):
             raise InputError(

@@ -14,6 +14,11 @@ from kcl.pipelines.randomness import generator
 
 NextSeed = Callable[[], int]
 
+_KERNEL_SCALINGS = {
+    "uniform": {"scale": 1 / 3, "mode": "fan_in", "distribution": "uniform"},
+    "normal": {"scale": 2.0, "mode": "fan_out", "distribution": "untruncated_normal"},
+}
+
 
 def build_backbone(options: NetworkOptions, format: ImageFormat, seed: int) -> keras.Model:
     random = generator(seed, "backbone")
@@ -33,14 +38,16 @@ def standardize(pixels: Tensor, mean: tuple[float, ...], std: tuple[float, ...])
                 "Give one value, or one a channel."
             )
     means, stds = (np.broadcast_to(values, channels) for values in (mean, std))
-    scale, offset = (1 / (255 * stds)).tolist(), (-means / stds).tolist()
+    scale = (1 / (255 * stds)).tolist()
+    offset = (-means / stds).tolist()
     return layers.Rescaling(scale, offset, name="standardize")(pixels)
 
 
 def to_pixels(backbone: keras.Model, standardized: Tensor) -> Tensor:
     """The inverse of a backbone's `standardize`."""
     layer = backbone.get_layer("standardize")
-    scale, offset = np.array(layer.scale), np.array(layer.offset)
+    scale = np.array(layer.scale)
+    offset = np.array(layer.offset)
     return standardized * (1 / scale).astype(np.float32) - (offset / scale).astype(np.float32)
 
 
@@ -53,10 +60,7 @@ def _mlp(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> Tensor
 
 
 def _resnet18(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> Tensor:
-    scaling = {
-        "uniform": (1 / 3, "fan_in", "uniform"),
-        "normal": (2.0, "fan_out", "untruncated_normal"),
-    }[options.kernel_init]
+    scaling = _KERNEL_SCALINGS[options.kernel_init]
 
     def convolve(x: Tensor, filters: int, size: int, stride: int) -> Tensor:
         # "same" pads one side only at stride 2. And on maps smaller than the kernel, it sends
@@ -70,7 +74,7 @@ def _resnet18(images: Tensor, options: NetworkOptions, next_seed: NextSeed) -> T
             stride,
             padding="same" if size > 1 and not by_hand else "valid",
             use_bias=False,
-            kernel_initializer=keras.initializers.VarianceScaling(*scaling, seed=next_seed()),
+            kernel_initializer=keras.initializers.VarianceScaling(**scaling, seed=next_seed()),
         )(x)
         # Keras's default momentum of 0.99 lags badly when a task lasts a few hundred steps.
         return layers.BatchNormalization(momentum=0.9, epsilon=1e-5)(x)

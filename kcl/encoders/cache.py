@@ -55,7 +55,8 @@ class FeatureCache:
         """`embed(images)`, which is called on those that have not come before."""
         keys = _keys(images)
         found = self._look_up(keys)
-        if missing := {key: row for row, key in enumerate(keys) if key not in found}:
+        missing = {key: row for row, key in enumerate(keys) if key not in found}
+        if missing:
             fresh = dict(zip(missing, map(bytes, embed(images[[*missing.values()]])), strict=True))
             insert = "INSERT OR IGNORE INTO features VALUES (?, ?)"
             self._transact(lambda database: database.executemany(insert, fresh.items()))
@@ -64,7 +65,8 @@ class FeatureCache:
 
     def held(self, digests: np.ndarray) -> np.ndarray | None:
         """The features of the images with these digests, or None unless it holds them all."""
-        found = self._look_up(keys := digests.tolist())
+        keys = digests.tolist()
+        found = self._look_up(keys)
         return _stacked(found, keys) if keys and found.keys() == {*keys} else None
 
     def _look_up(self, keys: list[bytes]) -> dict[bytes, bytes]:

@@ -12,8 +12,12 @@ from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
 
 LARGEST_SIDE = 64  # larger images are shrunk to this, unless image_size is set
-_FILTERS, _PATCH_SIDE, _IMAGES = 128, 6, 200
-_CONTRAST_FLOOR, _WHITENING_FLOOR, _THRESHOLD = 10 / 255**2, 0.1, 0.5
+_FILTERS = 128
+_PATCH_SIDE = 6
+_IMAGES = 200
+_CONTRAST_FLOOR = 10 / 255**2
+_WHITENING_FLOOR = 0.1
+_THRESHOLD = 0.5
 
 
 def patches_of(image: np.ndarray, side: int) -> np.ndarray:
@@ -29,10 +33,13 @@ def fit_filters(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel and the bias that give a patch's whitened product with each of `count` others."""
     width = side * side * images.shape[-1]
-    total, products, has_contrast = np.zeros(width), np.zeros((width, width)), []
+    total = np.zeros(width)
+    products = np.zeros((width, width))
+    has_contrast = []
     for image in images:
         rows = patches_of(image, side)
-        total, products = total + rows.sum(axis=0), products + rows.T @ rows
+        total = total + rows.sum(axis=0)
+        products = products + rows.T @ rows
         has_contrast.append(np.ptp(rows, axis=1) > 0)
     usable = np.array(has_contrast)
     mean = total / usable.size
@@ -49,7 +56,8 @@ def fit_filters(
 
 def build_patch_backbone(first_task: Source, filters: int | None, seed: int) -> keras.Model:
     """Its filters come from the images with which the stream begins, and never change."""
-    format, filters = first_task.format, filters or _FILTERS
+    format = first_task.format
+    filters = filters or _FILTERS
     side = min(_PATCH_SIDE, format.height - 2, format.width - 2)
     if side < 2:
         raise InputError("patches needs images of at least 4 by 4 pixels. Raise image_size.")

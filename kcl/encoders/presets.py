@@ -91,14 +91,18 @@ def _from_image_processor(config: dict[str, Any]) -> dict[str, Any]:
     def side(size: int | dict[str, int]) -> int:
         return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
 
-    size, resize, share = side(config["size"]), "stretch", None
+    size = side(config["size"])
+    resize = "stretch"
+    share = None
     if config.get("do_center_crop"):
         kept = side(config["crop_size"])
-        size, resize, share = kept, "crop", min(1.0, kept / size)
+        share = min(1.0, kept / size)
+        size = kept
+        resize = "crop_margin" if share < 1 else "crop"
     bicubic = config.get("resample") == Image.Resampling.BICUBIC
     return {
         "image_size": size,
-        "resize": "crop_margin" if share and share < 1 else resize,
+        "resize": resize,
         "central_share": share,
         "interpolation": "bicubic" if bicubic else "bilinear",
         "pixel_mean": config["image_mean"],

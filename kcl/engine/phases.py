@@ -77,7 +77,8 @@ def _stream_of(phase: Phase, task: TaskStream, main: bool) -> TaskStream:
 
 def _begin_phase(method: Method, phase: Phase, stream: TaskStream, resuming: bool) -> TaskStream:
     """Returns the stream with the changes of the learning rates."""
-    if unknown := sorted({*(phase.groups or ())} - {*method.groups}):
+    unknown = sorted({*(phase.groups or ())} - {*method.groups})
+    if unknown:
         raise InputError(
             f"The phase {phase.name} names the group {unknown[0]}, which variable_groups lacks."
         )

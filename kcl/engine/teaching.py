@@ -39,7 +39,9 @@ class Engine:
         progress: Progress | None = None,
         pauses: Pauses | None = None,
     ) -> None:
-        self._runner, self._method, self._pauses = runner, runner.method, pauses
+        self._runner = runner
+        self._method = runner.method
+        self._pauses = pauses
         self.progress = progress or Progress()
         listed = isinstance(callbacks, Sequence)
         if not (listed and all(isinstance(each, keras.callbacks.Callback) for each in callbacks)):
@@ -120,14 +122,18 @@ class Engine:
     def _pausing_steps(self, stream: TaskStream) -> range:
         if self._pauses is None:
             return range(0)
-        before, every = self.progress.lifetime_steps - self.progress.step, self._pauses.every
+        before = self.progress.lifetime_steps - self.progress.step
+        every = self._pauses.every
         return range(every - before % every, stream.steps + 1, every)
 
     def _start_meters(self) -> None:
-        self._clock, self._passes = time.perf_counter(), self._method.image_encoder.passes()
+        self._clock = time.perf_counter()
+        self._passes = self._method.image_encoder.passes()
 
     def _advance(self, steps: int) -> None:
-        progress, clock, passes = self.progress, self._clock, self._passes
+        progress = self.progress
+        clock = self._clock
+        passes = self._passes
         self._start_meters()
         progress.step += steps
         progress.total_steps += steps

@@ -47,10 +47,12 @@ def borrow_base_task(
     tasks_in_first_stage: int,
 ) -> tuple[Progress, Arrays]:
     """The lender's base task, if it fits the described run and has these variables."""
-    stored, path = lender.description(), lender.checkpoints.base_task
+    stored = lender.description()
+    path = lender.checkpoints.base_task
     if stored is None or not path.exists():
         raise InputError(f"{lender.path} holds no finished base task. Check --init_from.")
-    if changed := _changes(stored, description):
+    changed = _changes(stored, description)
+    if changed:
         raise InputError(
             f"Cannot start from the base task of {lender.path}: {'; '.join(changed)}.\n"
             "Match those settings, or drop --init_from."
@@ -59,7 +61,8 @@ def borrow_base_task(
         progress, arrays, version = lender.checkpoints.load(path)
     except DAMAGE as error:
         raise InputError(f"Cannot read {path}: {error}") from error
-    theirs, ours = migrations.run_settings(stored["settings"]), description["settings"]
+    theirs = migrations.run_settings(stored["settings"])
+    ours = description["settings"]
     arrays = migrations.state_arrays(arrays, version, theirs["method"], variables)
     problems = differences(theirs, ours, _shaping_options(method.options, ours))
     problems += mismatches(variables, arrays)
@@ -107,7 +110,8 @@ def _changes(stored: dict[str, Any], description: dict[str, Any]) -> list[str]:
         settings,
         [*_SHARED_SETTINGS, *(["seed"] if seeded else [])],
     )
-    then, now = stored["fingerprints"], description["fingerprints"]
+    then = stored["fingerprints"]
+    now = description["fingerprints"]
     if any(then[name] != now[name] for name in ("data", "backbone")):
         changed.append("the data or the backbone's file differs")
     if stored["tasks"][0] != description["tasks"][0]:

@@ -82,7 +82,8 @@ class Checkup:
             try:
                 passed, text = check()
             except (tf.errors.OpError, Diverged) as error:
-                passed, text = False, f"{first_line(error)}."
+                passed = False
+                text = f"{first_line(error)}."
             yield Finding(passed, f"{title}: {text}" + ("" if passed else f" {_ADVICE}"))
 
     def _run(self, method: str, flags: dict[str, Any]) -> Run:
@@ -128,7 +129,8 @@ class Checkup:
             run = Run(_experiment(_ON_PHOTOS | photos | sizes | self._flags))
             stream = next(phase_streams(run.method, run.stream(run.stages[0]), run.progress))
             batches = iter(replace(stream, epochs=epochs, new_rates={}).stacked_batches())
-            first, start = next(batches), time.perf_counter()
+            first = next(batches)
+            start = time.perf_counter()
             reading = sum(1 for _ in batches) * batch_size / (time.perf_counter() - start)
         seconds = timeit.repeat(lambda: run.runner(first, True), repeat=4, number=1)
         training = batch_size / min(seconds)  # the first call also traces and compiles

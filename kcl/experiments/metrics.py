@@ -72,7 +72,8 @@ def latest_curves(
     scenario: str, rows: Sequence[Row], test_counts: Sequence[int]
 ) -> dict[str, float]:
     """The newest point of each of a scenario's curves, by its tag in TensorBoard."""
-    last, scores = rows[-1] or [], summarize(rows, test_counts)
+    last = rows[-1] or []
+    scores = summarize(rows, test_counts)
     averages = {name: scores[name] for name in _AVERAGES} | {"new_task_accuracy": last[-1]}
     averages["old_tasks_accuracy"] = pooled(last[:-1], test_counts) if last[:-1] else None
     values = {f"{scenario}/{name}": value for name, value in averages.items() if value is not None}

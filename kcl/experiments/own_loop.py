@@ -68,9 +68,11 @@ class Experiment:
             raise InputError(f"{name} needs kcl's own loop. Remove it, or call kcl.run.")
         run = Run(read_keywords({"preset": preset, "flagfile": flagfile} | options | alone))
         run.restore(None)
-        self._run, self.model = run, run.method
+        self._run = run
+        self.model = run.method
         self._in_hand: TaskStream | None = None
-        names, tasks = run.benchmark.class_names, run.benchmark.tasks
+        names = run.benchmark.class_names
+        tasks = run.benchmark.tasks
         self._stages = {
             Task(
                 stage.start, tuple(dict.fromkeys(names[c] for t in stage for c in tasks[t].classes))

@@ -34,7 +34,8 @@ def prepare_benchmark(
     begun: dict[str, Any] | None,
 ) -> Prepared:
     """A run keeps the resizing and the split with which it, or its base task, has `begun`."""
-    options, seed = experiment.data, experiment.run.seed
+    options = experiment.data
+    seed = experiment.run.seed
     held_out: tuple[str, ...] = HELD_OUT_SPLITS
     if begun is not None:
         request = replace(
@@ -57,10 +58,12 @@ def prepare_benchmark(
             train, validation = data.train.hold_out(fraction, seed)
             parts[title] = replace(data, train=train, test=validation)
     if options.cut_by_user:
-        benchmark, fingerprint = tasks.joined(parts), sequences.joint_fingerprint([*parts.values()])
+        benchmark = tasks.joined(parts)
+        fingerprint = sequences.joint_fingerprint([*parts.values()])
     else:
         [data] = parts.values()
-        benchmark, fingerprint = _cut(data, options, seed), data.fingerprint
+        benchmark = _cut(data, options, seed)
+        fingerprint = data.fingerprint
     benchmark = _sampled(benchmark, options, seed)
     check_scenario(experiment.method, benchmark.kind, "this sequence of tasks")
     return Prepared(benchmark, fingerprint, "validation" if fraction else _TITLES[split], held_out)

@@ -35,7 +35,8 @@ class Result:
     """
 
     def __init__(self, results: dict[str, Any], learner: Learner) -> None:
-        self._results, self.learner = results, learner
+        self._results = results
+        self.learner = learner
         self.scores = {name: results[name] for name in SCENARIOS if name in results}
         self.settings = json.loads(json.dumps(results["settings"]))  # as a run directory has them
         self.cost = results.get("cost", {})

@@ -26,8 +26,10 @@ class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = Checkpoints(path / "checkpoints")
-        self.tensorboard, self.model = path / "tensorboard", path / "model"
-        self._description, self._results = path / "run.json", path / "results.json"
+        self.tensorboard = path / "tensorboard"
+        self.model = path / "model"
+        self._description = path / "run.json"
+        self._results = path / "results.json"
 
     def description(self) -> dict[str, Any] | None:
         """What `begin` recorded, or None if no run has begun here."""

@@ -35,16 +35,15 @@ class Scoring:
             self._add_point(evaluate(self.state.method, self.benchmark, stage.stop))
 
     def after_task(self, stage: range) -> Evaluation:
-        progress, evaluation = (
-            self.progress,
-            evaluate(self.state.method, self.benchmark, stage.stop),
-        )
+        progress = self.progress
+        evaluation = evaluate(self.state.method, self.benchmark, stage.stop)
         if self.anytime:
             self._add_point(evaluation)
         for scenario, row in evaluation.accuracies.items():
             unscored = [None] * (len(stage) - 1)  # tasks that were trained together with the last
             progress.accuracies.setdefault(scenario, []).extend([*unscored, row])
-        progress.per_class, progress.tasks_done = evaluation.per_class, stage.stop
+        progress.per_class = evaluation.per_class
+        progress.tasks_done = stage.stop
         if len(progress.ahead) < len(progress.untrained) and len(stage) == 1:
             progress.ahead.append(
                 accuracy_ahead(self.state.method, self.benchmark.tasks[stage.stop].test)
@@ -60,7 +59,8 @@ class Scoring:
             points.append([*moment, row])
 
     def scores(self) -> Scores:
-        progress, scores = self.progress, {}
+        progress = self.progress
+        scores = {}
         for scenario, rows in progress.accuracies.items():
             scores[scenario] = metrics.summarize(rows, self._test_counts)
             scores[scenario]["per_class_accuracy"] = progress.per_class.get(scenario)

@@ -20,7 +20,8 @@ class _File:
     """A file's bytes. Reading outside of them gives zeros."""
 
     def __init__(self, content: Tensor) -> None:
-        self.content, self.bytes = content, tf.io.decode_raw(content + b"\0", tf.uint8)
+        self.content = content
+        self.bytes = tf.io.decode_raw(content + b"\0", tf.uint8)
         self.size = tf.size(self.bytes, tf.int64) - 1
 
     def read(self, at: Tensor, count: Tensor) -> Tensor:
@@ -144,8 +145,10 @@ def _webp(file: _File) -> tuple[Tensor, Tensor]:
 def _bmp(file: _File) -> tuple[Tensor, Tensor]:
     """TensorFlow's own decoder ignores the palette."""
     start, header, width, height = (file.number(at, 4, True) for at in (10, 14, 18, 22))
-    bits, top_down = file.number(28, 2, True), height >= 2**31
-    height, stride = tf.where(top_down, 2**32 - height, height), (width * bits + 31) // 32 * 4
+    bits = file.number(28, 2, True)
+    top_down = height >= 2**31
+    height = tf.where(top_down, 2**32 - height, height)
+    stride = (width * bits + 31) // 32 * 4
     plain = (header >= 40) & (file.number(30, 4) == 0) & tf.reduce_any(bits == [8, 24, 32])
     whole = (start + height * stride <= file.size) & (start >= 14 + header) & (height * width > 0)
     rules = (plain, "is another kind of BMP"), _small(height, width), (whole, "is damaged")
@@ -162,7 +165,8 @@ def _bmp(file: _File) -> tuple[Tensor, Tensor]:
 
 def _gif(file: _File) -> tuple[Tensor, Tensor]:
     """TensorFlow and Pillow differ on all that the first frame leaves uncovered."""
-    control, frame = file.after(b"\x21\xf9\x04"), file.after(b",\0\0\0\0")
+    control = file.after(b"\x21\xf9\x04")
+    frame = file.after(b",\0\0\0\0")
     covered = (file.number(control, 1) % 2 == 0) & (file.number(frame, 4) == file.number(6, 4))
     small = _small(file.number(6, 2, True), file.number(8, 2, True))
     content = file.checked(small, (covered, "is a GIF with transparent parts"))

@@ -36,7 +36,8 @@ def _predicted(state: Exportable, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tens
 
 
 def write_saved_model(state: Exportable, folder: Path) -> None:
-    format, names = state.format, list(state.ids)
+    format = state.format
+    names = list(state.ids)
 
     def classify(fitted: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, scores, novelty = _predicted(state, tf.ensure_shape(fitted, [None, *format.shape]))

@@ -84,7 +84,9 @@ def in_order_of(names: list[str], examples: Data) -> Data:
 
 def agreement(original: EncoderSpec, state: LearnerState, source: Source) -> float:
     """The percentage of images on which the learner and the original give one label."""
-    model, method, same = original.build(source, seed=0).backbone, state.method, 0
+    model = original.build(source, seed=0).backbone
+    method = state.method
+    same = 0
     for images, _ in arrays_in_order(source):
         theirs = np.asarray(model(keras.ops.cast(images, "float32"), training=False))
         if theirs.shape[1] == 1:

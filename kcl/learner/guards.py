@@ -33,13 +33,15 @@ def enforce(update_options: UpdateOptions, report: Report) -> None:
         and (report.forgetting or 0) > update_options.max_forgetting + _ROUNDING
     ):
         raise UpdateRejected(report, update_options.max_forgetting)
-    if (most := update_options.max_class_drop) is not None:
+    most = update_options.max_class_drop
+    if most is not None:
         changes = report.class_changes.items()
-        if fallen := [
-            f"{n!r} would lose {-c:.2f} points" for n, c in changes if -c > most + _ROUNDING
-        ]:
+        fallen = [f"{n!r} would lose {-c:.2f} points" for n, c in changes if -c > most + _ROUNDING]
+        if fallen:
             raise UpdateRejected(report, most, first_few(fallen, 3))
-    if (least := update_options.min_new_accuracy) is not None:
+    least = update_options.min_new_accuracy
+    if least is not None:
         scores = [(name, report.after.per_class[name]) for name in report.new_classes]
-        if weak := [f"{n!r} would score {s:.2f}%" for n, s in scores if s < least - _ROUNDING]:
+        weak = [f"{n!r} would score {s:.2f}%" for n, s in scores if s < least - _ROUNDING]
+        if weak:
             raise UpdateRejected(report, least, first_few(weak, 3))

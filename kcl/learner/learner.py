@@ -301,10 +301,8 @@ class Learner:
             pixel_range: As in `learn`.
             skip_unreadable: Leave out files that cannot be read, with a warning for each.
         """
-        state, update_options = (
-            self._taught,
-            UpdateOptions(pixel_range, skip_unreadable=skip_unreadable),
-        )
+        state = self._taught
+        update_options = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
         loaded = self._read(data, update_options, class_names)
         warn_of_skipped(loaded.skipped)
         with through_tf_data():
@@ -373,7 +371,8 @@ class Learner:
         Returns:
             A `Prediction` for each image, in order.
         """
-        state, top_k = self._taught, _checked(top_k)
+        state = self._taught
+        top_k = _checked(top_k)
         source, paths = unlabelled(images, state.format, UpdateOptions(pixel_range).pixel_range)
         with through_tf_data():
             return list(predictions(state, source, paths, top_k))
@@ -405,7 +404,9 @@ class Learner:
 
     def rename(self, name: str, new_name: str) -> None:
         """Gives the class `name` the name `new_name`, which no other class may have."""
-        state, label, new_name = self._taught, self._id(name), normalize(new_name)
+        state = self._taught
+        label = self._id(name)
+        new_name = normalize(new_name)
         others = [other for other, its_id in state.ids.items() if its_id != label]
         if new_name in others:
             raise InputError(f"There is a class {new_name!r} already. Choose another name.")
@@ -415,7 +416,8 @@ class Learner:
 
     def forget(self, name: str) -> None:
         """Removes a class and its stored images. The next save drops the versions that hold it."""
-        state, label = self._taught, self._id(name)
+        state = self._taught
+        label = self._id(name)
         if len(state.ids) == 1:
             raise InputError(f"{name!r} is the only class. Delete the learner instead.")
         state.history.append(updates.event("forget", name=state.names[label], id=label))
@@ -431,7 +433,8 @@ class Learner:
             overwrite: Replace a version that this learner did not start from.
             keep_versions: How many the folder keeps from now on, this one included. At first, 2.
         """
-        store, keep = Store(local_path(path, "A learner's folder")), SaveOptions(keep_versions)
+        store = Store(local_path(path, "A learner's folder"))
+        keep = SaveOptions(keep_versions)
         replaceable = None if overwrite else self._revisions
         self._saved = saving.save(self._taught, store, replaceable, keep.keep_versions)
         self._revisions.add(self._saved.revision)
@@ -460,7 +463,9 @@ class Learner:
         Returns:
             What it records in `export.json`, such as `version` and `accuracy_loss`.
         """
-        state, folder, source = self._taught, local_path(path, "An export"), None
+        state = self._taught
+        folder = local_path(path, "An export")
+        source = None
         exporting.check_request(folder, format, quantize, eval_data is not None)
         if eval_data is not None:
             source, _ = self._labelled(eval_data, UpdateOptions(pixel_range), class_names)
@@ -481,7 +486,8 @@ class Learner:
         return self._state
 
     def _id(self, name: str) -> int:
-        ids, name = self._taught.ids, normalize(name)
+        ids = self._taught.ids
+        name = normalize(name)
         if name not in ids:
             raise InputError(f"There is no class {name!r}.{did_you_mean(name, ids)}")
         return ids[name]
@@ -501,12 +507,15 @@ class Learner:
         """The images to score on, and the sizes of the classes that the learner does not know."""
         loaded = self._read(data, update_options, class_names)
         warn_of_skipped(loaded.skipped)
-        given, names, ids = loaded.test or loaded.train, loaded.class_names, self._state.ids
+        given = loaded.test or loaded.train
+        names = loaded.class_names
+        ids = self._state.ids
         source = under_ids(given, names, ids)
         if not len(source):
             raise InputError("The data has none of the learner's classes. Check their names.")
         counts = zip(names, np.bincount(given.labels).tolist(), strict=False)
-        if unscored := {name: count for name, count in counts if count and name not in ids}:
+        unscored = {name: count for name, count in counts if count and name not in ids}
+        if unscored:
             logging.getLogger("kcl").warning(
                 f"The learner does not know {first_few([*map(repr, unscored)])}, so the accuracy "
                 f"leaves out their {sum(unscored.values())} images."

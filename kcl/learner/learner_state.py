@@ -205,7 +205,8 @@ class LearnerState(State):
         held_out = Features.of(arrays["held_out/features"], arrays["held_out/labels"])
         later = {name: arrays.get(f"held_out/{name}") for name in ("digests", "names")}
         self.held_out = replace(held_out, **{n: a for n, a in later.items() if a is not None})
-        self.novelty, self.seen = Novelty.restored(arrays), SeenImages.restored(arrays)
+        self.novelty = Novelty.restored(arrays)
+        self.seen = SeenImages.restored(arrays)
 
     def _variables(self) -> dict[str, keras.Variable]:
         """All but the backbone's weights, which its own file holds."""
@@ -241,8 +242,12 @@ class EmptyState:
     memory = None
 
     def __init__(self, spec: EncoderSpec, settings: LearnerSettings) -> None:
-        self.spec, self.request, self.settings = spec, spec.request, settings
-        self.entry, self.options, self.seed = settings.method, settings.options, settings.seed
+        self.spec = spec
+        self.request = spec.request
+        self.settings = settings
+        self.entry = settings.method
+        self.options = settings.options
+        self.seed = settings.seed
         self.ids: dict[str, int] = {}
         self.history: list[dict[str, Any]] = []
 

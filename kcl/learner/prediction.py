@@ -52,7 +52,8 @@ def unlabelled(
         images = [images]
     if not isinstance(images, Iterable) or getattr(images, "ndim", 1) == 0:
         raise InputError(f"Expected images, their paths or a folder. Received {images!r:.60}.")
-    read, items = _ReaderOfFew(pixel_range), list[Any]()
+    read = _ReaderOfFew(pixel_range)
+    items = list[Any]()
     for item in images:
         if is_path(item):
             items += itertools.chain(*_image_files(local_path(item, "An image"), read))
@@ -68,7 +69,8 @@ def readable_files(
     paths: Sequence[Any], pixel_range: PixelRange = None, skip_unreadable: bool = False
 ) -> Iterator[list[str]]:
     """The images at these paths in parts, each of which is checked when its turn comes."""
-    read, waiting = PixelReader(pixel_range), list[str]()
+    read = PixelReader(pixel_range)
+    waiting = list[str]()
     for path in paths:
         for files in _image_files(local_path(path, "An image"), read, skip_unreadable):
             waiting += files
@@ -96,7 +98,8 @@ def _source(items: list[Any], read: PixelReader, format: ImageFormat) -> Source:
 def _image_files(
     path: Path, read: PixelReader, skip_unreadable: bool = False
 ) -> Iterator[list[str]]:
-    files, found = files_at(path), False
+    files = files_at(path)
+    found = False
     while part := list(itertools.islice(files, _FILES_AT_ONCE)):
         photos, skipped = inspect(part, read, True, skip_unreadable)
         warn_of_skipped(skipped)
@@ -114,7 +117,9 @@ def warn_of_skipped(skipped: dict[str, str]) -> None:
 def predictions(
     state: LearnerState, source: Source, paths: list[str | None], top_k: int
 ) -> Iterator[Prediction]:
-    names, novelty, remaining = list(state.ids), state.novelty, iter(paths)
+    names = list(state.ids)
+    novelty = state.novelty
+    remaining = iter(paths)
     for features, _ in state.method.image_encoder.embed_batches(source):
         logits = state.logits(features)
         scores = state.probabilities(logits)
@@ -124,5 +129,12 @@ def predictions(
         for row, share in enumerate(shares):
             best = np.argsort(-logits[row], kind="stable")[:top_k]
             top = tuple((names[column], float(scores[row, column])) for column in best)
-            strangeness = () if share is None else (float(share), bool(share > UNKNOWN_ABOVE))
-            yield Prediction(*top[0], top, next(remaining), *strangeness)
+            label, score = top[0]
+            yield Prediction(
+                label=label,
+                score=score,
+                top=top,
+                path=next(remaining),
+                novelty=None if share is None else float(share),
+                unknown=None if share is None else bool(share > UNKNOWN_ABOVE),
+            )

@@ -121,7 +121,8 @@ class Report:
     @property
     def class_changes(self) -> dict[str, float]:
         """The change in each scored old class's accuracy, in points, the worst first."""
-        before, after = self.before.per_class, self.after.per_class
+        before = self.before.per_class
+        after = self.after.per_class
         changes = {name: after[name] - before[name] for name in before if name in after}
         return dict(sorted(changes.items(), key=lambda item: item[1]))
 
@@ -138,7 +139,8 @@ class Report:
     @property
     def forgetting(self) -> float | None:
         """The fall in the old classes' mean accuracy, in points."""
-        before, after = self.before.mean_over(self.old_classes), self.old_accuracy
+        before = self.before.mean_over(self.old_classes)
+        after = self.old_accuracy
         return None if before is None or after is None else before - after
 
     def to_dict(self) -> dict[str, Any]:

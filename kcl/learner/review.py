@@ -26,7 +26,8 @@ def predicted_ids(state: LearnerState, features: Features) -> np.ndarray:
 
 
 def scores_of(state: LearnerState, labels: np.ndarray, predicted: np.ndarray) -> Scores:
-    correct, rows = predicted == labels, rows_by_value(labels)
+    correct = predicted == labels
+    rows = rows_by_value(labels)
     scored = {name: correct[rows[label]] for name, label in state.ids.items() if label in rows}
     return Scores(
         {name: 100 * float(hits.mean()) for name, hits in scored.items()},
@@ -50,9 +51,11 @@ def regressions(
     state: LearnerState, held: Features, validation: Source, before: np.ndarray, after: np.ndarray
 ) -> tuple[Mistake, ...]:
     """The predictions are those on the held-out features, and then on the validation images."""
-    labels, split = np.concatenate([held.labels, validation.labels]), len(held.labels)
+    labels = np.concatenate([held.labels, validation.labels])
+    split = len(held.labels)
     rows = np.flatnonzero((before == labels) & (after != labels))
-    names, at_hand = [*map(str, state.names)], rows[rows >= split]
+    names = [*map(str, state.names)]
+    at_hand = rows[rows >= split]
     gone = [
         Mistake(str(held.names[row]) or "a held-out image", names[labels[row]], names[after[row]])
         for row in rows[rows < split]
@@ -65,14 +68,17 @@ def suspects(state: LearnerState, train: Source) -> tuple[Mistake, ...]:
     ids = np.array([*state.ids.values()])
     if len(ids) < 2:
         return ()
-    leads, rivals = [], []
+    leads = []
+    rivals = []
     for features, labels in state.method.image_encoder.embed_batches(train):
         likeness = _likeness(state, features, labels)
         own = np.arange(len(labels)), np.searchsorted(ids, labels)
-        of_own, likeness[own] = likeness[own], -np.inf
+        of_own = likeness[own]
+        likeness[own] = -np.inf
         leads.append(of_own - likeness.max(axis=1))
         rivals.append(ids[likeness.argmax(axis=1)])
-    lead, rival = np.concatenate(leads), np.concatenate(rivals)
+    lead = np.concatenate(leads)
+    rival = np.concatenate(rivals)
     usual = np.median(lead[lead > 0]) if (lead > 0).any() else 0.0
     rows = np.argsort(lead, kind="stable")[: np.sum(lead < -_CLEAR_MARGIN * usual)]
     return _mistakes(state, train, rows, rival[rows])
@@ -83,7 +89,8 @@ def _likeness(state: LearnerState, features: np.ndarray, labels: np.ndarray) -> 
     if state.novelty is None or not state.novelty.measurable:
         return state.logits(features)
     likeness = np.zeros((len(labels), len(state.ids)))
-    if (several := state.novelty.statistics.counts[labels] > 1).any():
+    several = state.novelty.statistics.counts[labels] > 1
+    if several.any():
         distances = state.novelty.left_out(features[several], labels[several])
         likeness[several] = -np.log(np.maximum(distances, 1e-12))
     return likeness
@@ -107,5 +114,6 @@ def _mistakes(
 def _thumbnail(pixels: np.ndarray) -> bytes:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     image.thumbnail(_THUMBNAIL)
-    image.save(file := io.BytesIO(), "JPEG", quality=85)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=85)
     return file.getvalue()

@@ -33,7 +33,8 @@ def save(
                 "that one and learn again, save elsewhere, or pass overwrite=True."
             )
         asked = [keep_versions, *(stored.get("keep_versions") for stored in earlier.values())]
-        keep, revision = next(filter(None, asked), _KEPT_AT_FIRST), uuid.uuid4().hex
+        keep = next(filter(None, asked), _KEPT_AT_FIRST)
+        revision = uuid.uuid4().hex
         related = replaceable is not None
         kept = [v for v, stored in earlier.items() if not _holds_erased(stored, state, related)]
         description = state.description() | {"revision": revision, "keep_versions": keep}

@@ -33,9 +33,12 @@ class UpdateData:
 
     @classmethod
     def of(cls, data: Data, state: LearnerState, validation_fraction: float) -> "UpdateData":
-        old, names, given = state.ids, data.class_names, with_digests(data.train)
+        old = state.ids
+        names = data.class_names
+        given = with_digests(data.train)
         taught = dict.fromkeys(names[label] for label in np.unique(given.labels))
-        if strays := [repr(name) for name in names if name not in taught and name not in old]:
+        strays = [repr(name) for name in names if name not in taught and name not in old]
+        if strays:
             raise InputError(
                 f"There are test images but no training images of {first_few(strays)}."
             )
@@ -44,7 +47,8 @@ class UpdateData:
         new = [name for name in taught if name not in old]
         check_limit("classes", len(old) + len(new))
         ids = old | {name: label for label, name in enumerate(new, len(state.names))}
-        images, digests = under_ids(given, names, ids), digests_of(given)
+        images = under_ids(given, names, ids)
+        digests = digests_of(given)
 
         known = state.seen.holds(digests, images.labels, learned=True)
         known |= _came_before(data, state, images.labels)
@@ -56,7 +60,8 @@ class UpdateData:
         fresh = np.flatnonzero(~known & ~held)
         trained = np.flatnonzero(~held) if state.method.relearns_known_images else fresh
 
-        validation, of_validation = images.take(np.flatnonzero(held)), digests[held]
+        validation = images.take(np.flatnonzero(held))
+        of_validation = digests[held]
         if data.test is not None:
             validation = with_digests(under_ids(data.test, names, ids))
             of_validation = digests_of(validation)
@@ -83,7 +88,8 @@ class UpdateData:
 
 def _came_before(data: Data, state: LearnerState, labels: np.ndarray) -> np.ndarray:
     """Data is also known as a whole: after a renaming, and where its digests were never kept."""
-    alive, known = {*state.ids.values()}, np.zeros(len(labels), bool)
+    alive = {*state.ids.values()}
+    known = np.zeros(len(labels), bool)
     for entry in state.history:
         if entry.get("fingerprint") == data.fingerprint:
             known |= alive >= {*entry["ids"]} or np.isin(labels, [*alive & {*entry["ids"]}])

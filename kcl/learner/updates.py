@@ -43,7 +43,8 @@ class Update:
 
     def apply(self, callbacks: Sequence[keras.callbacks.Callback]) -> tuple[LearnerState, Report]:
         """A dry run raises every error that can be known before training, and then returns."""
-        old, update_options = self.state, self.update_options
+        old = self.state
+        update_options = self.update_options
         prepared = UpdateData.of(self.data, old, update_options.validation_fraction)
         if prepared.report.already_learned:
             return old, prepared.report
@@ -76,7 +77,8 @@ class Update:
             findings, features = _taught_and_scored(
                 old, new, validation, lambda: engine.teach(stream)
             )
-            steps, scored = engine.progress.total_steps, held + features
+            steps = engine.progress.total_steps
+            scored = held + features
             new.novelty = _novelty_after(new, prepared.train, scored)
             suspects = review.suspects(new, prepared.train)
             report = replace(prepared.report, steps=steps, suspects=suspects, **findings)
@@ -115,9 +117,11 @@ def _taught_and_scored(
     old: LearnerState, new: LearnerState, validation: Source, teach: Callable[[], None]
 ) -> tuple[dict[str, Any], Features]:
     """The report's fields that compare before with after, and the validation images' features."""
-    held, unchanging = new.held_out, old.features_are_final
+    held = new.held_out
+    unchanging = old.features_are_final
     labels = np.concatenate([held.labels, validation.labels])
-    earlier, before = unchanging | (labels < len(old.names)), np.full(len(labels), -1)
+    earlier = unchanging | (labels < len(old.names))
+    before = np.full(len(labels), -1)
     features = review.features_of(old, validation.take(np.flatnonzero(earlier[len(held.labels) :])))
     before[earlier] = review.predicted_ids(old, held + features)
     teach()
@@ -155,7 +159,8 @@ def _features_computed_once(state: LearnerState) -> Iterator[None]:
 
 
 def _stream_of(state: LearnerState, source: Source, update_options: UpdateOptions) -> TaskStream:
-    method, memory = state.method, state.memory
+    method = state.method
+    memory = state.memory
     if memory is not None:
         stored_groups = set(zip(memory.tasks, memory.labels, strict=True))
         memory.share_among(len(stored_groups) + len(set(source.labels)))

@@ -104,7 +104,8 @@ def spare_names(variables: Variables, arrays: Arrays) -> list[str]:
 
 def set_state(method: Any, variables: Variables, arrays: Arrays) -> None:
     spare = [f"{name} has no variable" for name in spare_names(variables, arrays)]
-    if problems := mismatches(variables, arrays) + spare:
+    problems = mismatches(variables, arrays) + spare
+    if problems:
         raise InputError(f"The saved state does not fit the method: {first_few(problems, 3)}.")
     for name, variable in variables.items():
         variable.assign(arrays[name])

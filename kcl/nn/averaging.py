@@ -30,7 +30,8 @@ class WeightAverage(Shadow):
     def __init__(self, originals: Sequence[keras.Variable], rate: float, share: float) -> None:
         super().__init__(originals)
         self._originals = lambda: originals  # in a list, Keras would take them for our own
-        self._rate, self._share = rate, share
+        self._rate = rate
+        self._share = share
         self.steps = self.add_weight((), "zeros", trainable=False, name="steps")
 
     def pairs(self) -> Iterator[tuple[keras.Variable, Tensor]]:

@@ -48,7 +48,8 @@ class OptimizerConfig:
 
     def factors(self, steps: int) -> np.ndarray:
         """What warm-up and the cosine make of the epoch's rate, at each of a phase's steps."""
-        rising, factors = min(self.warmup_steps, steps), np.ones(steps)
+        rising = min(self.warmup_steps, steps)
+        factors = np.ones(steps)
         if rising:
             warmup = schedules.PolynomialDecay(0.0, self.warmup_steps, 1.0)
             factors[:rising] = warmup(np.arange(rising) + 1)

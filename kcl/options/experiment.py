@@ -94,11 +94,14 @@ class ExperimentOptions:
         """Threads for one operation, and operations at once. Unset ones are chosen by rule."""
         cores = usable_cores()
         if self.network.backbone == "mlp":  # its operations are too short to be worth sharing out
-            threads, parallel_ops = 1, 1
+            threads = 1
+            parallel_ops = 1
         elif self.network.freeze_backbone or cores == 1:  # a forward pass is one chain
-            threads, parallel_ops = cores, 1
+            threads = cores
+            parallel_ops = 1
         else:  # the teacher runs beside the student, and a layer's two gradients side by side
-            threads, parallel_ops = cores // 2, 2
+            threads = cores // 2
+            parallel_ops = 2
         return self.execution.threads or threads, self.execution.parallel_ops or parallel_ops
 
     def settings(self) -> dict[str, Any]:

@@ -81,6 +81,7 @@ def parse(
     }
     words = tuple(arguments.words)
     kinds = tuple((name, fields[name].kind is bool) for name in _names(words) if name in fields)
+    _refuse_missing_value(arguments, fields)
     values: Values = {}
     try:
         texts, rest = _split(words, kinds, known_only)
@@ -91,6 +92,13 @@ def parse(
     except (flags.Error, InputError) as error:
         raise InputError(f"{str(error).rstrip('.')}{arguments.origin}.") from error
     return values | keywords, list(rest)
+
+
+def _refuse_missing_value(arguments: Arguments, fields: Fields) -> None:
+    last = arguments.words[-1] if arguments.words else ""
+    wanted = fields.get(last[2:]) if last.startswith("--") else None
+    if wanted and wanted.kind is not bool:
+        raise InputError(f"{last} needs a value{arguments.origin}. {wanted.rules.help}")
 
 
 def _set(values: Values, field: Field, value: Any) -> None:

@@ -78,7 +78,8 @@ class Version:
             return {"revision": f"damaged {self.path.name}"}
 
     def _checked(self, name: str) -> Path:
-        stored, path = self.description(), self.path / name
+        stored = self.description()
+        path = self.path / name
         if stored["format_version"] > 1:
             with blaming(self.description_path):
                 expected = stored["digests"][name]

@@ -24,8 +24,11 @@ def long_tailed(benchmark: Benchmark, ratio: float, seed: int) -> Benchmark:
 
 def few_shot(benchmark: Benchmark, shots: int, seed: int) -> Benchmark:
     """So many images of each class, in every task but the first."""
-    (base, *later), names, counts = benchmark.tasks, benchmark.class_names, _counts(benchmark)[1:]
-    if len(short := np.flatnonzero(((counts > 0) & (counts < shots)).any(axis=0))):
+    base, *later = benchmark.tasks
+    names = benchmark.class_names
+    counts = _counts(benchmark)[1:]
+    short = np.flatnonzero(((counts > 0) & (counts < shots)).any(axis=0))
+    if len(short):
         lacking = first_few([repr(names[label]) for label in short])
         raise InputError(f"--shots={shots}, but there are fewer images of {lacking}. Lower it.")
     few = (
@@ -43,7 +46,8 @@ def blurred(benchmark: Benchmark, share: float, seed: int) -> Benchmark:
         raise InputError("--stream=blurry needs two tasks or more. Raise --tasks.")
     # A task that is larger than all the others together gets what they have to give.
     traded = np.minimum(traded, traded.sum() - traded)
-    random, tasks = generator(seed, "blur"), np.repeat(np.arange(len(sizes)), sizes)
+    random = generator(seed, "blur")
+    tasks = np.repeat(np.arange(len(sizes)), sizes)
     order = random.permutation(len(tasks))
     rows = order[rank_among_equals(tasks[order]) < traded[tasks[order]]]
     tasks[rows] = _elsewhere(tasks[rows], random)
@@ -60,7 +64,8 @@ def _elsewhere(homes: np.ndarray, random: np.random.Generator) -> np.ndarray:
         stuck = np.flatnonzero((homes == home) & (moved == home))
         free = np.flatnonzero((homes != home) & (moved != home))
         partners = random.choice(free, len(stuck), replace=False)
-        moved[stuck], moved[partners] = moved[partners], home
+        moved[stuck] = moved[partners]
+        moved[partners] = home
     return moved
 
 

@@ -108,7 +108,8 @@ def equal_sizes(total: int, tasks: int, base_classes: int | None = None) -> list
 
 def split(data: Data, sizes: Sequence[int]) -> Benchmark:
     """Tasks with so many classes of their own."""
-    (train, test), ends = _both_splits(data), np.cumsum(sizes).tolist()
+    (train, test) = _both_splits(data)
+    ends = np.cumsum(sizes).tolist()
     if ends[-1] != len(data.class_names):
         raise InputError(
             f"--task_sizes add up to {ends[-1]}, but there are {len(data.class_names)} classes. "
@@ -134,7 +135,8 @@ def joined(parts: Mapping[str, Data]) -> Benchmark:
         for label in np.unique(data.train.labels):
             labels.setdefault(data.class_names[label], len(labels))
         refuse_look_alikes([*labels, *data.class_names])
-        if strays := [repr(name) for name in data.class_names if name not in labels]:
+        strays = [repr(name) for name in data.class_names if name not in labels]
+        if strays:
             raise InputError(
                 f"{title} has test images but no training images of {first_few(strays)}."
             )
@@ -162,9 +164,11 @@ def rotated(data: Data, tasks: int, seed: int) -> Benchmark:
 
 def rotation_origins(format: ImageFormat, degrees: float) -> np.ndarray:
     """Each pixel's nearest origin under a counter-clockwise turn; -1 where it lies outside."""
-    middle_y, middle_x = (format.height - 1) / 2, (format.width - 1) / 2
+    middle_y = (format.height - 1) / 2
+    middle_x = (format.width - 1) / 2
     y, x = np.indices((format.height, format.width))
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
     row = np.rint(middle_y + cos * (y - middle_y) + sin * (x - middle_x)).astype(int)
     column = np.rint(middle_x - sin * (y - middle_y) + cos * (x - middle_x)).astype(int)
     inside = (row >= 0) & (row < format.height) & (column >= 0) & (column < format.width)
@@ -184,7 +188,8 @@ def _domains(data: Data, tasks: int, origins: Callable[[int], np.ndarray]) -> Be
 def _both_splits(data: Data) -> tuple[Source, Source]:
     if not data.test:
         raise InputError("The data has no images to evaluate on. Add more, or a test split.")
-    if absent := np.setdiff1d(np.arange(len(data.class_names)), data.train.labels).tolist():
+    absent = np.setdiff1d(np.arange(len(data.class_names)), data.train.labels).tolist()
+    if absent:
         names = first_few([repr(data.class_names[label]) for label in absent])
         raise InputError(f"There are no training images of {names}. Add some, or check the names.")
     return data.train, data.test

@@ -54,7 +54,8 @@ def checked_pair(images: Any, labels: Any) -> tuple[Any, Any]:
             )
         return items.to_numpy() if hasattr(items, "to_numpy") else items  # a table goes by rows
 
-    images, labels = sized(images, "images"), sized(labels, "labels")
+    images = sized(images, "images")
+    labels = sized(labels, "labels")
     if len(images) != len(labels):
         raise InputError(f"There are {len(images)} images but {len(labels)} labels.")
     check_limit("images", len(images))
@@ -78,7 +79,8 @@ def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
             held = {name.removesuffix(".npy") for name in archive.namelist()}
             splits = ["train", "test"] if held & {"x_test", "y_test"} else ["train"]
             wanted = [f"{axis}_{split}" for split in splits for axis in "xy"]
-            if missing := [name for name in wanted if name not in held]:
+            missing = [name for name in wanted if name not in held]
+            if missing:
                 raise InputError(
                     f"{path} lacks {' and '.join(missing)}. Save it with "
                     "np.savez(path, x_train=..., y_train=..., x_test=..., y_test=...)."
@@ -112,7 +114,8 @@ def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
             rows = np.shape(images)[:1] == np.shape(labels)[:1] != ()
             single = np.ndim(images) == 2 or np.shape(images)[2:] in ((1,), (3,), (4,))
             batched = np.ndim(images) == 4 or (rows and not single)
-            _check_streamed(count := count + (len(images) if batched else 1))
+            count += len(images) if batched else 1
+            _check_streamed(count)
             yield from (
                 zip(*checked_pair(images, labels), strict=True) if batched else [(images, labels)]
             )

@@ -55,10 +55,12 @@ def load_files(
         {name: [found[p] for p in paths if p in found] for name, paths in listing.items()}
         for listing in listings
     ]
-    if empty := [repr(name) for name, photos in splits[0].items() if not photos]:
+    empty = [repr(name) for name, photos in splits[0].items() if not photos]
+    if empty:
         raise InputError(f"No images in {first_few(empty)} under {root}. Add some, or remove it.")
     read.check()
-    format, digest = request.settle({photo.shape for photo in found.values()}), hashlib.sha256()
+    format = request.settle({photo.shape for photo in found.values()})
+    digest = hashlib.sha256()
 
     def source(split: dict[str, list[Photo]]) -> Source:
         # In order of content, so that file names and nesting cannot change a result.

@@ -44,7 +44,8 @@ def visible(folder: Path) -> list[Path]:
 def _leads_up(path: Path) -> bool:
     if not (path.is_symlink() and path.is_dir()):
         return False
-    target, way_down = path.resolve(), Path(os.path.abspath(path)).parents  # noqa: PTH100
+    target = path.resolve()
+    way_down = Path(os.path.abspath(path)).parents  # noqa: PTH100
     return any(above.resolve().is_relative_to(target) for above in way_down)
 
 
@@ -84,7 +85,8 @@ class _Split(NamedTuple):
 
 def _as_split(path: Path) -> _Split | None:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.name).lower()
-    if (match := _SPLIT.search(name)) is None:
+    match = _SPLIT.search(name)
+    if match is None:
         return None
     rest = re.sub(r"[\W_]", "", name[: match.start()] + name[match.end() :])
     classes = frozenset(each.name for each in subfolders(path))
@@ -108,7 +110,8 @@ def list_splits(root: Path, known: Collection[str] = ()) -> dict[str, Listing]:
         return {"train": _list_classes(root, known)}
     tests = [split for split in splits if split.word != "train"]
     used = {split.path for split in (trains[0], *tests)}
-    if others := [path.name for path in folders if path not in used]:
+    others = [path.name for path in folders if path not in used]
+    if others:
         raise InputError(
             f"{root} holds {trains[0].path.name} with subfolders, and also {first_few(others)}. "
             "Keep only one training and one test folder there or, if it is a class, move its "

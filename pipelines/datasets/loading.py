@@ -56,7 +56,8 @@ def load_outside(
     """Whatever `load_named` takes, for its images alone. So a folder needs no classes."""
     request = FormatRequest.exactly(format)
     try:
-        if (path := local_path(name, "The data set")).is_dir():
+        path = local_path(name, "The data set")
+        if path.is_dir():
             return load_files([{"any folder": [*find_files(path)]}], request, pixel_range, path)
         return load_named(name, request, pixel_range, data_dir)
     except InputError as error:

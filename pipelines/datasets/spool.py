@@ -18,7 +18,9 @@ _MOST_MAPPED_BYTES = 2**30
 
 def write_spool(examples: Iterable[tuple[np.ndarray | bytes, Any]], file: IO[bytes]) -> dict:
     """Write uint8 or encoded images to `file`. Returns the arrays that index it."""
-    offsets, shapes, labels = [0], [], []
+    offsets = [0]
+    shapes = []
+    labels = []
     digest = hashlib.sha256()
     for image, label in examples:
         content = image if isinstance(image, bytes) else image.tobytes()
@@ -41,7 +43,9 @@ class Spool:
     def __init__(self, file: IO[bytes], index: dict) -> None:
         self.labels: np.ndarray = index["labels"]
         self.digest = str(index["digest"])
-        self._file, self._offsets, self._shapes = file, index["offsets"], index["shapes"]
+        self._file = file
+        self._offsets = index["offsets"]
+        self._shapes = index["shapes"]
         self._lock = threading.Lock()
         weakref.finalize(self, file.close)
 

@@ -26,7 +26,8 @@ def read_table(table: Path) -> tuple[list[str], list[str]]:
         if re.search("[\r\n]", path + label):
             raise InputError(f"{where} has a cell that runs over several lines. Close its quotes.")
         file = str(table.parent / Path(path.replace("\\", "/")).expanduser())
-        if labels.setdefault(file, label := normalize(label)) != label:
+        label = normalize(label)
+        if labels.setdefault(file, label) != label:
             raise InputError(
                 f"{where} labels {path} as {label!r}, and an earlier line as {labels[file]!r}. "
                 "Keep one."
@@ -68,7 +69,8 @@ def _rows(table: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[st
     line = 1
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            cells = [cell.strip() for cell in row]
+            if any(cells):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

@@ -66,8 +66,10 @@ def _fill(cache: Path, name: str, root: Path, held_out: tuple[str, ...]) -> dict
     files = [path for path in Path(builder.data_dir).iterdir() if path.is_file()]
     try:
         labelled = (split for split in held_out if _has_labels(builder, split, label_key))
-        for split in (splits := ["train", *itertools.islice(labelled, 1)]):
-            data, index = cache / f"{split}.bin", cache / f"{split}.npz"
+        splits = ["train", *itertools.islice(labelled, 1)]
+        for split in splits:
+            data = cache / f"{split}.bin"
+            index = cache / f"{split}.npz"
             data.unlink(missing_ok=True)  # another run may have the old file mapped
             with data.open("wb") as file:
                 arrays = write_spool(_examples(builder, split, image_key, label_key), file)

@@ -76,7 +76,8 @@ def _apply(operations: tuple[Operation, ...], images: tf.Tensor, draws: tf.Tenso
     return images
 
 
-_CROP, _FLIP = Operation(_crop, 2), Operation(_flip, 1)
+_CROP = Operation(_crop, 2)
+_FLIP = Operation(_flip, 1)
 _COLOUR = Operation(photometric.jitter_colour, 5), Operation(photometric.turn_grey, 1)
 
 POLICIES = {

@@ -79,7 +79,8 @@ def _opened(file: File) -> ImageFile.ImageFile:
 
 def _png_without_text(file: File) -> io.BytesIO:
     content = file.getvalue() if isinstance(file, io.BytesIO) else Path(file).read_bytes()
-    kept, start = [content[:8]], 8
+    kept = [content[:8]]
+    start = 8
     while start < len(content):
         end = start + 12 + int.from_bytes(content[start : start + 4])
         if content[start + 4 : start + 8] not in (b"iCCP", b"tEXt", b"zTXt", b"iTXt"):

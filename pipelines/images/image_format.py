@@ -48,8 +48,11 @@ class ImageFormat:
 
     def _stretch(self, images: tf.Tensor) -> tf.Tensor:
         """The values of one tf.image.resize, taken an axis at a time: only rows get vector code."""
-        shape, channels = tf.shape(images), images.shape[-1]
-        count, height, width = tf.reduce_prod(shape[:-3]), shape[-3], shape[-2]
+        shape = tf.shape(images)
+        channels = images.shape[-1]
+        count = tf.reduce_prod(shape[:-3])
+        height = shape[-3]
+        width = shape[-2]
 
         def along_rows(values: tf.Tensor, old: tf.Tensor, new: int, rest: Any) -> tf.Tensor:
             rows = tf.reshape(values, [count, old, 1, rest])
@@ -96,7 +99,8 @@ def crop_window(height: int, width: int, crop: np.ndarray) -> tuple[int, int, in
     area, aspect, down, across = crop
     part_height = min(height, max(1, round(math.sqrt(area * height * width / aspect))))
     part_width = min(width, max(1, round(math.sqrt(area * height * width * aspect))))
-    top, left = int(down * (height - part_height + 1)), int(across * (width - part_width + 1))
+    top = int(down * (height - part_height + 1))
+    left = int(across * (width - part_width + 1))
     return top, left, part_height, part_width
 
 

@@ -36,9 +36,11 @@ def crop_jpegs(
 @functools.lru_cache(maxsize=8)
 def _traced(format: ImageFormat) -> Callable:
     def crop(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        file, (corner, size, whole) = pair[0], tf.split(pair[1], 3)
+        file = pair[0]
+        (corner, size, whole) = tf.split(pair[1], 3)
         # The colours at an edge depend on their neighbours, so a margin is decoded too.
-        start, stop = tf.maximum(corner - _MARGIN, 0), tf.minimum(corner + size + _MARGIN, whole)
+        start = tf.maximum(corner - _MARGIN, 0)
+        stop = tf.minimum(corner + size + _MARGIN, whole)
         window = tf.concat([start, stop - start], axis=0)
         wider = tf.io.decode_and_crop_jpeg(file, window, channels=3, dct_method="INTEGER_ACCURATE")
         part = tf.slice(wider, tf.pad(corner - start, [[0, 1]]), tf.concat([size, [3]], axis=0))

@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 _PIXELS = (0, 255)
-_JITTER, _HUE_JITTER = 0.4, 0.1
+_JITTER = 0.4
+_HUE_JITTER = 0.1
 
 
 @functools.cache

@@ -62,7 +62,8 @@ class PixelReader:
             scaled = values >> 8
         else:
             scaled = np.rint((values.astype(np.float32) - low) * (255 / (high - low)))
-        darkest, brightest = scaled.min(), scaled.max()
+        darkest = scaled.min()
+        brightest = scaled.max()
         if not 0 <= darkest <= brightest <= 255:
             kind = "stated" if self._range else "assumed"
             raise InputError(
@@ -125,7 +126,8 @@ def _opaque(pixels: np.ndarray) -> np.ndarray:
 
 def on_plain_ground(rgba: tf.Tensor) -> tf.Tensor:
     """On white or, if all that shows is nearly white, on black. The export calls this too."""
-    colours, alpha = tf.cast(rgba[..., :3], tf.int32), tf.cast(rgba[..., 3:], tf.int32)
+    colours = tf.cast(rgba[..., :3], tf.int32)
+    alpha = tf.cast(rgba[..., 3:], tf.int32)
     alpha = tf.where(tf.reduce_max(alpha) == 0, 255, alpha)  # then the channel is just unused
     pale = tf.reduce_all((colours >= _PALE) | (alpha == 0))
     blended = colours * alpha + tf.where(pale, 0, 255) * (255 - alpha)

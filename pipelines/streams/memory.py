@@ -22,11 +22,14 @@ class ReplayMemory:
     _BY_SLOT = ("images", "labels", "tasks", "logits", "scores")
 
     def __init__(self, capacity: int, policy: str, format: ImageFormat) -> None:
-        self.capacity, self.policy, self.format = capacity, policy, format
+        self.capacity = capacity
+        self.policy = policy
+        self.format = format
         self.images = np.zeros((0, *format.shape), np.uint8)
         self.labels = np.zeros(0, np.int32)
         self.tasks = np.zeros(0, np.int32)
-        self.logits, self.scores = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
+        self.logits = np.zeros((0, 0), np.float32)
+        self.scores = np.zeros(0, np.float32)
         self.offered = 0
         self.quota = capacity
 
@@ -92,7 +95,8 @@ class ReplayMemory:
         slots = np.arange(history.filled[-1])
         rows = history.rows_at(slots, history.offers).numpy()
         self.tasks = np.append(self.tasks, np.int32(task))[np.minimum(rows, len(self))]
-        self.images, self.labels = pool.read(rows), pool.labels[rows]
+        self.images = pool.read(rows)
+        self.labels = pool.labels[rows]
         self._blank_new_slots()
         self.offered += history.offers
 

@@ -105,7 +105,8 @@ class TaskStream:
                 strict=True,
             )
             for shape, run in itertools.groupby(shapes):
-                end, usual = start + len(list(run)), shape in usual_shapes
+                end = start + len(list(run))
+                usual = shape in usual_shapes
                 within = slice(*(bisect.bisect(self.pauses, step) for step in (start, end - 1)))
                 for stop in (*self.pauses[within], end):
                     for first in range(start, stop, most_steps):
@@ -121,7 +122,8 @@ class TaskStream:
     def _pipeline(
         self, features: np.ndarray | None, start: int, most_steps: int
     ) -> tf.data.Dataset:
-        number, vector = tf.TensorSpec([], tf.int32), tf.TensorSpec([None], tf.int32)
+        number = tf.TensorSpec([], tf.int32)
+        vector = tf.TensorSpec([None], tf.int32)
         matrix = tf.TensorSpec([None, None], tf.int64)
         schedule = tf.data.Dataset.from_generator(
             lambda: self._schedule(start, most_steps),
@@ -201,7 +203,8 @@ class TaskStream:
 
     def _lasting_slots(self, epoch: int) -> np.ndarray:
         """Each image's slot, unless a later image of its own batch takes that slot over."""
-        lasting, slots = np.full(self.images_per_epoch, NOT_STORED), self._writes[1]
+        lasting = np.full(self.images_per_epoch, NOT_STORED)
+        slots = self._writes[1]
         if epoch == self.offering_epoch:
             written = np.flatnonzero(slots != NOT_STORED)[::-1]
             pairs = written // self.batch_size << 32 | slots[written]
@@ -232,7 +235,8 @@ class TaskStream:
 
     def _draw_slots(self, random: StepDraws, moments: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Each replay batch is drawn without replacement, and apart from the others."""
-        plan, filled = self.plan, tf.gather(self._history.filled, moments)
+        plan = self.plan
+        filled = tf.gather(self._history.filled, moments)
         choices = random.draw("replay", Noise((plan.draws, plan.rows_per_step // plan.draws)))
         each = tf.unstack(choices[:, :, : rows // plan.draws], plan.draws, axis=1)
         return tf.concat([distinct_integers(uniforms, filled) for uniforms in each], axis=1)
@@ -248,7 +252,8 @@ class TaskStream:
     ) -> Batch:
         steps, stream_rows = tf.unstack(tf.shape(rows))
         random = StepDraws(self.seed, self.task, first_step, steps)
-        policy, count = POLICIES[self.augmentation], stream_rows + replay_rows
+        policy = POLICIES[self.augmentation]
+        count = stream_rows + replay_rows
         read_slots = tf.zeros([steps, 0], tf.int32)
         if self.plan.rows:
             read_slots = self._draw_slots(random, moments, replay_rows)

@@ -22,12 +22,15 @@ class Checkpointing(RunCallback):
 
     def __init__(self, checkpoints: Checkpoints, before_saving: Callable = lambda: None) -> None:
         super().__init__()
-        self._checkpoints, self._before_saving = checkpoints, before_saving
-        self._signal, self._unsaved_steps = 0, False
+        self._checkpoints = checkpoints
+        self._before_saving = before_saving
+        self._signal = 0
+        self._unsaved_steps = False
 
     @contextlib.contextmanager
     def watching(self, run: WatchedRun) -> Iterator[None]:
-        self.run, self._saved_at = run, time.monotonic()
+        self.run = run
+        self._saved_at = time.monotonic()
         in_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
         before = {number: signal.signal(number, self._on_signal) for number in numbers}
@@ -74,4 +77,5 @@ class Checkpointing(RunCallback):
         if self.run.cluster.is_chief:
             self._before_saving()
             self._checkpoints.save(self.run.checkpoint())
-        self._saved_at, self._unsaved_steps = time.monotonic(), False
+        self._saved_at = time.monotonic()
+        self._unsaved_steps = False

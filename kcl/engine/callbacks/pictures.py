@@ -65,7 +65,8 @@ def _pixels(figure: Figure) -> np.ndarray:
 
 def class_graph(strengths: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """The latest classes round a circle, neighbours side by side, with their strongest edges."""
-    strengths, names = strengths[-_MOST_NAMES:, -_MOST_NAMES:], names[-_MOST_NAMES:]
+    strengths = strengths[-_MOST_NAMES:, -_MOST_NAMES:]
+    names = names[-_MOST_NAMES:]
     strengths = strengths * (1 - np.eye(len(names)))
     # The Laplacian's two smoothest eigenvectors put connected classes at like angles.
     _, vectors = np.linalg.eigh(np.diag(strengths.sum(axis=1)) - strengths)

@@ -30,7 +30,8 @@ _SECONDS_BETWEEN_PICTURES = 20  # drawing takes longer than a small task's train
 
 def _write_picture(name: str, pixels: np.ndarray) -> None:
     """As `tf.summary.image`, whose operations keep megabytes whenever a picture has grown."""
-    picture, png = Image.fromarray(pixels), io.BytesIO()
+    picture = Image.fromarray(pixels)
+    png = io.BytesIO()
     picture.save(png, "PNG")
     value = [*map(str, picture.size), png.getvalue()]
     tf.summary.write(name, tf.constant(value), metadata=create_summary_metadata(None, None))
@@ -43,7 +44,8 @@ class TensorBoard(RunCallback):
 
     @contextlib.contextmanager
     def watching(self, run: WatchedRun) -> Iterator[None]:
-        self.run, self._drawn_at = run, time.monotonic()
+        self.run = run
+        self._drawn_at = time.monotonic()
         self._last = run.progress.total_steps, run.progress.train_seconds
         self._cut_back_to_checkpoint()
         self._writer = tf.summary.create_file_writer(
@@ -63,7 +65,8 @@ class TensorBoard(RunCallback):
     def _cut_back_to_checkpoint(self) -> None:
         """What was recorded after the checkpoint is about to be recorded again."""
         for path in self._event_files():
-            if size := self.run.progress.event_file_sizes.get(path.name):
+            size = self.run.progress.event_file_sizes.get(path.name)
+            if size:
                 os.truncate(path, min(size, path.stat().st_size))
             else:
                 path.unlink()

@@ -30,7 +30,8 @@ class StoredRun:
     @property
     def scenarios(self) -> tuple[str, ...]:
         """Before it has scores, they follow from whether its tasks have the same classes."""
-        if scored := tuple(name for name in SCENARIOS if name in self.record):
+        scored = tuple(name for name in SCENARIOS if name in self.record)
+        if scored:
             return scored
         classes = [tuple(task["classes"]) for task in self.record.get("tasks", [])]
         domains = len(classes) > 1 == len(set(classes))
@@ -154,7 +155,8 @@ def compare(runs: Iterable[StoredRun], baseline: str | None = None) -> list[Comp
         kind = settings["dataset"], settings["stream"], run.record["evaluated_on"], run.scenarios
         rivals = groups[kind]
         group = rivals.setdefault(frozenset(settings.items()), Group(settings))
-        if twins := [other for other in group.runs if other.settings == run.settings]:
+        twins = [other for other in group.runs if other.settings == run.settings]
+        if twins:
             logging.getLogger("kcl").warning(
                 f"{run.path} has the settings and the seed of {twins[0].path}, and is left out."
             )

@@ -14,7 +14,9 @@ from kcl.experiments.reports.figures import Picture, best, caption, panels
 from kcl.experiments.run_directory import RunDirectory
 from kcl.options.registry import METHODS
 
-_MOST_PANELS, _MOST_CLASSES, _MOST_POINTS = 6, 10, 800
+_MOST_PANELS = 6
+_MOST_CLASSES = 10
+_MOST_POINTS = 800
 _PROTOTYPES_PER_CLASS = 25
 
 
@@ -68,7 +70,8 @@ def embeddings_of(comparison: Comparison, score: str) -> Iterator[Picture]:
         return
     groups = best(comparison, score, _MOST_PANELS)
     samples = {comparison.label(group): _sample(group.finished[0]) for group in groups}
-    if shown := {label: sample for label, sample in samples.items() if sample}:
+    shown = {label: sample for label, sample in samples.items() if sample}
+    if shown:
         figure, all_axes = panels(len(shown), 3.3, columns=3)
         for axes, (label, sample) in zip(all_axes, shown.items(), strict=True):
             _scatter(axes, _embed(sample.features), sample.labels, s=9)

@@ -104,7 +104,8 @@ def _over_tasks(comparison: Comparison, groups: Sequence[Group]) -> Picture:
 def _anytime(comparison: Comparison, groups: Sequence[Group]) -> Iterator[Picture]:
     figure, [axes] = _line_chart(["accuracy on all tasks begun (%)"])
     for index, group in enumerate(groups):
-        if curves := [np.array(c) for c in group.values(comparison.scenarios[0], "anytime_curve")]:
+        curves = [np.array(c) for c in group.values(comparison.scenarios[0], "anytime_curve")]
+        if curves:
             # Where a seed draws the tasks' images, it also decides the steps at which they end.
             steps = np.unique(np.concatenate(curves)[:, 0])
             by_step = np.transpose([np.interp(steps, *curve.T) for curve in curves]).tolist()
@@ -121,7 +122,8 @@ def _against_storage(comparison: Comparison, score: str) -> Iterator[Picture]:
         sizes = group.values("cost", "stored_bytes")
         mean = Mean.of(group.values(comparison.scenarios[0], score))
         if sizes and mean.value is not None:
-            place, style = np.mean(sizes) / 1e6, f"C{index % 10}{_DASHES[index // 10][1]}"
+            place = np.mean(sizes) / 1e6
+            style = f"C{index % 10}{_DASHES[index // 10][1]}"
             axes.plot(place, mean.value, style, label=comparison.label(group))
             spread = np.array([-1, 1]) * (mean.deviation or 0) + mean.value
             axes.vlines(place, *spread, color=f"C{index % 10}")

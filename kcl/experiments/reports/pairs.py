@@ -50,7 +50,8 @@ def check_baseline(comparisons: Sequence[Comparison], baseline: str) -> None:
 
 def partner_of(group: Group, comparison: Comparison) -> Group | None:
     """Of the baseline's settings on the same stream, the one that is most like this group's."""
-    ours, named = group.settings, candidates(comparison)
+    ours = group.settings
+    named = candidates(comparison)
     alike = [g for g in named if all(g.settings[name] == ours[name] for name in _OF_THE_STREAM)]
     if not alike or group in named:
         return None

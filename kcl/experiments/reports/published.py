@@ -67,7 +67,8 @@ def on_this_benchmark(groups: Sequence[Group], scenario: str) -> list[dict[str, 
     def benchmark(settings: dict[str, str]) -> tuple[str, ...]:
         return Path(settings["dataset"]).name, *(settings[name] for name in _BENCHMARK[1:])
 
-    wanted, merged = {benchmark(group.settings) for group in groups}, dict[tuple, dict[str, str]]()
+    wanted = {benchmark(group.settings) for group in groups}
+    merged = dict[tuple, dict[str, str]]()
     for row in _rows():
         compared = row["supplement"] in _COMPARISONS and row["scenario"] == scenario
         if compared and benchmark(_defining_settings(row["preset"])) in wanted:

@@ -98,10 +98,12 @@ def _summary(comparison: Comparison, score: str) -> Table:
 
 
 def _paired(comparison: Comparison, score: str) -> Table:
-    scenario, keys = comparison.scenarios[0], [*dict.fromkeys((score, "forgetting"))]
+    scenario = comparison.scenarios[0]
+    keys = [*dict.fromkeys((score, "forgetting"))]
     rows: list[list[Cell]] = []
     for group in comparison.groups:
-        if partner := partner_of(group, comparison):
+        partner = partner_of(group, comparison)
+        if partner:
             gaps = [differences(group, partner, scenario, key) for key in keys]
             labels = comparison.label(group), comparison.label(partner)
             rows.append([*labels, *map(Difference.of, gaps), str(len(gaps[0]))])

@@ -64,7 +64,8 @@ def run_all(
 ) -> Iterator[Outcome]:
     """Outcomes as they come. However this ends, the runs in hand are saved first."""
     workers = [_Worker(gpus[index % len(gpus)] if gpus else None) for index in range(count)]
-    waiting, idle = deque(runs.items()), list(workers)
+    waiting = deque(runs.items())
+    idle = list(workers)
     busy: dict[Any, _Worker] = {}
     try:
         while waiting or busy:

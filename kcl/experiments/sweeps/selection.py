@@ -41,7 +41,8 @@ def winners(jobs: Sequence[Job], results: Mapping[Path, dict[str, Any]]) -> list
         by_setting[job.folder.parent].append(job)
     best: dict[tuple, Winner] = {}
     for seeds in by_setting.values():
-        experiment, records = seeds[0].experiment, [results[job.folder] for job in seeds]
+        experiment = seeds[0].experiment
+        records = [results[job.folder] for job in seeds]
         base_task = experiment.data.base_classes
         score = "average_incremental_accuracy" if base_task else "average_accuracy"
         scores = [*map(main_scores, records)]
