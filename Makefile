@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint docs results site test-full test-pretrained test-packaging \
+.PHONY: install quickstart test test-system lint docs results site test-full test-pretrained test-packaging \
 	test-accelerator test-oldest benchmark
 
 install: .venv/installed
@@ -16,6 +16,9 @@ quickstart: install
 
 test: install
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+
+test-system: install
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m 'system and not slow'
 
 lint: install
 	$(BIN)/ruff check .
@@ -55,7 +58,8 @@ test-accelerator: install
 	touch $@
 
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/python -m pytest --numprocesses=2 --dist=worksteal
+	.venv-oldest/bin/python -m pytest --numprocesses=2 --dist=worksteal \
+		-m 'not slow and not pretrained and not packaging'
 
 .peers/installed: benchmarks/speed/peers.txt
 	$(PYTHON) -m venv .peers

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -32,6 +33,10 @@ settings.load_profile("quick")
 def pytest_configure():
     if ON_A_GPU and not tf.config.list_physical_devices("GPU"):
         raise pytest.UsageError("TensorFlow finds no GPU. kcl doctor says why.")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection looks at the modules again
 
 
 @pytest.fixture(autouse=True)

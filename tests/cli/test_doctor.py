@@ -7,6 +7,8 @@ from kcl.experiments import checkup
 from kcl.experiments.run import Run
 from kcl.nn.optimization import Group
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(autouse=True)
 def small_photos(monkeypatch):

@@ -105,6 +105,7 @@ def test_a_flagfile_can_hold_a_whole_sweep(tmp_path):
     ]
 
 
+@pytest.mark.system
 def test_a_workers_next_run_gets_its_own_threads(tiny, tmp_path):
     for threads in (1, 3):
         (tmp_path / f"on{threads}.cfg").write_text(f"--threads={threads}\n--epochs={threads}")
@@ -120,6 +121,7 @@ def test_workers_get_the_visible_gpus(listed, gpus, monkeypatch):
     assert visible_gpus() == gpus
 
 
+@pytest.mark.system
 def test_a_sweep_goes_past_failures_and_then_skips_what_is_finished(
     tiny, tmp_path, monkeypatch, capsys
 ):
@@ -142,6 +144,7 @@ def test_a_sweep_goes_past_failures_and_then_skips_what_is_finished(
     assert "epochs was 1, is now 2" in error_of(sweep.main, [*again, "--epochs=2"], capsys)
 
 
+@pytest.mark.system
 def test_a_signal_saves_the_runs_in_hand_and_leaves_no_worker(tiny, tmp_path, monkeypatch):
     more = ("--epochs=100000", "--checkpoint_minutes=0.02", "--seeds=0,1", "--workers=1")
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
@@ -153,6 +156,7 @@ def test_a_signal_saves_the_runs_in_hand_and_leaves_no_worker(tiny, tmp_path, mo
     assert not (tmp_path / "finetune/seed1").exists()
 
 
+@pytest.mark.system
 def test_the_winner_on_validation_is_scored_on_the_test_set_with_fresh_seeds(
     tiny, tmp_path, capsys
 ):

@@ -24,6 +24,7 @@ def settings(*flags):
     return read_experiment([str(flag) for flag in flags])[0].settings()
 
 
+@pytest.mark.system
 def test_quickstart_from_a_folder_with_a_pipelines_package_of_its_own(tmp_path):
     (tmp_path / "pipelines").mkdir()
     (tmp_path / "pipelines/__init__.py").write_text("raise SystemExit('the wrong pipelines')")

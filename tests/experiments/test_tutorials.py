@@ -4,6 +4,8 @@ import pytest
 
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def tutorial(tmp_path, monkeypatch):

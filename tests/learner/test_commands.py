@@ -81,6 +81,7 @@ def test_nothing_stored_changes_when_an_update_is_refused(place, capsys):
     assert files_in(place / "model") == before
 
 
+@pytest.mark.system
 def test_an_update_in_a_new_process_equals_one_in_the_same_and_holds_the_lock(place, capsys):
     learner = kcl.Learner.create(
         "net.keras", "ccl_fp_plus", input_range=(0, 1), freeze_backbone=False, min_steps=20

@@ -28,6 +28,8 @@ assert not {"kcl", "keras", "tensorflow"} & sys.modules.keys()
 np.savez("out.npz", scores=[lite["scores"], onnx[0]], novelty=[lite["novelty"], onnx[1]])
 """
 
+pytestmark = pytest.mark.system
+
 
 def test_both_run_on_their_own_runtimes_alone_and_name_their_version(learner, tmp_path):
     learner.learn(named([3]), validation_fraction=0.3)

@@ -3,12 +3,15 @@ import shlex
 from importlib import import_module
 
 import keras
+import pytest
 
 import kcl
 from tests.helpers import ROOT, write_folder
 from tests.learner.conftest import named, small_network
 
 PRESET = "hf://timm/resnet18.a1_in1k"
+
+pytestmark = pytest.mark.system
 
 
 def blocks(language):

@@ -63,6 +63,7 @@ def test_a_protocol_given_to_an_update_acts_and_keeps_what_the_user_chose():
     assert new_learner().learn(DATA, protocol="online").steps == 16
 
 
+@pytest.mark.system
 def test_an_update_on_two_devices_equals_one_on_one(tmp_path):
     learners = [new_learner("er", optimizer="sgd", learning_rate=0.1) for _ in range(2)]
     for learner, how in zip(learners, ({}, {"strategy": "mirrored", "devices": 2}), strict=True):

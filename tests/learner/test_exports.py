@@ -30,6 +30,7 @@ print(json.dumps([[label.decode(), float(score)] for label, score in pairs]))
 """
 
 
+@pytest.mark.system
 def test_without_kcl_the_export_gives_predicts_labels_from_the_same_files(tmp_path):
     learner = kcl.Learner.create(
         "resnet18",

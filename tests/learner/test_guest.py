@@ -22,6 +22,7 @@ def test_reading_a_folder_changes_no_warning_filter(tmp_path, monkeypatch):
     assert changes == []
 
 
+@pytest.mark.system
 def test_a_command_hides_no_module():
     code = (
         "import sys; sys.argv[0] = 'kcl'\n"
@@ -32,6 +33,7 @@ def test_a_command_hides_no_module():
     subprocess.run([sys.executable, "-c", code], env=host, check=True)
 
 
+@pytest.mark.system
 def test_another_backend_is_named():
     done = subprocess.run(
         [sys.executable, "-c", "import kcl; kcl.Learner"],

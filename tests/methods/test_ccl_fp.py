@@ -5,10 +5,9 @@ import tensorflow as tf
 
 from kcl.encoders.encoder import Encoder
 from kcl.methods.replay.ccl_fp import propagate
-from kcl.methods.replay.ccl_fp_plus import CclFpPlus
+from kcl.methods.replay.ccl_fp_plus import CclFpPlus, CclFpPlusOptions
 from kcl.methods.variables import get_state, lasting_variables
 from kcl.nn.losses import cosines, distances, supervised_contrastive
-from kcl.options.methods import CclFpPlusOptions
 from kcl.pipelines.streams.batch import Batch
 from tests.helpers import assert_same_arrays, build_run, tiny_flags
 

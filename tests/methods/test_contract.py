@@ -1,6 +1,8 @@
 """What every method must do. A method joins by being registered."""
 
+import copy
 import functools
+import shutil
 
 import numpy as np
 import pytest
@@ -8,13 +10,12 @@ import tensorflow as tf
 
 import kcl
 from kcl.engine.callbacks.run_callback import RunCallback
-from kcl.errors import Stopped
 from kcl.learner.learner_state import LearnerState
 from kcl.methods.variables import get_state, lasting_variables
 from kcl.options.registry import METHODS, find_method
+from kcl.store.checkpoints import Checkpoints
 from kcl.store.versions import Store
 from tests.helpers import (
-    Interrupt,
     assert_same_arrays,
     digits,
     last_checkpoint,
@@ -26,11 +27,12 @@ from tests.learner.conftest import named, new_learner
 
 
 class Watch(RunCallback):
-    """Counts the functions that each task traces around the method, and keeps the losses."""
+    """Counts each task's traces of the method. Keeps the losses, and a checkpoint in each task."""
 
     def __init__(self):
         super().__init__()
         self.traces, self.losses, self.calls_before_task, self.steps_before_task = [], [], [], []
+        self.checkpoints = {}
 
     def on_task_begin(self, stage):
         self.traces.append(0)
@@ -51,6 +53,9 @@ class Watch(RunCallback):
 
     def on_train_batch_end(self, batch, logs):
         self.losses.append(logs["loss"])
+        start = self.steps_before_task[-1]
+        if self.run.progress.total_steps >= start + 7 and start not in self.checkpoints:
+            self.checkpoints[start] = copy.deepcopy(self.run.checkpoint())
 
 
 def check_contract(flags_for, tmp_path):
@@ -75,10 +80,8 @@ def check_contract(flags_for, tmp_path):
     assert accuracy == pytest.approx(results["class_il"]["final_accuracy"])
 
     # In the middle of the last task but one that takes steps, and of an epoch.
-    starts = sorted({*watch.steps_before_task} - {results["timing"]["steps"]})
-    stop_at = starts[-2:][0] + 7
-    with pytest.raises(Stopped):
-        train(flags_for(tmp_path / "broken"), Interrupt(stop_at))
+    Checkpoints(tmp_path / "broken/checkpoints").save(list(watch.checkpoints.values())[-2:][0])
+    shutil.copy(tmp_path / "unbroken/run.json", tmp_path / "broken")
     assert 0 < last_checkpoint(tmp_path / "broken").progress.step < 10
     resumed = train(flags_for(tmp_path / "broken"))
     assert resumed["class_il"] == results["class_il"]

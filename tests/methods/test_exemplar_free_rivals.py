@@ -8,7 +8,6 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from kcl.methods.shared.inversion import build_generator
 from keras import layers
 from scipy import ndimage, stats
 from scipy.special import log_softmax, softmax
@@ -21,6 +20,7 @@ from kcl.encoders.batch_norm import batch_norms, convolution_before, fold
 from kcl.encoders.encoder import Encoder
 from kcl.engine.phases import phase_streams
 from kcl.errors import Stopped
+from kcl.methods.exemplar_free.abd import build_generator
 from kcl.methods.exemplar_free.il2a import mixing_shares
 from kcl.methods.exemplar_free.sdc import drift_at
 from kcl.methods.exemplar_free.ssre import expandable

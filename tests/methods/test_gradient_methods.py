@@ -7,22 +7,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
-from kcl.backend import graph
+from kcl.backend.gradients import value_and_gradient
 from kcl.encoders.backbones import to_pixels
 from kcl.methods.replay import agem, gem, gss
 from kcl.nn.losses import cross_entropy
+from kcl.pipelines.streams.batch import Part
 from tests.helpers import first_batch, flat_weights
 
 SEEDS = st.integers(0, 10**6)
 
 
 def gradient_of(method, images, labels):
-    return flat_gradient(method, lambda: method.classification_loss(images, labels))
+    return flat_gradient(method, lambda: method.classification_loss(Part(images, labels)))
 
 
 def flat_gradient(method, loss):
     return np.concatenate(
-        [np.ravel(g) for g in graph.gradient(loss, method.trainable_variables)[1]]
+        [np.ravel(g) for g in value_and_gradient(loss, method.trainable_variables)[1]]
     )
 
 
@@ -140,7 +141,7 @@ def test_hals_anchors_are_inputs_that_a_step_on_old_images_hurts(after_tasks):
     anchor = method.learn_anchors(images, labels, start, label, 0.1)
 
     def losses():
-        return np.array([method.classification_loss(255 * x, label) for x in (start, anchor)])
+        return np.array([method.classification_loss(Part(255 * x, label)) for x in (start, anchor)])
 
     before = losses()
     descend_along(method, gradient_of(method, images, labels))

@@ -39,6 +39,7 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
     assert config.rate(epoch=3) == 0.1
 
 
+@pytest.mark.system
 def test_all_together_resume_exactly_and_agree_on_two_devices(tiny, tmp_path):
     def run(name, *more, callbacks=()):
         flags = "--optimizer=adamw", "--learning_rate=0.01", "--weight_decay=0.1", "--clip_norm=0.1"

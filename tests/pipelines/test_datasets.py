@@ -14,6 +14,7 @@ from kcl.pipelines.datasets import arrays
 from kcl.pipelines.datasets.loading import load, load_named
 from kcl.pipelines.images.decoding import decode
 from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
+from kcl.store import migrations
 from kcl.train import read_experiment
 from tests.helpers import digits, write_folder
 
@@ -310,7 +311,9 @@ def test_a_labelled_test_split_comes_first(
 
     monkeypatch.setattr(KclDigits, "_split_generators", splits)
     flags = ["--dataset=kcl_digits", f"--data_dir={tmp_path}", "--tasks=1", "--backbone=mlp"]
-    run = Run(read_experiment(flags)[0], begun={} if first_release else None)
+    run = Run(
+        read_experiment(flags)[0], begun=migrations.run_description({}) if first_release else None
+    )
     assert (run.description["evaluated_on"], len(run.benchmark.tasks[0].test)) == expected
     # A run that took over the first release's choice with a base task resumes with it too.
     resumed = Run(read_experiment(flags)[0], begun=run.description)

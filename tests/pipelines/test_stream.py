@@ -165,6 +165,7 @@ def test_batches_before_the_last_epoch_are_usual_though_the_memory_is_empty():
     ]
 
 
+@pytest.mark.system
 def test_a_program_ends_after_an_uncaught_error_beside_a_slow_read():
     code = """
 import time, numpy as np

@@ -8,6 +8,7 @@ import pytest
 
 import kcl
 from kcl.store import migrations
+from kcl.store.versions import FORMAT_VERSION
 from kcl.train import main
 from tests.helpers import assert_same_arrays, digits, last_checkpoint, results_of, train
 
@@ -29,7 +30,8 @@ def test_a_learner_predicts_as_it_did_and_learns_on(path):
     predictions = learner.predict(digits(range(4), 1, "test")[0], top_k=3)
     for prediction, scores in zip(predictions, expected["scores"], strict=True):
         assert dict(prediction.top) == pytest.approx(scores, abs=1e-3)
-    assert learner.learn(digits([4], 3), min_steps=0).new_classes == ("4",)
+    if path.parent.parent.name != f"v{FORMAT_VERSION}":  # other tests teach today's format
+        assert learner.learn(digits([4], 3), min_steps=0).new_classes == ("4",)
 
 
 @pytest.mark.parametrize("folder", SETS, ids=lambda path: path.name)

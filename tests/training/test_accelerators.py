@@ -105,12 +105,14 @@ def test_a_layer_that_xla_cannot_compile_turns_it_off_or_is_explained(tiny, tmp_
     assert "Give --xla=false" in error_of(main, [*flags("forced"), "--xla"], capsys)
 
 
+@pytest.mark.system
 def test_deterministic_is_recorded_and_runs_the_strong_augmentation(tiny, tmp_path, capsys):
     more = "--deterministic", "--tf32=false", "--augmentation=strong", "--tasks=1"
     flags = [f for f in tiny_flags(tiny, tmp_path / "run", "er", *more) if "--xla" not in f]
     assert "Remove --xla" in error_of(main, [*flags, "--xla"], capsys)
-    finish(start("kcl.train", *flags))
+    finish(start("kcl.train", *flags, "--onednn=false", "--parallel_ops=3"))
     execution = results_of(tmp_path / "run")["execution"]
+    assert (execution["onednn"], execution["parallel_ops"]) == (False, 3)
     assert (execution["deterministic"], execution["xla"], execution["tf32"]) == (True, False, False)
     assert read_experiment([f"--flagfile={tmp_path}/run/flags.cfg"])[0].execution.deterministic
 
@@ -124,6 +126,7 @@ def test_deterministic_avoids_the_fused_kernel_in_inference(deterministic, tiny,
 
 
 @pytest.mark.parametrize(("given", "expected"), [(None, "true"), ("false", "false")])
+@pytest.mark.system
 def test_commands_and_workers_take_gpu_memory_as_they_need_it(given, expected):
     name = "TF_FORCE_GPU_ALLOW_GROWTH"
     code = (

@@ -157,6 +157,7 @@ def test_a_newer_format_is_refused(tiny, tmp_path):
         train(tiny_flags(tiny, tmp_path))
 
 
+@pytest.mark.system
 def test_ten_kills_end_as_an_unbroken_run(tiny, tmp_path, capsys):
     def flags(name, *more):
         return tiny_flags(tiny, tmp_path / name, "ccl_fp_plus", "--epochs=20", "--threads=1", *more)

@@ -34,6 +34,8 @@ MIRRORED = ("--strategy=mirrored", "--devices=2")
 UNEVEN = ("--classes=4", "--tasks=2", "--batch_size=9", "--weight_decay=0.001")
 PLAIN_SGD = ("--optimizer=sgd", "--learning_rate=0.003")  # Adam would magnify rounding
 
+pytestmark = pytest.mark.system
+
 
 def start_workers(flags):
     with socket.socket() as first, socket.socket() as second:
