@@ -9,7 +9,7 @@ from kcl.options.learner import UpdateOptions
 _ROUNDING = 1e-9  # a figure that is exactly at its limit passes
 
 
-def check_scorable(update_options: UpdateOptions, report: Report, scored: Collection[str]) -> None:
+def check_scorable(limits: UpdateOptions, report: Report, scored: Collection[str]) -> None:
     """Before training: a guard must be able to score every class that it watches."""
     of_old = (
         report.old_classes,
@@ -20,28 +20,44 @@ def check_scorable(update_options: UpdateOptions, report: Report, scored: Collec
     watched = {"max_forgetting": of_old, "max_class_drop": of_old, "min_new_accuracy": of_new}
     for guard, (classes, advice) in watched.items():
         unscored = [repr(name) for name in classes if name not in scored]
-        if unscored and getattr(update_options, guard) is not None:
+        if unscored and getattr(limits, guard) is not None:
             raise InputError(
                 f"{guard} cannot be checked: there is nothing to score {first_few(unscored)} on."
                 f"\n{advice}"
             )
 
 
-def enforce(update_options: UpdateOptions, report: Report) -> None:
-    if (
-        update_options.max_forgetting is not None
-        and (report.forgetting or 0) > update_options.max_forgetting + _ROUNDING
-    ):
-        raise UpdateRejected(report, update_options.max_forgetting)
-    most = update_options.max_class_drop
-    if most is not None:
-        changes = report.class_changes.items()
-        fallen = [f"{n!r} would lose {-c:.2f} points" for n, c in changes if -c > most + _ROUNDING]
-        if fallen:
-            raise UpdateRejected(report, most, first_few(fallen, 3))
-    least = update_options.min_new_accuracy
-    if least is not None:
-        scores = [(name, report.after.per_class[name]) for name in report.new_classes]
-        weak = [f"{n!r} would score {s:.2f}%" for n, s in scores if s < least - _ROUNDING]
-        if weak:
-            raise UpdateRejected(report, least, first_few(weak, 3))
+def enforce(limits: UpdateOptions, report: Report) -> None:
+    """Raises `UpdateRejected` for the first limit that the update breaks."""
+    if limits.max_forgetting is not None:
+        _check_forgetting(report, limits.max_forgetting)
+    if limits.max_class_drop is not None:
+        _check_old_classes(report, limits.max_class_drop)
+    if limits.min_new_accuracy is not None:
+        _check_new_classes(report, limits.min_new_accuracy)
+
+
+def _check_forgetting(report: Report, most: float) -> None:
+    if (report.forgetting or 0) > most + _ROUNDING:
+        raise UpdateRejected(report, most)
+
+
+def _check_old_classes(report: Report, most: float) -> None:
+    fallen = [
+        f"{name!r} would lose {-change:.2f} points"
+        for name, change in report.class_changes.items()
+        if -change > most + _ROUNDING
+    ]
+    if fallen:
+        raise UpdateRejected(report, most, first_few(fallen, 3))
+
+
+def _check_new_classes(report: Report, least: float) -> None:
+    accuracies = report.after.per_class
+    weak = [
+        f"{name!r} would score {accuracies[name]:.2f}%"
+        for name in report.new_classes
+        if accuracies[name] < least - _ROUNDING
+    ]
+    if weak:
+        raise UpdateRejected(report, least, first_few(weak, 3))

@@ -26,6 +26,8 @@ _BENCHMARK = (
     "imbalance",
     "shots",
 )
+# On the figure to compare with. A sample of the test images estimates the same score.
+_WITHOUT_EFFECT = {"seed", "dataset", "init_from", "test_images_per_task", "evaluate_every"}
 _BUDGET = {name for name, field in fields_of(ReplayOptions).items() if not field.rules.tuned}
 
 
@@ -39,9 +41,7 @@ def _rows() -> list[dict[str, str]]:
 def _defining_settings(preset: str, more: str = "") -> dict[str, str]:
     arguments = [f"--preset={preset}", *more.split()]
     settings = from_flags.read(list(flags.expand(arguments)))[0].settings()
-    # A sample of the test images estimates the same score.
-    names = settings.keys() - {"seed", "dataset", "init_from", "test_images_per_task"}
-    names -= {"evaluate_every"}
+    names = settings.keys() - _WITHOUT_EFFECT
     if settings["method"] not in _FULLY_SPECIFIED:
         names &= {*COMMON_FIELDS, *_BUDGET, "exemplars_per_class"}
     return {"dataset": Path(settings["dataset"]).name} | {n: as_text(settings[n]) for n in names}
