@@ -57,6 +57,7 @@ nav:
       - learner-options.md
       - data.md
   - Methods:
+      - choosing.md
       - methods/ccl-fp.md
       - methods/napa-vq.md
       - methods/closed-form.md
