@@ -6,6 +6,7 @@ import logging
 import re
 import sqlite3
 import weakref
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,18 +24,55 @@ from kcl.pipelines.streams.digests import digests
 _NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \[*("[^"]*"|\d+)'
 
 
-def shared_path(backbone: keras.Model) -> Path:
+def shared_cache(backbone: keras.Model) -> "FeatureCache":
+    """The cache that this user's runs on this backbone share."""
+    path = _shared_path(backbone)
+    megabytes = path.stat().st_size / 1e6 if path.exists() else 0.0
+    logging.getLogger("kcl").info(
+        f"Features are cached in {path}, which holds {megabytes:.1f} MB. "
+        "--feature_cache=false turns it off."
+    )
+    return FeatureCache(path)
+
+
+def all_shared_caches() -> list["FeatureCache"]:
+    """Those of every backbone that this user has run."""
+    return [FeatureCache(path) for path in sorted(_folder().glob("*.sqlite"))]
+
+
+def _shared_path(backbone: keras.Model) -> Path:
     """A file for each set of weights, layers and preprocessing. A user's layer's code counts."""
-    config = re.sub(_NAMES, "", json.dumps(keras.saving.serialize_keras_object(backbone)))
-    code = sorted({digest_of(type(layer)) for layer in all_layers(backbone)})
-    digest = hashlib.sha256(" ".join([config, *code]).encode())
+    layers = all_layers(backbone)
+    precisions = [layer.dtype_policy.name for layer in layers]
+    code = sorted({digest_of(type(layer)) for layer in layers})
+    digest = hashlib.sha256(" ".join([_architecture(backbone), *precisions, *code]).encode())
     for weight in backbone.weights:
         digest.update(weight.numpy().tobytes())
-    return cache_home() / "features" / f"{digest.hexdigest()[:16]}.sqlite"
+    return _folder() / f"{digest.hexdigest()[:16]}.sqlite"
+
+
+def _folder() -> Path:
+    return cache_home() / "features"
+
+
+def _architecture(backbone: keras.Model) -> str:
+    """Its config, with each name replaced by a number, so that the wiring stays."""
+    numbers: dict[str, int] = {}
+
+    def numbered(match: re.Match) -> str:
+        key, name = match.groups()
+        return f"{key} {numbers.setdefault(name, len(numbers))}"
+
+    return re.sub(_NAMES, numbered, json.dumps(keras.saving.serialize_keras_object(backbone)))
 
 
 def _keys(images: np.ndarray) -> list[bytes]:
     return list(digests(images).tolist())
+
+
+def _checksum(key: bytes, feature: bytes) -> int:
+    """SQLite reads the missing end of a file as zeros, and reports nothing."""
+    return zlib.crc32(key + feature)
 
 
 def _stacked(features: dict[bytes, bytes], keys: list[bytes]) -> np.ndarray:
@@ -58,8 +96,9 @@ class FeatureCache:
         missing = {key: row for row, key in enumerate(keys) if key not in found}
         if missing:
             fresh = dict(zip(missing, map(bytes, embed(images[[*missing.values()]])), strict=True))
-            insert = "INSERT OR IGNORE INTO features VALUES (?, ?)"
-            self._transact(lambda database: database.executemany(insert, fresh.items()))
+            rows = [(key, feature, _checksum(key, feature)) for key, feature in fresh.items()]
+            insert = "INSERT OR REPLACE INTO features VALUES (?, ?, ?)"
+            self._transact(lambda database: database.executemany(insert, rows))
             found |= fresh
         return _stacked(found, keys)
 
@@ -70,8 +109,14 @@ class FeatureCache:
         return _stacked(found, keys) if keys and found.keys() == {*keys} else None
 
     def _look_up(self, keys: list[bytes]) -> dict[bytes, bytes]:
-        query = f"SELECT key, feature FROM features WHERE key IN ({','.join('?' * len(keys))})"
-        return dict(self._transact(lambda database: database.execute(query, keys).fetchall()))
+        """A damaged row counts as missing."""
+        query = f"SELECT * FROM features WHERE key IN ({','.join('?' * len(keys))})"
+        rows = self._transact(lambda database: database.execute(query, keys).fetchall())
+        return {
+            key: feature
+            for key, feature, checksum in rows
+            if isinstance(feature, bytes) and checksum == _checksum(key, feature)
+        }
 
     def erase(self, images: np.ndarray) -> None:
         """Their features, and those of their mirror images, are overwritten in the file."""
@@ -102,12 +147,8 @@ class FeatureCache:
             database = sqlite3.connect(self._path or "", timeout=600, check_same_thread=False)
             weakref.finalize(self, database.close)
             database.execute(
-                "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, feature BLOB)"
+                "CREATE TABLE IF NOT EXISTS features "
+                "(key BLOB PRIMARY KEY, feature BLOB, checksum INTEGER)"
             )
-            if self._path:
-                logging.getLogger("kcl").info(
-                    f"Features are cached in {self._path}, which holds "
-                    f"{self._path.stat().st_size / 1e6:.1f} MB. --feature_cache=false turns it off."
-                )
             self._database = database
         return self._database

@@ -16,7 +16,7 @@ from kcl.backend.keras_internals import activity_losses
 from kcl.backend.machine import accelerators, has_avx512
 from kcl.backend.replicas import on_local_devices, over_replicas
 from kcl.backend.workers import Workers
-from kcl.encoders.cache import FeatureCache, shared_path
+from kcl.encoders.cache import FeatureCache, shared_cache
 from kcl.errors import InputError
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
@@ -159,7 +159,7 @@ class Encoder:
 
     @functools.cached_property
     def _cache(self) -> FeatureCache:
-        return FeatureCache(shared_path(self.backbone) if self._caching == "shared" else None)
+        return shared_cache(self.backbone) if self._caching == "shared" else FeatureCache()
 
     def _embed_array(self, images: Tensor) -> np.ndarray:
         return self.in_few_sizes(self._traced_embed, images)

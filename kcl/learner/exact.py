@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kcl.encoders.cache import FeatureCache, shared_path
+from kcl.encoders.cache import all_shared_caches
 from kcl.errors import InputError, first_few
 from kcl.learner.learner_state import LearnerState
 from kcl.learner.repeats import SeenImages, among, digests_of
@@ -60,7 +60,7 @@ def unlearned(state: LearnerState, data: Data) -> LearnerState:
     touched = {*images.labels.tolist()}
     new.history = [_without_fingerprint(entry, data, touched) for entry in state.history]
     new.history.append(event("unlearn", images=len(images), emptied_classes=emptied))
-    _erase_cached_features(state, data.train + data.test if data.test else data.train)
+    _erase_cached_features(data.train + data.test if data.test else data.train)
     return _recalibrated(new, state.sharpness is not None)
 
 
@@ -119,11 +119,13 @@ def _without_fingerprint(entry: dict[str, Any], data: Data, touched: set[int]) -
     return entry
 
 
-def _erase_cached_features(state: LearnerState, images: Source) -> None:
-    """An update's own cache ends with it, but runs on the same backbone keep theirs."""
-    if (path := shared_path(state.method.backbone)).exists():
-        cache = FeatureCache(path)
-        for batch, _ in arrays_in_order(images):
+def _erase_cached_features(images: Source) -> None:
+    """An update's own cache ends with it, but runs keep theirs, whatever their backbone."""
+    caches = all_shared_caches()
+    if not caches:
+        return
+    for batch, _ in arrays_in_order(images):
+        for cache in caches:
             cache.erase(batch)
 
 

@@ -6,8 +6,10 @@ import pytest
 import tensorflow as tf
 
 import kcl
+from kcl.encoders.cache import shared_cache
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.paths import cache_home
+from kcl.pipelines.streams.digests import digests
 from tests.learner.conftest import named, new_learner, small_network
 
 PASSED = []
@@ -56,6 +58,49 @@ def test_another_encoder_gets_features_of_its_own(change, tiny):
         network.add(keras.layers.ReLU())
     input_range = (-1, 1) if change == "preprocessing" else (0, 1)
     assert passes_of(tiny, network, tasks=1, input_range=input_range)[0] == 8 * 33
+
+
+def with_a_skip(start):
+    """The same layers and weights, whichever layer the skip connection starts from."""
+    outputs = [keras.layers.Flatten()(pixels := keras.Input((4, 4, 3)))]
+    for seed in range(3):
+        kernel = keras.initializers.HeNormal(seed)
+        outputs.append(keras.layers.Dense(600, kernel_initializer=kernel)(outputs[-1]))
+    return keras.Model(pixels, outputs[-1] + outputs[start])
+
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (6, 4, 4, 3), np.uint8)
+
+
+def cached_features(backbone):
+    return shared_cache(backbone).features(IMAGES, lambda images: backbone(images).numpy())
+
+
+def test_a_cache_is_shared_under_other_names_but_not_under_other_wiring():
+    cached_features(with_a_skip(start=1))
+    assert shared_cache(with_a_skip(start=1)).held(digests(IMAGES)) is not None
+    rewired = with_a_skip(start=2)
+    np.testing.assert_array_equal(cached_features(rewired), rewired(IMAGES))
+
+
+@pytest.mark.parametrize("lost_bytes", [1, 300, 2000, 4096, 5000])
+def test_a_cache_that_is_cut_short_gives_the_right_features(lost_bytes):
+    backbone = with_a_skip(start=1)
+    expected = cached_features(backbone)
+    [path] = cache_home().glob("features/*")
+    path.write_bytes(path.read_bytes()[:-lost_bytes])
+    np.testing.assert_allclose(cached_features(backbone), expected, atol=0.01)
+
+
+def test_unlearn_erases_features_from_the_caches_of_other_backbones_too():
+    cache = shared_cache(with_a_skip(start=1))
+    cache.features(IMAGES, lambda images: np.ones((len(images), 2), np.float32))
+    learner = kcl.Learner.create(with_a_skip(start=2), input_range=(0, 1))
+    learner.learn((IMAGES[:4], [0, 0, 1, 1]))
+    learner.learn((IMAGES[4:], [0, 1]))
+    learner.unlearn((IMAGES[4:], [0, 1]))
+    held = [cache.held(digests(image[None])) is not None for image in IMAGES]
+    assert held == [True] * 4 + [False] * 2
 
 
 def test_a_damaged_cache_is_named_and_not_used(tiny, caplog):
