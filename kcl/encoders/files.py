@@ -1,5 +1,6 @@
 """Keras models in files, and copies that are made by way of one."""
 
+import functools
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import h5py
 import keras
 
+from kcl.backend.keras_internals import all_layers
 from kcl.backend.startup import check_keras
 from kcl.backend.tracing import lock_of
 from kcl.errors import InputError, first_line
@@ -27,13 +29,29 @@ def load_model(path: Path, custom_objects: CustomObjects, what: str | None = Non
     ):
         raise InputError(f"{path} is a SavedModel, whose layers Keras 3 cannot read.\n{_RESAVE}")
     try:
-        return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=True)
+        model = keras.saving.load_model(path, custom_objects, compile=False, safe_mode=True)
+        _restore_position_embeddings(model, path)
     except Exception as error:  # a layer's own code may raise anything
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
         message = f"{what or path} does not load ({first_line(cause)}).\n{_advice(path)}"
         raise InputError(message) from error
+    return model
+
+
+def _restore_position_embeddings(model: keras.Model, path: Path) -> None:
+    """keras-hub's DINOv2 saves those that it trained, but loads a resampled copy of them."""
+    resampling = [
+        layer for layer in all_layers(model) if hasattr(layer, "interpolated_position_embeddings")
+    ]
+    if not resampling:
+        return
+    for layer in resampling:
+        layer.load_own_variables = functools.partial(keras.Layer.load_own_variables, layer)
+    model.load_weights(path)
+    for layer in resampling:
+        del layer.load_own_variables
 
 
 def _advice(path: Path) -> str:

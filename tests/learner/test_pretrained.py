@@ -80,6 +80,27 @@ def test_dinov2s_positions_are_antialiased_below_its_own_size_also_after_loading
     np.testing.assert_allclose(loaded.embed(images), learner.embed(images), atol=1e-4)
 
 
+@pytest.mark.parametrize("pretrained_side", [28, 56, 84])
+def test_a_fine_tuned_dinov2_keeps_its_position_embeddings(pretrained_side, tmp_path):
+    import keras_hub
+
+    network = keras_hub.models.DINOV2Backbone(
+        patch_size=14,
+        num_layers=1,
+        hidden_dim=16,
+        num_heads=2,
+        intermediate_dim=32,
+        image_shape=(56, 56, 3),
+        position_embedding_shape=(pretrained_side, pretrained_side),
+    )
+    options = {"freeze_backbone": False, "learning_rate": 1e-3, "min_steps": 20}
+    learner = kcl.Learner.create(network, "finetune", input_range=(-1, 1), **options)
+    images, names = named(range(3), 8)
+    learner.learn((images, names))
+    learner.save(tmp_path)
+    np.testing.assert_array_equal(kcl.Learner.load(tmp_path).embed(images), learner.embed(images))
+
+
 def test_swin_gives_the_mean_of_its_tokens():
     import keras_hub
 
