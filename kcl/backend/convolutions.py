@@ -10,12 +10,30 @@ _WIDEST_VECTOR = 16  # floats, under AVX-512
 
 
 def is_plain_convolution(layer: keras.Layer) -> bool:
-    return (
-        type(layer) is keras.layers.Conv2D
-        and layer.dilation_rate == (1, 1)
-        and layer.groups == 1
-        and layer.data_format == "channels_last"
-    )
+    """A Conv2D, or a subclass that leaves the convolution itself to Keras."""
+    return _inherits(layer, keras.layers.Conv2D, "convolution_op") and _is_dense(layer)
+
+
+def is_pointwise_in_one_dimension(layer: keras.Layer) -> bool:
+    """A Conv1D reaches the same kernel as a Conv2D, but not through `convolution_op`."""
+    stock = _inherits(layer, keras.layers.Conv1D, "call")
+    return stock and _is_dense(layer) and layer.kernel_size == (1,)
+
+
+def _inherits(layer: keras.Layer, stock: type, function: str) -> bool:
+    return isinstance(layer, stock) and getattr(type(layer), function) is getattr(stock, function)
+
+
+def _is_dense(layer: keras.Layer) -> bool:
+    undilated = set(layer.dilation_rate) == {1}
+    return undilated and layer.groups == 1 and layer.data_format == "channels_last"
+
+
+def call_pointwise(layer: keras.layers.Conv1D, rows: Tensor) -> Tensor:
+    """The layer's `call`, without the stride that `convolve` avoids too."""
+    [stride] = layer.strides
+    outputs = keras.ops.conv(rows[:, ::stride], layer.kernel)
+    return layer.activation(outputs + layer.bias if layer.use_bias else outputs)
 
 
 def convolve(layer: keras.layers.Conv2D, images: Tensor, kernel: Tensor) -> Tensor:

@@ -44,6 +44,9 @@ def fast_paths(
             if convolutions.is_plain_convolution(layer) and not accelerators():
                 convolve = functools.partial(convolutions.convolve, layer)
                 patches.enter_context(_patched(layer, "convolution_op", convolve))
+            if convolutions.is_pointwise_in_one_dimension(layer) and not accelerators():
+                call = functools.partial(convolutions.call_pointwise, layer)
+                patches.enter_context(_patched(layer, "call", call))
         yield
 
 

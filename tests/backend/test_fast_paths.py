@@ -105,3 +105,22 @@ def test_a_strided_pointwise_convolution_on_few_channels_has_the_right_gradient(
     kept = images.numpy()[:, ::2, ::2]
     expected = kept @ kernel[0, 0], np.einsum("nhwc,nhwk->ck", kept, np.cos(outputs))
     assert_equal_but_for_rounding([outputs, gradient[0, 0]], expected)
+
+
+class OwnConvolution(keras.layers.Conv2D):
+    def call(self, images):
+        return 2 * super().call(images)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [(OwnConvolution, (9, 9, 4)), (keras.layers.Conv1D, (9, 4))]
+)
+def test_other_strided_pointwise_convolutions_avoid_the_stride_too(kind, shape):
+    layer = kind(16, 1, 2, activation="tanh", bias_initializer="ones")
+    model = keras.Sequential([keras.Input(shape), layer])
+    images = normal(8, *shape)
+    with fast_paths(model):
+        outputs = model(images)
+        operations = tf.function(model).get_concrete_function(images).graph.get_operations()
+    assert [op.get_attr("strides") for op in operations if op.type == "Conv2D"] == [[1, 1, 1, 1]]
+    assert_equal_but_for_rounding([outputs], [model(images)])
