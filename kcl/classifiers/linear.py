@@ -30,3 +30,7 @@ class LinearHead(Classifier):
 
     def class_logits(self, features: Tensor) -> Tensor:
         return self.scale * self(features)[:, :: self.rotations]
+
+    def is_as_initialised(self) -> bool:
+        initial = self.initial_values().items()
+        return all(np.array_equal(getattr(self, name), np.float32(rows)) for name, rows in initial)

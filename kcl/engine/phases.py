@@ -7,7 +7,7 @@ import numpy as np
 
 from kcl.errors import InputError
 from kcl.methods.base import Method
-from kcl.methods.building import check_variables
+from kcl.methods.mistakes import check_variables, refuse_untrained_head
 from kcl.methods.phase import Phase
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
@@ -44,6 +44,8 @@ def end_task(method: Method, task: TaskStream) -> None:
     method.end_task(task)
     method.prepare_prediction(task.source if task.memory is None else task.memory.source())
     check_variables(method)
+    if task.steps:
+        refuse_untrained_head(method)
 
 
 def _stream_of(phase: Phase, task: TaskStream, main: bool) -> TaskStream:

@@ -14,7 +14,8 @@ from kcl.backend.machine import accelerators
 from kcl.backend.step_loop import StepLoop
 from kcl.backend.strategies import Cluster
 from kcl.methods.base import Method
-from kcl.methods.building import check_variables
+from kcl.methods.mistakes import check_variables
+from kcl.methods.python_state import TracedAttributes
 from kcl.options.execution import ExecutionOptions
 from kcl.pipelines.streams.batch import Batch
 
@@ -76,6 +77,8 @@ class StepRunner:
         self.xla = xla
         self.static_shapes = static_shapes
         self._loops: dict[tuple, StepLoop] = {}
+        self._traced_attributes: dict[tuple, TracedAttributes] = {}
+        self._last_used: tuple = ()
 
     def __call__(self, batches: Batch, usual: bool) -> dict[str, np.ndarray]:
         """Trains on batches stacked along the first axis. Returns each step's logs."""
@@ -85,14 +88,23 @@ class StepRunner:
         scheduled_groups = tuple(spec.new_rates or ())
         kind = (method.current_phase.name, method.first_task, replayed_rows, scheduled_groups)
         if kind not in self._loops:
-            self._loops[kind] = StepLoop(
-                self._step,
-                stacked=spec,
-                most_steps=self.steps_per_call,
-                trace=functools.partial(method.image_encoder.traced, precision=method.precision),
-            )
+            self._traced_attributes[kind] = TracedAttributes(method)
+            with self._traced_attributes[kind].recording():
+                self._loops[kind] = self._trace(spec)
             check_variables(method)  # tracing builds whatever layer was not built yet
+        if self._last_used != (kind, method.tasks_begun):
+            self._traced_attributes[kind].refuse_changes()
+            self._last_used = (kind, method.tasks_begun)
         return self._loops[kind].run(batches, steps=len(batches.labels), xla=self.xla and usual)
+
+    def _trace(self, spec: Batch) -> StepLoop:
+        method = self.method
+        return StepLoop(
+            self._step,
+            stacked=spec,
+            most_steps=self.steps_per_call,
+            trace=functools.partial(method.image_encoder.traced, precision=method.precision),
+        )
 
     def _step(self, batch: Batch) -> dict[str, Tensor]:
         strategy = self.method.distribute_strategy

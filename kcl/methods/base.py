@@ -18,8 +18,9 @@ from kcl.classifiers.covariance import Covariances
 from kcl.classifiers.linear import LinearHead
 from kcl.classifiers.ridge_readout import RidgeReadout
 from kcl.encoders.encoder import Encoder, Inputs, Teacher
-from kcl.methods import building
+from kcl.methods import building, mistakes
 from kcl.methods.phase import Phase
+from kcl.methods.python_state import NotesReads
 from kcl.methods.variables import tracked_variables
 from kcl.nn.losses import Observed, Tensor, Terms, cross_entropy, masked, total
 from kcl.nn.optimization import Gradients, Group, Groups, OptimizerConfig
@@ -32,7 +33,7 @@ from kcl.pipelines.streams.batch import Batch, Part
 from kcl.pipelines.streams.task_stream import TaskStream
 
 
-class Method(keras.Model):
+class Method(NotesReads, keras.Model):
     """A continual learner. A subclass supplies `loss_terms` and, if it needs to, other hooks.
 
     A step may branch on `first_task` in Python. Whatever else changes must be a variable, so that
@@ -70,6 +71,7 @@ class Method(keras.Model):
         seed: int = 0,
         precision: str = "float32",
     ) -> None:
+        mistakes.refuse_hidden_properties(type(self))
         super().__init__(dtype="float32")
         self.image_encoder = encoder
         self.backbone = stored_as("backbone", encoder.backbone)
@@ -87,8 +89,10 @@ class Method(keras.Model):
         self.task_weights: dict[str, keras.Variable] = {}
         self._task_starts: dict[str, np.ndarray] = {}
         self.head: Any = None
+        self.base_attributes = frozenset(vars(self))
         with building.seeded(seed), in_float32():
             self.build_parts()
+            own_parts = mistakes.own_parts(self)
             building.build_lazy_layers(self)
         self.predictor = self.make_classifier()
         self.average: Any = building.weight_average(self) if options.averaging_rate else None
@@ -96,6 +100,9 @@ class Method(keras.Model):
         self.state_names = frozenset(tracked_variables(self))
         self.built = True
         self.compile(optimizer=None, jit_compile=False)
+        mistakes.refuse_replaced_parts(self, own_parts)
+        if self.predicts_by_classifier:
+            mistakes.refuse_foreign_head(self)
 
     def _add_class_mask(self, name: str) -> keras.Variable:
         mask = self.add_weight((self.capacity,), "zeros", trainable=False, name=name)
@@ -259,6 +266,10 @@ class Method(keras.Model):
         return np.isin(np.arange(self.capacity), classes)
 
     # What the engine, the Learner and Keras call
+
+    @property
+    def predicts_by_classifier(self) -> bool:
+        return type(self).class_logits is Method.class_logits
 
     def train_step(self, batch: Batch) -> Terms:
         """`update`, undone if it overflows. Returns the terms and their sum."""

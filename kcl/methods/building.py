@@ -1,7 +1,6 @@
-"""Building a method's own layers, checking them, and rebuilding its prediction for export."""
+"""Building a method's own layers, and rebuilding its prediction for export."""
 
 import contextlib
-import logging
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -10,11 +9,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from kcl.backend.graph import Spec, UntrackedVariable
+from kcl.backend.graph import Spec
 from kcl.backend.keras_internals import all_layers, fresh_seed_generator
 from kcl.backend.tracing import in_float32
-from kcl.errors import InputError, first_few, first_line
-from kcl.methods.variables import parts_of, tracked_variables
+from kcl.errors import InputError, first_line
 from kcl.nn.averaging import WeightAverage
 from kcl.pipelines.randomness import Noise, generator
 from kcl.pipelines.streams.batch import Batch
@@ -63,26 +61,6 @@ def weight_average(method: Any) -> WeightAverage:
         statistics = method.backbone.non_trainable_weights
         averaged += [weight for weight in statistics if weight.dtype == "float32"]
     return WeightAverage(averaged, rate=options.averaging_rate, share=options.average_share)
-
-
-def check_variables(method: Any) -> None:
-    """Refuse a variable that would never be trained, and warn of one that is never saved."""
-    held = {id(variable) for group in method.groups.values() for variable in group.variables}
-    idle = {id(variable) for variable in method.trainable_variables} - held
-    named = tracked_variables(method)
-    names = [name for name, variable in named.items() if id(variable) in idle]
-    if names:
-        raise InputError(
-            f"No optimizer holds the trainable {first_few(names)}.\nMake and build it in "
-            "build_parts and list it in any variable_groups, or set trainable=False."
-        )
-    unsaved = [name for name in named if name not in method.state_names]
-    unsaved += [path for path, part in parts_of(method) if isinstance(part, UntrackedVariable)]
-    if unsaved:
-        logging.getLogger("kcl").warning(
-            f"{first_few(unsaved)} will not be saved or resumed. Make variables in build_parts, "
-            "with add_weight or within a layer."
-        )
 
 
 @in_float32()
