@@ -50,8 +50,25 @@ def save(
 def _holds_erased(stored: dict[str, Any], state: LearnerState, related: bool) -> bool:
     """Whether a version may hold what has since been unlearned or forgotten."""
     then = stored.get("history", [])
-    since = {now["action"] for i, now in enumerate(state.history) if then[i : i + 1] != [now]}
-    if related and "classes" in stored and "unlearn" not in since:
+    since = [now for i, now in enumerate(state.history) if then[i : i + 1] != [now]]
+    actions = {event["action"] for event in since}
+    if not actions & {"unlearn", "forget"}:
+        return False
+    if "unlearn" in actions or not related or "classes" not in stored:
+        return True
+    if then == state.history[: len(then)]:
         pairs = zip(stored["classes"], state.names, strict=False)
-        return "forget" in since and any(name and not now for name, now in pairs)
-    return bool(since & {"unlearn", "forget"})
+        return any(name and not now for name, now in pairs)
+    # After a roll-back, an id may stand for another class than it does in that version.
+    forgotten = {event["name"] for event in since if event["action"] == "forget"}
+    held = set(filter(None, stored["classes"]))
+    return bool(_with_earlier_names(forgotten, state.history) & _with_earlier_names(held, then))
+
+
+def _with_earlier_names(names: set[str], history: list[dict[str, Any]]) -> set[str]:
+    """These names, and those of the classes that were renamed or merged into them."""
+    names = set(names)
+    for event in reversed(history):
+        if event["action"] in ("rename", "merge_classes") and event["to"] in names:
+            names.add(event["name"])
+    return names

@@ -44,6 +44,30 @@ def test_forgetting_deletes_the_versions_that_hold_the_class_under_any_name(lear
     assert numbers(tmp_path) == [1, 5]
 
 
+@pytest.mark.parametrize("renamed", [None, "there", "here"])
+def test_forgetting_after_a_roll_back_deletes_the_versions_that_hold_the_class(
+    renamed, learner, tmp_path
+):
+    def from_the_first_version(*digits):
+        branch = kcl.Learner.load(tmp_path, version=1)
+        for digit in digits:
+            branch.learn(named([digit], 3))
+        return branch
+
+    learner.save(tmp_path, keep_versions=9)
+    holding = from_the_first_version(3)
+    if renamed == "there":
+        holding.rename("three", "3")
+    holding.save(tmp_path)
+    from_the_first_version(4, 5).save(tmp_path)  # five has the id that three gets below
+    latest = from_the_first_version(4, 3)
+    if renamed == "here":
+        latest.rename("three", "3")
+    latest.forget(latest.class_names[-1])
+    latest.save(tmp_path)
+    assert numbers(tmp_path) == [1, 3, 4]
+
+
 def test_the_commands_merge_unlearn_and_tell(learner, tmp_path, capsys):
     model, theirs = f"--model={tmp_path}/ours", write_folder(tmp_path / "data", *named([3, 4], 5))
     learner.save(tmp_path / "ours")
