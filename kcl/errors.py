@@ -45,6 +45,11 @@ def first_few(items: Sequence[str], limit: int = 10) -> str:
     return ", ".join(items[:limit]) + (f" and {rest} more" if rest > 0 else "")
 
 
+def printable(text: str) -> str:
+    """Spells out the control characters by which a file's name could steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, cut to fit inside a message of ours."""
     lines = str(error).strip().splitlines()

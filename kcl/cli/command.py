@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from kcl.errors import Failure, InputError
+from kcl.errors import Failure, InputError, printable
 
 Work = Callable[[Sequence[str]], None]
 
@@ -48,7 +48,7 @@ def command(
 
 
 def _report(message: str, exit_code: int) -> int:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     return exit_code
 
 
@@ -57,7 +57,7 @@ def _our_log_on_stderr() -> Iterator[None]:
     class Notes(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             heading = "warning" if record.levelno >= logging.WARNING else "note"
-            print(f"{heading}: {record.getMessage()}", file=sys.stderr)
+            print(f"{heading}: {printable(record.getMessage())}", file=sys.stderr)
 
     log = logging.getLogger("kcl")
     handler = Notes()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kcl.display.terminal import percent, print_table
-from kcl.errors import first_few
+from kcl.errors import first_few, printable
 from kcl.learner.reports import Mistake, Report, Scores
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def print_report(report: Report, kept: bool) -> None:
     for reason in report.skipped.values():
-        print(f"Left out {reason}")
+        print(f"Left out {printable(reason)}")
     if report.already_learned:
         print("The model has learned this data already, so nothing changes.")
         return
@@ -21,7 +21,7 @@ def print_report(report: Report, kept: bool) -> None:
         print(f"{kind} classes ({len(names)}): {', '.join(names) or 'none'}")
     known = f", of which {report.known_images} were known" if report.known_images else ""
     print(f"Training images: {report.images}{known}")
-    moved = [f"{image} (was {label})" for image, label in report.relabelled.items()]
+    moved = [f"{printable(image)} (was {label})" for image, label in report.relabelled.items()]
     if moved:
         print(f"Learned before under another label: {first_few(moved)}")
     if report.suspects:
@@ -64,7 +64,8 @@ def print_report(report: Report, kept: bool) -> None:
 
 
 def _listed(mistakes: Sequence[Mistake]) -> str:
-    return first_few([f"{m.image} ({m.label}, taken for {m.predicted})" for m in mistakes], 3)
+    described = [f"{m.image} ({m.label}, taken for {m.predicted})" for m in mistakes]
+    return printable(first_few(described, 3))
 
 
 def print_info(info: dict[str, Any]) -> None:

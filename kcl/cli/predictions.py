@@ -1,12 +1,10 @@
 """Predictions as lines of JSON or CSV."""
 
-import csv
-import io
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kcl.experiments.reports.formats import no_formula
+from kcl.experiments.reports.formats import csv_line, no_formula
 from kcl.learner.reports import Prediction
 
 _COLUMNS = ("path", "label", "score", "novelty", "unknown")
@@ -29,7 +27,4 @@ def csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
 
 
 def _row(cells: list[Any]) -> str:
-    plain = [no_formula(cell) if isinstance(cell, str) else cell for cell in cells]
-    line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(plain)
-    return line.getvalue()
+    return csv_line([no_formula(cell) if isinstance(cell, str) else cell for cell in cells])

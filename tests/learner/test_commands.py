@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 
@@ -94,3 +95,22 @@ def test_an_update_in_a_new_process_equals_one_in_the_same_and_holds_the_lock(pl
 
     with FileLock(place / "model/.lock"):
         assert "Another process" in error_of(update.main, ["--model=model", "--data=check"], capsys)
+
+
+@pytest.mark.parametrize("name", ["a\r=1+1.png", "\t=1+1.png"])
+def test_a_files_name_stays_one_cell_of_text(name, place, capsys):
+    run(update, capsys, *CREATE, "--data=march")
+    next((place / "check").rglob("*.png")).rename(name)
+    run(predict, capsys, "--model=model", "--output=labels.csv", name)
+    with (place / "labels.csv").open(newline="") as file:
+        _, row = csv.reader(file)
+    assert row[0] == ("'" + name if name.startswith("\t") else name)
+
+
+@pytest.mark.parametrize("flags", [[], ["--skip_unreadable"]])
+def test_a_files_name_cannot_steer_the_terminal(flags, place, capsys):
+    (place / "march/one/\x1b[2J.png").write_bytes(b"broken")
+    update.main([*CREATE, "--data=march", *flags])
+    printed = "".join(capsys.readouterr())
+    assert "\x1b" not in printed
+    assert r"\x1b[2J.png" in printed

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tabulate import tabulate
@@ -54,7 +54,14 @@ def html(table: Table) -> str:
 
 def no_formula(words: str) -> str:
     """Puts an apostrophe before text that a spreadsheet would take for a formula."""
-    return re.sub(r"^(?=[=+@-])", "'", words)
+    return re.sub(r"^(?=[=+@\t\r-])", "'", words)
+
+
+def csv_line(cells: Sequence[Any]) -> str:
+    """The writer quotes a carriage return only if its own lines end in one."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\r\n").writerow(cells)
+    return line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def comma_separated(table: Table) -> str:
@@ -72,9 +79,7 @@ def comma_separated(table: Table) -> str:
         for ending in endings.get(type(cell), [""])
     ]
     rows = [[field for cell in row for field in fields(cell)] for row in [headings, *table.rows]]
-    output = io.StringIO()
-    csv.writer(output, lineterminator="\n").writerows(rows)
-    return output.getvalue()
+    return "".join(map(csv_line, rows))
 
 
 def png(figure: Any) -> bytes:
