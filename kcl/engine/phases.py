@@ -44,8 +44,7 @@ def end_task(method: Method, task: TaskStream) -> None:
     method.end_task(task)
     method.prepare_prediction(task.source if task.memory is None else task.memory.source())
     check_variables(method)
-    if task.steps:
-        refuse_untrained_head(method)
+    refuse_untrained_head(method)
 
 
 def _stream_of(phase: Phase, task: TaskStream, main: bool) -> TaskStream:

@@ -5,7 +5,6 @@ import logging
 from typing import Any
 
 import keras
-import numpy as np
 
 from kcl.backend.graph import UntrackedVariable
 from kcl.backend.keras_internals import own_attributes
@@ -48,11 +47,12 @@ def refuse_foreign_head(method: Any) -> None:
 
 
 def refuse_untrained_head(method: Any) -> None:
-    """After a task's steps. With a single class, no cross-entropy has a gradient."""
+    """At a task's end. A head that was set by hand, or trained before resuming, has changed."""
     head = method.predictor
     if not (method.predicts_by_classifier and isinstance(head, LinearHead)):
         return
-    if np.count_nonzero(method.learned) > 1 and head.is_as_initialised():
+    reached = {identity for group in method.groups.values() for identity in group.reached}
+    if reached and id(head.kernel) not in reached and head.is_as_initialised():
         raise InputError(
             f"{type(method).__name__} never trained the head that predicts, so its scores would "
             "mean nothing.\nTake the loss's logits from self.training_logits(features), or "

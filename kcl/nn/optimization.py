@@ -89,6 +89,7 @@ class Group:
         backbone_factor: float = 1.0,
     ) -> None:
         self.variables = list(variables)
+        self.reached: set[int] = set()  # the ids of those that some step had a gradient for
         self.configs = {True: first, False: later}  # by whether it is the first task
         self._apart = set() if backbone_factor == 1 else {id(variable) for variable in backbone}
         self._optimizers = {
@@ -132,6 +133,7 @@ class Group:
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
         reached = [index for index, gradient in enumerate(gradients) if gradient is not None]
         variables = [self.variables[index] for index in reached]
+        self.reached.update(map(id, variables))
         steps: list[Tensor] = [gradients[index] for index in reached]
         if steps and config.clip_norm:
             # Keras's global_clipnorm would clip each replica's share, and each optimizer's.

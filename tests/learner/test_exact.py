@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kcl
-from kcl.encoders.cache import shared_path
+from kcl.pipelines.paths import cache_home
 from kcl.store.versions import Store
 from tests.helpers import ROOT, digits
 from tests.learner.conftest import NAMES, files_in, named, new_learner, small_network
@@ -96,12 +96,13 @@ def test_nothing_of_unlearned_images_stays_and_they_can_come_again(learner, tmp_
     encoder = learner._state.method.image_encoder
     encoder.cache_features("shared")  # as a run on this backbone would
     cached = learner.embed(batch[0])[0].tobytes()
-    assert cached in shared_path(encoder.backbone).read_bytes()
+    [cache] = cache_home().glob("features/*.sqlite")
+    assert cached in cache.read_bytes()
     encoder.cache_features(None)
 
     learner.unlearn(batch)
     learner.save(tmp_path / "model")
-    assert cached not in shared_path(encoder.backbone).read_bytes()
+    assert cached not in cache.read_bytes()
     [version] = Store(tmp_path / "model").versions()
     now, then = version.arrays(), Store(tmp_path / "before").version().arrays()
     of_images = [name for name in then if name.startswith(("held_out/", "images/"))]
