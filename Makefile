@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test test-system lint docs results site test-full test-pretrained test-packaging \
-	test-accelerator test-oldest benchmark
+.PHONY: install quickstart test test-exhaustive test-system lint docs results site test-full \
+	test-pretrained test-packaging test-accelerator test-oldest benchmark
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ quickstart: install
 
 test: install
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+
+test-exhaustive: install
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m exhaustive
 
 test-system: install
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m 'system and not slow'

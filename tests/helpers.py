@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from kcl.encoders.files import load_model
@@ -24,6 +25,11 @@ from kcl.store.versions import Store
 from kcl.train import read_experiment
 
 ROOT = Path(__file__).parent.parent
+
+
+def case(*values, typical, id=None):
+    """make test runs the typical cases of a large family, and make test-exhaustive the others."""
+    return pytest.param(*values, marks=[] if typical else [pytest.mark.exhaustive], id=id)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import pytest
 import kcl
 from kcl.pipelines.paths import cache_home
 from kcl.store.versions import Store
-from tests.helpers import ROOT, digits
+from tests.helpers import ROOT, case, digits
 from tests.learner.conftest import NAMES, files_in, named, new_learner, small_network
 
 TEST = named(range(5), 6, "test")[0]
@@ -48,7 +48,12 @@ def random_parts(seed, count):
     return [(images[parts == part], labels[parts == part]) for part in range(count)], random
 
 
-@pytest.mark.parametrize(("seed", "kind"), [*enumerate([*KINDS, "ridge", "fecam"])])
+def seeded_kinds(first_seed):
+    kinds = enumerate([*KINDS, "ridge", "fecam"], first_seed)
+    return [case(seed, kind, typical=kind in ("ridge", "per_class")) for seed, kind in kinds]
+
+
+@pytest.mark.parametrize(("seed", "kind"), seeded_kinds(0))
 def test_a_wrong_batch_is_undone_wherever_it_came(seed, kind):
     (first, (images, _), last), random = random_parts(seed, 3)
     wrong = images, random.choice(NAMES[:6], len(images))
@@ -60,7 +65,7 @@ def test_a_wrong_batch_is_undone_wherever_it_came(seed, kind):
     assert_alike(learner, taught(first, last, **KINDS[kind]))
 
 
-@pytest.mark.parametrize(("seed", "kind"), [*enumerate([*KINDS, "ridge", "fecam"], 20)])
+@pytest.mark.parametrize(("seed", "kind"), seeded_kinds(20))
 def test_learners_taught_apart_merge_into_one_taught_everything(seed, kind):
     parts, random = random_parts(seed, 2 + seed % 2)
     first, *others = (taught(parts[i], **KINDS[kind]) for i in random.permutation(len(parts)))

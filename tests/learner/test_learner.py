@@ -10,7 +10,7 @@ import kcl
 from kcl.learner.learner_state import LearnerState
 from kcl.options.registry import METHODS
 from kcl.store.versions import Store
-from tests.helpers import assert_same_arrays, stored_method, stored_state, write_folder
+from tests.helpers import assert_same_arrays, case, stored_method, stored_state, write_folder
 from tests.learner.conftest import (
     NAMES,
     assert_keras_export_predicts_alike,
@@ -27,7 +27,10 @@ def labels(learner, images=TEST[0]):
     return [prediction.label for prediction in learner.predict(images)]
 
 
-@pytest.mark.parametrize("method", METHODS)
+TYPICAL = ("ccl_fp_plus", "napa_vq", "ridge", "icarl")
+
+
+@pytest.mark.parametrize("method", [case(name, typical=name in TYPICAL) for name in METHODS])
 def test_every_method_learns_three_classes_and_then_one_and_exports(method, outside, tmp_path):
     options = {"input_range": (0, 1), "min_steps": 200, "learning_rate": 0.02} | {
         "ranpac": {"projection_width": 64},

@@ -31,6 +31,7 @@ def test_averaged_weights_predict_and_leave_the_training_as_it_was(after_tasks, 
             np.testing.assert_allclose(weight, average, atol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_the_options_together_keep_the_contract(tiny, own_backbone, tmp_path):
     more = ("--weight_averaging=0.1", "--classifier=class_means", "--mask_absent_classes")
     flags = (*own_backbone(), *BUDGET, *more)
@@ -53,6 +54,7 @@ def test_the_covariance_classifier_is_fecams_on_the_methods_own_features(method,
         assert ours == pytest.approx(theirs, abs=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_the_covariance_classifier_keeps_the_contract(tiny, tmp_path):
     flags = (*BUDGET, "--classifier=covariance")
     check_contract(lambda folder: tiny_flags(tiny, folder, "napa_vq", *flags), tmp_path)

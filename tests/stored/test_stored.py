@@ -10,7 +10,7 @@ import kcl
 from kcl.store import migrations
 from kcl.store.versions import FORMAT_VERSION
 from kcl.train import main
-from tests.helpers import assert_same_arrays, digits, last_checkpoint, results_of, train
+from tests.helpers import assert_same_arrays, case, digits, last_checkpoint, results_of, train
 
 SETS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 LEARNERS = [path for folder in SETS for path in sorted(folder.glob("learners/*"))]
@@ -20,7 +20,12 @@ def test_there_are_stored_sets():
     assert len(LEARNERS) >= 6
 
 
-@pytest.mark.parametrize("path", LEARNERS, ids=lambda path: f"{path.parts[-3]}-{path.name}")
+def stored_case(path):
+    typical = path.name in ("replay", "napa_vq", "ridge_with_adapter")
+    return case(path, typical=typical, id=f"{path.parts[-3]}-{path.name}")
+
+
+@pytest.mark.parametrize("path", [stored_case(path) for path in LEARNERS])
 def test_a_learner_predicts_as_it_did_and_learns_on(path):
     expected = json.loads((path.parent.parent / "expected.json").read_text())[path.name]
     learner = kcl.Learner.load(path)
