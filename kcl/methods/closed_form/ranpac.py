@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from kcl.classifiers.classifier import Classifier
-from kcl.classifiers.ridge_readout import RidgeReadout
-from kcl.methods.closed_form.ridge import RidgeOptions
-from kcl.methods.shared.fixed_features import ClosedForm, classifier_option
+from kcl.methods.closed_form.ridge import Ridge, RidgeOptions
+from kcl.methods.shared.fixed_features import classifier_option
 from kcl.options.fields import option
 from kcl.options.methods import Defaults
 
@@ -21,18 +20,10 @@ class RanpacOptions(RidgeOptions):
     )
 
 
-class Ranpac(ClosedForm):
+class Ranpac(Ridge):
     """Ridge regression on a wide, fixed, random ReLU layer."""
 
     options_class = RanpacOptions
 
     def own_classifier(self) -> Classifier:
-        return RidgeReadout(
-            self.capacity,
-            self.feature_width,
-            seed=self.seed,
-            penalty=self.options.ridge_penalty,
-            balanced=self.options.balance_classes,
-            square_roots=self.options.square_roots,
-            projection_width=self.options.projection_width,
-        )
+        return self.readout(projection_width=self.options.projection_width)

@@ -33,6 +33,9 @@ class Ridge(ClosedForm):
     options_class = RidgeOptions
 
     def own_classifier(self) -> Classifier:
+        return self.readout(projection_width=None)
+
+    def readout(self, projection_width: int | None) -> RidgeReadout:
         return RidgeReadout(
             self.capacity,
             self.feature_width,
@@ -40,4 +43,5 @@ class Ridge(ClosedForm):
             penalty=self.options.ridge_penalty,
             balanced=self.options.balance_classes,
             square_roots=self.options.square_roots,
+            projection_width=projection_width,
         )
