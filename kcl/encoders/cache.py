@@ -1,5 +1,6 @@
 """A frozen backbone's features on disk, under a digest of each image's pixels."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -7,7 +8,7 @@ import re
 import sqlite3
 import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ from kcl.backend.keras_internals import all_layers
 from kcl.errors import Failure, first_line
 from kcl.options.source_code import digest_of
 from kcl.pipelines.paths import cache_home
+from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.digests import digests
+from kcl.pipelines.streams.reading import arrays_in_order
 
 # What Keras numbers by a global count, and so differs between processes.
 _NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \[*("[^"]*"|\d+)'
@@ -27,7 +30,9 @@ _NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \
 def shared_cache(backbone: keras.Model) -> "FeatureCache":
     """The cache that this user's runs on this backbone share."""
     path = _shared_path(backbone)
-    megabytes = path.stat().st_size / 1e6 if path.exists() else 0.0
+    megabytes = 0.0
+    with contextlib.suppress(OSError):  # a new file, or one that the cache will do without
+        megabytes = path.stat().st_size / 1e6
     logging.getLogger("kcl").info(
         f"Features are cached in {path}, which holds {megabytes:.1f} MB. "
         "--feature_cache=false turns it off."
@@ -35,9 +40,15 @@ def shared_cache(backbone: keras.Model) -> "FeatureCache":
     return FeatureCache(path)
 
 
-def all_shared_caches() -> list["FeatureCache"]:
-    """Those of every backbone that this user has run."""
-    return [FeatureCache(path) for path in sorted(_folder().glob("*.sqlite"))]
+def erase_from_shared_caches(images: Source) -> None:
+    """Their features and their mirror images', for every backbone that this user has run."""
+    caches = [FeatureCache(path) for path in sorted(_folder().glob("*.sqlite"))]
+    if not caches:
+        return
+    for batch, _ in arrays_in_order(images):
+        keys = _keys(batch) + _keys(batch[:, :, ::-1])
+        for cache in caches:
+            cache.erase(keys)
 
 
 def _shared_path(backbone: keras.Model) -> Path:
@@ -118,9 +129,9 @@ class FeatureCache:
             if isinstance(feature, bytes) and checksum == _checksum(key, feature)
         }
 
-    def erase(self, images: np.ndarray) -> None:
-        """Their features, and those of their mirror images, are overwritten in the file."""
-        rows = [(key,) for key in _keys(images) + _keys(images[:, :, ::-1])]
+    def erase(self, keys: Iterable[bytes]) -> None:
+        """Their features are overwritten in the file."""
+        rows = [(key,) for key in keys]
         self._transact(lambda database: database.execute("PRAGMA secure_delete = ON"))
         self._transact(lambda db: db.executemany("DELETE FROM features WHERE key = ?", rows))
 

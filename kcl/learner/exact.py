@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kcl.encoders.cache import all_shared_caches
+from kcl.encoders.cache import erase_from_shared_caches
 from kcl.errors import InputError, first_few
 from kcl.learner.learner_state import LearnerState
 from kcl.learner.repeats import SeenImages, among, digests_of
@@ -21,7 +21,6 @@ from kcl.pipelines.datasets.names import refuse_look_alikes
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.probes import probe_images
 from kcl.pipelines.sources import Data, Source
-from kcl.pipelines.streams.reading import arrays_in_order
 
 _FORMATIVE = (
     "These images came with the update that trained the backbone or its adapter, or gave the patch "
@@ -60,7 +59,7 @@ def unlearned(state: LearnerState, data: Data) -> LearnerState:
     touched = {*images.labels.tolist()}
     new.history = [_without_fingerprint(entry, data, touched) for entry in state.history]
     new.history.append(event("unlearn", images=len(images), emptied_classes=emptied))
-    _erase_cached_features(data.train + data.test if data.test else data.train)
+    erase_from_shared_caches(data.train + data.test if data.test else data.train)
     return _recalibrated(new, state.sharpness is not None)
 
 
@@ -117,16 +116,6 @@ def _without_fingerprint(entry: dict[str, Any], data: Data, touched: set[int]) -
     if in_part or entry.get("fingerprint") == data.fingerprint:
         return {key: value for key, value in entry.items() if key != "fingerprint"}
     return entry
-
-
-def _erase_cached_features(images: Source) -> None:
-    """An update's own cache ends with it, but runs keep theirs, whatever their backbone."""
-    caches = all_shared_caches()
-    if not caches:
-        return
-    for batch, _ in arrays_in_order(images):
-        for cache in caches:
-            cache.erase(batch)
 
 
 def merged(state: LearnerState, other: LearnerState) -> LearnerState:

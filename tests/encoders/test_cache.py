@@ -103,6 +103,13 @@ def test_unlearn_erases_features_from_the_caches_of_other_backbones_too():
     assert held == [True] * 4 + [False] * 2
 
 
+def test_a_cache_whose_path_cannot_be_examined_is_done_without(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ("too long" * 50)))
+    backbone = with_a_skip(start=1)
+    np.testing.assert_array_equal(cached_features(backbone), backbone(IMAGES))
+    assert "without the cache" in caplog.text
+
+
 def test_a_damaged_cache_is_named_and_not_used(tiny, caplog):
     _, before = passes_of(tiny, tasks=1)
     [path] = cache_home().glob("features/*")
