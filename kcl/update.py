@@ -170,9 +170,8 @@ def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> Non
     model = ModelOptions.pick(values)
     action = Action.pick(values)
     update_options = UpdateOptions.pick(values)
-    connect(
-        update_options.execution()
-    )  # logical CPUs must be made before TensorFlow computes anything
+    # Logical CPUs must be made before TensorFlow computes anything.
+    connect(update_options.execution())
     if exists:
         learner = model.load()
     else:

@@ -12,7 +12,7 @@ from kcl.classifiers.linear import LinearHead
 from kcl.errors import InputError, first_few
 from kcl.methods.variables import parts_of, tracked_variables
 
-_SET_AFTER_BUILDING = {"predictor", "average", "groups", "state_names", "optimizer", "loss"}
+_SET_AFTER_BUILDING = {"predictor", "average", "groups", "state_names", "optimizer"}
 
 
 def refuse_hidden_properties(method_class: type) -> None:

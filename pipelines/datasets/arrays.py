@@ -101,7 +101,7 @@ def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
 
 def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
     """`dataset` yields (image, label) pairs, singly or in batches, and is read once."""
-    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY or repeats_forever(dataset):
+    if repeats_forever(dataset):
         raise InputError(f"The tf.data.Dataset is infinite. {_ENDLESS}")
     if not (isinstance(dataset.element_spec, tuple) and len(dataset.element_spec) == 2):
         raise InputError(
