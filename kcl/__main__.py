@@ -13,6 +13,7 @@ COMMANDS = {
     "update": "create a classifier, or teach it more",
     "evaluate": "show what a classifier holds, and how it scores",
     "info": "show its classes, its size and its versions",
+    "examples": "list the images that it knows, or those most like others",
     "predict": "label images",
     "embed": "write the features of images",
     "export": "write a classifier for serving",

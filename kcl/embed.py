@@ -11,7 +11,7 @@ import numpy as np
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.models import READING_FIELDS, ModelOptions, reading
+from kcl.cli.models import READING_FIELDS, ModelOptions, reading, showing_progress
 from kcl.errors import InputError
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
@@ -35,10 +35,11 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("Name a file with --output, and at least one image or folder.")
     output = local_path(options.output, "--output")
     learner = options.load()
-    from kcl.learner.prediction import readable_files
+    from kcl.learner.reading import files_for
 
-    files = [file for part in readable_files(paths, **reading(values)) for file in part]
-    features = learner.embed(files, pixel_range=values.get("pixel_range"))
+    with showing_progress():
+        files = files_for(learner.pixel_range, paths, **reading(values))
+        features = learner.embed(files, pixel_range=values.get("pixel_range"))
     with atomic_file(output) as file:
         np.savez(file, paths=np.array(files, str), features=features)
     print(f"Wrote {features.shape[1]} features of each of {len(files)} images to {output}")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.learner_summaries import print_learner
-from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading
+from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading, showing_progress
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
 
@@ -29,7 +29,8 @@ def main(arguments: Sequence[str]) -> None:
     values = flags.only_flags(*flags.parse_all(arguments, _FIELDS))
     options = EvaluateOptions.pick(values)
     learner = options.load()
-    scores = learner.evaluate(options.data, **reading(values))
+    with showing_progress():
+        scores = learner.evaluate(options.data, **reading(values))
     if Printing.pick(values).json:
         print(json.dumps(scores.to_dict() | {"version": learner.version}))
     else:

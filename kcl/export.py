@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text
-from kcl.cli.models import READING_FIELDS, ModelOptions
+from kcl.cli.models import READING_FIELDS, ModelOptions, showing_progress
 from kcl.errors import InputError
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
@@ -36,7 +36,8 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("Name a new folder with --output.")
     learner = options.load()
     chosen = {name: value for name, value in values.items() if name not in fields_of(ModelOptions)}
-    record = learner.export(chosen.pop("output"), **chosen)
+    with showing_progress():
+        record = learner.export(chosen.pop("output"), **chosen)
     print(f"Exported {len(learner.class_names)} classes to {options.output}")
     if options.eval_data:
         print(

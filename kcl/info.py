@@ -14,6 +14,7 @@ from kcl.cli.learner_summaries import print_info
 from kcl.cli.models import ModelOptions, Printing
 from kcl.options import flags
 from kcl.options.fields import fields_of
+from kcl.store.versions import Store, Version
 
 _FIELDS = fields_of(ModelOptions) | fields_of(Printing)
 
@@ -30,28 +31,47 @@ def main(arguments: Sequence[str]) -> None:
         print_info(info)
 
 
-def _info(model: ModelOptions, store: Any) -> dict[str, Any]:
-    learner = model.load()
-    stored = store.version(number=learner.version).description()
+def _info(model: ModelOptions, store: Store) -> dict[str, Any]:
+    chosen = store.version(number=model.version)
+    stored = chosen.description()
+    if "image_counts" not in stored:  # earlier formats have them only in their arrays
+        learner = model.load()
+        stored = stored | {
+            "image_counts": learner.image_counts,
+            "stored_images": learner.stored_images,
+        }
+    counted: set[int] = set()
     versions = [
         {
             "version": version.number,
-            "bytes": sum(file.stat().st_size for file in version.path.iterdir()),
+            "bytes": _added_bytes(version, counted),
+            "restores": version.summary().get("restores"),
             "last_change": version.summary().get("history", [None])[-1],
         }
         for version in store.versions()
     ]
     return {
-        "version": learner.version,
+        "version": chosen.number,
         "method": stored["method"],
         "backbone": stored["network"].get("backbone"),
         "frozen_backbone": stored["frozen_backbone"],
         "image_format": stored["image_format"],
-        "classes": learner.image_counts,
-        "stored_images": learner.stored_images,
+        "classes": stored["image_counts"],
+        "stored_images": stored["stored_images"],
+        "keep_features": stored["keep_features"],
+        "pixel_range": stored["pixel_range"],
+        **stored["thresholds"],
         "bytes": sum(version["bytes"] for version in versions),
         "versions": versions,
     }
+
+
+def _added_bytes(version: Version, counted: set[int]) -> int:
+    """Of its files that share nothing with those counted so far."""
+    files = [path.stat() for path in version.path.rglob("*") if path.is_file()]
+    added = sum(file.st_size for file in files if file.st_ino not in counted)
+    counted.update(file.st_ino for file in files)
+    return added
 
 
 if __name__ == "__main__":

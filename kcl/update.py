@@ -1,4 +1,4 @@
-"""usage: python -m kcl.update --model DIR --data FOLDER [--backbone B] [flags]
+"""usage: python -m kcl.update --model DIR --data FOLDER [--new] [flags]
 
 Create a classifier, teach it more, or correct it. Exits 2 on bad input and 3 if a limit such as
 --max_forgetting rejects the update; the stored model is then untouched.
@@ -8,74 +8,33 @@ import contextlib
 import json
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from kcl.backend.startup import import_tensorflow_quietly
+from kcl.cli.actions import EDITS, TEACHING, Action, images_or_ids
 from kcl.cli.command import command
 from kcl.cli.help import METHODS_NOTE, help_text, training_sections
 from kcl.cli.learner_summaries import details, print_report
-from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading
+from kcl.cli.models import ModelOptions, Printing, reading, showing_progress
 from kcl.errors import InputError
 from kcl.learner.report_page import page
 from kcl.learner.reports import Report, UpdateRejected
 from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS
-from kcl.options.fields import Options, differences, fields_of, option
-from kcl.options.learner import SaveOptions, UpdateOptions
-from kcl.options.network import NetworkOptions
+from kcl.options.fields import differences, fields_of
+from kcl.options.learner import CreationOptions, LearnerNetworkOptions, SaveOptions, UpdateOptions
 from kcl.pipelines.paths import local_path
 from kcl.store.atomic import write_text
+from kcl.store.versions import Store
 
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner
 
-# Each action but --data, with the flags that it takes beside the common ones.
-_EDITS = {
-    "unlearn": set(READING_FIELDS),
-    "merge": set(),
-    "merge_classes": {"into"},
-    "forget": set(),
-    "rename": {"to"},
-    "roll_back": set(),
-}
-
-
-@dataclass(frozen=True)
-class Action(Options):
-    data: str | None = option(None, "A folder of class folders, a CSV file or an .npz file.")
-    eval_data: str | None = option(None, "Images of old and new classes to score the update on.")
-    report: str | None = option(None, "Write the update's report to this HTML file.")
-    unlearn: str | None = option(None, "Take this data out again, and delete all older versions.")
-    merge: str | None = option(None, "Add all that the learner in this folder knows.")
-    merge_classes: str = option("", "Count this class's images for another; see --into.")
-    into: str = option("", "That other class.")
-    forget: str | None = option(None, "Remove this class and its stored images.")
-    rename: str = option("", "Rename this class; see --to.")
-    to: str = option("", "The new name.")
-    roll_back: bool = option(
-        False,
-        "Go back to the previous version, and delete the current one. With --version, save that "
-        "one again as the newest instead.",
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if sum(bool(getattr(self, name)) for name in ("data", *_EDITS)) != 1:
-            raise InputError(f"Give one of --data, --{', --'.join(_EDITS)}.")
-        if bool(self.rename) != bool(self.to):
-            raise InputError("--rename=NAME and --to=NEW_NAME go together. Give both.")
-        if bool(self.merge_classes) != bool(self.into):
-            raise InputError("--merge_classes=NAME and --into=OTHER go together. Give both.")
-        if self.report and local_path(self.report, "--report").is_dir():
-            raise InputError(f"{self.report} is a folder. Give --report the name of a file.")
-
-    @property
-    def kind(self) -> str:
-        return next(name for name in ("data", *_EDITS) if getattr(self, name))
-
-
-_CREATION = {"seed": COMMON_FIELDS["seed"]} | fields_of(NetworkOptions)
+_CREATION = (
+    {"seed": COMMON_FIELDS["seed"]} | fields_of(LearnerNetworkOptions) | fields_of(CreationOptions)
+)
+_NO_CHANGE = {"action": "relabel", "images": 0}  # they had that label already
 _COMMON = fields_of(ModelOptions) | fields_of(SaveOptions) | fields_of(Printing)
 _PER_CALL = _COMMON | fields_of(Action) | fields_of(UpdateOptions)
 
@@ -101,28 +60,46 @@ def main(arguments: Sequence[str]) -> None:
     values, _ = flags.parse_with_method(command_line, _PER_CALL | _CREATION)
     model = ModelOptions.pick(values)
     action = Action.pick(values)
-    if not action.data:
-        extra = sorted(values.keys() - {*_COMMON, *_EDITS, *_EDITS[action.kind]})
-        if extra:
-            raise InputError(f"--{extra[0]} applies only together with --data. Remove it.")
+    model.import_code()
     store = model.store()
-    dry_run = UpdateOptions.pick(values).dry_run
-    if not action.data or model.version:
-        store.version(number=model.version)
-    with contextlib.nullcontext() if dry_run else store.locked():
-        if action.data:
-            options = {name: value for name, value in values.items() if name not in _PER_CALL}
-            exists = bool(store.versions())
-            if exists:
-                description = store.version(number=model.version).description()
-                options = _without_creation(options, description)
-            _learn(values, options, exists)
-        elif action.roll_back and not model.version:
-            store.roll_back()
-            facts = {"action": "roll_back", "version": store.version().number}
-            _say(values, facts, f"{model.model} is back at its previous version.")
+    if action.kind in TEACHING:
+        _check_start(values, store)
+        with contextlib.nullcontext() if UpdateOptions.pick(values).dry_run else store.locked():
+            _teach(values, store)
+        return
+    extra = sorted(values.keys() - {*_COMMON, *EDITS, *EDITS[action.kind]})
+    if extra:
+        raise InputError(f"--{extra[0]} applies only together with --data or --sync. Remove it.")
+    store.version(number=model.version)
+    with store.locked():
+        if action.roll_back:
+            _roll_back(values, store)
         else:
             _edit(values)
+
+
+def _check_start(values: dict[str, Any], store: Store) -> None:
+    """A mistyped --model must not become a learner that knows this month's classes alone."""
+    if values.get("version"):
+        store.version(number=values["version"])
+    exists = bool(store.versions())
+    if exists and values.get("new"):
+        raise InputError(f"{store.path} holds a learner already. Remove --new, or name another.")
+    if not (exists or values.get("new") or "backbone" in values):
+        raise InputError(
+            f"{store.path} holds no saved learner. Check its name or, to start one there, add "
+            "--new or --backbone."
+        )
+
+
+def _roll_back(values: dict[str, Any], store: Store) -> None:
+    restored, current = store.roll_back(values.get("version"), values.get("keep_versions"))
+    classes = [name for name in current.description()["classes"] if name is not None]
+    _say(
+        values,
+        facts={"action": "roll_back", "version": current.number, "classes": classes},
+        sentence=f"Version {restored.number} is current again, as version {current.number}.",
+    )
 
 
 def _say(values: dict[str, Any], facts: dict[str, Any], sentence: str) -> None:
@@ -133,8 +110,24 @@ def _edit(values: dict[str, Any]) -> None:
     model = ModelOptions.pick(values)
     action = Action.pick(values)
     learner = model.load()
-    if action.unlearn:
-        learner.unlearn(action.unlearn, **reading(values))
+    events = len(learner.history)
+    with showing_progress():
+        _apply(action, learner, model, values)
+    if learner.version is None or model.version:
+        learner.save(model.model, keep_versions=values.get("keep_versions"))
+    change = learner.history[-1] if len(learner.history) > events else _NO_CHANGE
+    facts = change | {"version": learner.version, "classes": learner.class_names}
+    done = f"{change['action']}: {details(change)}"
+    _say(values, facts, f"{done}\n{model.model} now has {len(learner.class_names)} classes.")
+
+
+def _apply(action: Action, learner: "Learner", model: ModelOptions, values: dict[str, Any]) -> None:
+    if action.relabel:
+        learner.relabel(images_or_ids(action.relabel), action.to, **reading(values))
+    elif action.unlearn:
+        learner.unlearn(images_or_ids(action.unlearn), **reading(values))
+    elif action.unlearn_update:
+        learner.unlearn(update=action.unlearn_update)
     elif action.merge:
         learner.merge(replace(model, model=action.merge, version=None).load())
     elif action.merge_classes:
@@ -143,26 +136,22 @@ def _edit(values: dict[str, Any]) -> None:
         learner.forget(action.forget)
     elif action.rename:
         learner.rename(action.rename, action.to)
-    learner.save(model.model, keep_versions=values.get("keep_versions"))
-    change = learner.history[-1]
-    done = f"{change['action']}: {details(change)}"
-    if action.roll_back:
-        change = {"action": "roll_back"}
-        done = f"Version {model.version} is current again"
-    facts = change | {"version": learner.version, "classes": learner.class_names}
-    _say(values, facts, f"{done}\n{model.model} now has {len(learner.class_names)} classes.")
+    else:
+        learner.set_thresholds(**action.thresholds)  # type: ignore[arg-type]
 
 
 def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
     """A monthly job may well repeat the flags that created the model."""
-    stored = description["network"] | {"seed": description["seed"]}
+    stored = description["network"] | {
+        name: description[name] for name in ("seed", "keep_features")
+    }
     changed = differences(stored, options, [name for name in _CREATION if name in options])
     if changed:
         raise InputError(f"These are fixed once a model exists: {'; '.join(changed)}. Remove them.")
     return {name: value for name, value in options.items() if name not in _CREATION}
 
 
-def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> None:
+def _teach(values: dict[str, Any], store: Store) -> None:
     from kcl.engine.callbacks.progress import UpdateProgress
     from kcl.engine.devices import connect
     from kcl.learner.learner import Learner
@@ -172,18 +161,20 @@ def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> Non
     update_options = UpdateOptions.pick(values)
     # Logical CPUs must be made before TensorFlow computes anything.
     connect(update_options.execution())
-    if exists:
+    options = {name: value for name, value in values.items() if name not in _PER_CALL}
+    if store.versions():
+        options = _without_creation(options, store.version(number=model.version).description())
         learner = model.load()
     else:
         learner = Learner.create(method=model.method, **options)
         options = {}
-    progress = UpdateProgress()
+    teach = learner.sync if action.sync else learner.learn
     try:
-        with progress.bar.shown():
-            report = learner.learn(
-                action.data,
+        with showing_progress() as bar:
+            report = teach(
+                str(action.sync or action.data),
                 eval_data=action.eval_data,
-                callbacks=[progress],
+                callbacks=[UpdateProgress(bar)],
                 **asdict(update_options) | options,
             )
     except UpdateRejected as rejection:
@@ -192,7 +183,7 @@ def _learn(values: dict[str, Any], options: dict[str, Any], exists: bool) -> Non
         raise
     # The page comes first, so that a failure to write it saves nothing.
     _write_page(action, report, "This was a dry run." if update_options.dry_run else "")
-    kept = not (update_options.dry_run or report.already_learned)
+    kept = learner.version is None and not update_options.dry_run
     if kept:
         learner.save(model.model, keep_versions=values.get("keep_versions"))
     _print_update(values, report, learner, kept)

@@ -1,7 +1,9 @@
 """A source is labels plus a way to read images by row number."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,11 @@ from kcl.pipelines.randomness import generator
 Reader = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 
+def digest_of(image: np.ndarray) -> bytes:
+    """Sixteen bytes by which these pixels are known."""
+    return hashlib.sha256(image.tobytes()).digest()[:16]
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     labels: np.ndarray
@@ -19,6 +26,7 @@ class Source:
     reader: Reader
     origins: np.ndarray | None = None  # each image's path, or its row in what the user gave
     digests: np.ndarray | None = None  # of the images as they are read, once those are known
+    original: Callable[[int], bytes] | None = None  # a row's digest before any resizing
 
     @classmethod
     def from_loader(
@@ -40,7 +48,7 @@ class Source:
                 images[i] = done[i] if i in done else format.conform(load(row), crop)
             return images
 
-        return cls(labels, format, read)
+        return cls(labels, format, read, original=lambda row: digest_of(load(row)))
 
     @classmethod
     def from_array(cls, images: np.ndarray, labels: np.ndarray, format: ImageFormat) -> "Source":
@@ -52,7 +60,7 @@ class Source:
                 return singly.read(rows, crops)
             return format.conform(np.asarray(images[rows]))
 
-        return cls(labels, format, read)
+        return replace(singly, reader=read)
 
     @classmethod
     def blank(cls, count: int, format: ImageFormat) -> "Source":
@@ -76,10 +84,21 @@ class Source:
                 images[held] = parts[owner].read(rows[held] - starts[owner], held_crops)
             return images
 
-        origins = [part.origins for part in parts if part.origins is not None]
-        named = len(origins) == len(parts)
-        labels = np.concatenate([part.labels for part in parts])
-        return cls(labels, format, read, np.concatenate(origins) if named else None)
+        def original(row: int) -> bytes:
+            owner = int(np.searchsorted(starts, row, side="right")) - 1
+            return parts[owner].original_of(row - starts[owner])
+
+        def joined(columns: list[Any]) -> np.ndarray | None:
+            return None if any(column is None for column in columns) else np.concatenate(columns)
+
+        return cls(
+            labels=np.concatenate([part.labels for part in parts]),
+            format=format,
+            reader=read,
+            origins=joined([part.origins for part in parts]),
+            digests=joined([part.digests for part in parts]),
+            original=original,
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -95,9 +114,18 @@ class Source:
         def read(at: np.ndarray, crops: np.ndarray | None) -> np.ndarray:
             return self.read(rows[at], crops)
 
-        origins = rows if self.origins is None else self.origins[rows]
-        digests = None if self.digests is None else self.digests[rows]
-        return Source(self.labels[rows], self.format, read, origins, digests)
+        return Source(
+            labels=self.labels[rows],
+            format=self.format,
+            reader=read,
+            origins=rows if self.origins is None else self.origins[rows],
+            digests=None if self.digests is None else self.digests[rows],
+            original=lambda at: self.original_of(rows[at]),
+        )
+
+    def original_of(self, row: int) -> bytes:
+        """The digest of the image that this one was resized, turned or mirrored from."""
+        return self.original(row) if self.original else digest_of(self.read(np.array([row]))[0])
 
     def name_of(self, row: int) -> str:
         origin = row if self.origins is None else self.origins[row]
@@ -124,7 +152,7 @@ class Source:
         return replace(self, reader=read, digests=None)
 
     def mirrored(self) -> "Source":
-        return Source(self.labels, self.format, lambda *at: self.read(*at)[:, :, ::-1])
+        return replace(self, reader=lambda *at: self.read(*at)[:, :, ::-1], digests=None)
 
     def hold_out(self, fraction: float, seed: int) -> tuple["Source", "Source"]:
         held = held_out_rows(self.labels, fraction, seed)

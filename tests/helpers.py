@@ -15,13 +15,13 @@ from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.engine.phases import phase_streams
 from kcl.engine.teaching import Engine
 from kcl.experiments.run import Run, run_experiment
-from kcl.learner.learner_state import LearnerState
+from kcl.learner.stored_form import read_state
 from kcl.options.registry import find_method
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.memory_plan import MemoryPlan
 from kcl.store.checkpoints import Checkpoints, Progress
-from kcl.store.versions import Store
+from kcl.store.versions import BACKBONE, Store
 from kcl.train import read_experiment
 
 ROOT = Path(__file__).parent.parent
@@ -162,7 +162,7 @@ def stored_state(learner):
     with tempfile.TemporaryDirectory() as folder:
         learner.save(folder)
         version = Store(Path(folder)).version()
-        weights = load_model(version.backbone_path(), None).get_weights()
+        weights = load_model(version.checked(BACKBONE), None).get_weights()
         return version.arrays() | {f"weights/{i}": weight for i, weight in enumerate(weights)}
 
 
@@ -171,5 +171,5 @@ def stored_method(learner):
     with tempfile.TemporaryDirectory() as folder:
         learner.save(folder)
         version = Store(Path(folder)).version()
-        state = LearnerState.read(version, find_method(version.description()["method"]))
+        state = read_state(version, find_method(version.description()["method"]))
         return state.method, state.memory

@@ -28,6 +28,19 @@ def lock_of(backbone: keras.Model) -> contextlib.AbstractContextManager:
     return _locks.setdefault(backbone, threading.RLock())
 
 
+class traced_once(functools.cached_property):
+    """A cached property of something with a `backbone`. Python 3.12's own takes no lock."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        with lock_of(instance.backbone):
+            name = str(self.attrname)
+            if name not in vars(instance):
+                vars(instance)[name] = self.func(instance)
+            return vars(instance)[name]
+
+
 @contextlib.contextmanager
 def fast_paths(
     backbone: keras.Model, *, precision: str = "float32", replicas: int = 1

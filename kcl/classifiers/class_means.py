@@ -7,7 +7,6 @@ from keras import ops
 
 from kcl.classifiers.class_sums import ClassSums
 from kcl.classifiers.classifier import NO_IMAGES, FeatureBatches, Summed
-from kcl.classifiers.statistics import ROUNDING
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
 
@@ -26,26 +25,24 @@ class ClassMeans(Summed):
     def initial_values(self) -> dict[str, np.ndarray]:
         return {"sums": np.zeros((self.rows, self.width)), "bias": np.full(self.rows, NO_IMAGES)}
 
-    def include(self, batches: FeatureBatches) -> None:
+    def add(self, batches: FeatureBatches, sign: float = 1.0) -> None:
         new = ClassSums.none(self.rows, self.width)
         for features, labels in batches:
             new.add(self.summands(features), labels)
-        self.sums.assign(self.sums.numpy() + new.sums)
+        self.sums.assign(self.sums.numpy() + sign * new.sums)
         self.bias.assign(np.where(new.counts > 0, 0, self.bias.numpy()))
 
     def class_sizes(self) -> np.ndarray:
         return np.where(self.bias.numpy() == 0, np.nan, 0)
 
-    def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
+    def absorb(self, other: Self, ids: np.ndarray) -> None:
         sums = self.sums.numpy().astype(np.float64)
         bias = np.array(self.bias.numpy())
-        before = np.linalg.norm(sums, axis=1)
         theirs = other.class_sizes() != 0
-        np.add.at(sums, ids[theirs], sign * other.sums.numpy()[theirs])
+        np.add.at(sums, ids[theirs], other.sums.numpy()[theirs])
         bias[ids[theirs]] = 0
-        emptied = np.linalg.norm(sums, axis=1) < ROUNDING * before
-        self.sums.assign(sums * ~emptied[:, None])
-        self.bias.assign(np.where(emptied, NO_IMAGES, bias))
+        self.sums.assign(sums)
+        self.bias.assign(bias)
 
     def summands(self, features: np.ndarray) -> np.ndarray:
         return unit_length(features)
@@ -60,6 +57,7 @@ class RawClassMeans(ClassMeans):
     """SimpleCIL's, which averages the features as they are."""
 
     exact = ("sums",)
+    subtracts_exactly = True
 
     def summands(self, features: np.ndarray) -> np.ndarray:
         return features

@@ -1,7 +1,7 @@
 """What every classifier offers."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -29,12 +29,31 @@ class Classifier(PerClass):
 
 
 class Summed(Classifier):
-    """One that depends on sums over its images alone, so that others' can be added or taken out."""
+    """One that depends on sums over its images alone, so that others' can be added or taken out.
+
+    `add` and `absorb` change the sums, and `refresh` then derives its weights from them.
+    """
+
+    subtracts_exactly: ClassVar[bool] = False  # its sums are float64
+
+    def include(self, batches: FeatureBatches) -> None:
+        self.add(batches)
+        self.refresh()
 
     def class_sizes(self) -> np.ndarray:
         """How many images each class has: NaN where it has some, but keeps no count."""
         raise TypeError(f"{type(self).__name__} must define class_sizes().")
 
-    def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
-        """Add a like classifier's images, or take them out. Its class c is `ids[c]` here."""
+    def add(self, batches: FeatureBatches, sign: float = 1.0) -> None:
+        """Adds these features or, with a sign of -1, takes them out."""
+        raise TypeError(f"{type(self).__name__} must define add().")
+
+    def absorb(self, other: Self, ids: np.ndarray) -> None:
+        """Adds a like classifier's images. Its class c is `ids[c]` here."""
         raise TypeError(f"{type(self).__name__} must define absorb().")
+
+    def refresh(self) -> None:
+        """Nothing, for one whose weights are always current."""
+
+    def clear(self) -> None:
+        self.reset(np.ones(self.rows, bool))

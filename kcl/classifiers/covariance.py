@@ -99,10 +99,10 @@ class Covariances(Summed):
         if not self.class_sizes().any():  # a shared one belongs to no class's rows
             self.scatters.assign(np.zeros(self.scatters.shape))
 
-    def include(self, batches: FeatureBatches) -> None:
-        self._join(sample for batch in batches for sample in self._samples(*batch))
+    def add(self, batches: FeatureBatches, sign: float = 1.0) -> None:
+        self._join(sample for batch in batches for sample in self._samples(*batch, sign))
 
-    def _samples(self, features: np.ndarray, labels: np.ndarray) -> Iterator[_Sample]:
+    def _samples(self, features: np.ndarray, labels: np.ndarray, sign: float) -> Iterator[_Sample]:
         transformed = self.transform(features).numpy().astype(np.float64)
         for label in np.unique(labels):
             rows = transformed[labels == label]
@@ -110,13 +110,13 @@ class Covariances(Summed):
             centred = rows - transformed_mean
             yield _Sample(
                 label=label,
-                size=len(rows),
+                size=sign * len(rows),
                 mean=features[labels == label].mean(axis=0, dtype=np.float64),
                 transformed_mean=transformed_mean,
-                scatter=centred.T @ centred,
+                scatter=sign * (centred.T @ centred),
             )
 
-    def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
+    def absorb(self, other: Self, ids: np.ndarray) -> None:
         sizes, means, transformed_means = other._per_class()
         present = np.flatnonzero(sizes)
         matrices = other.scatters.numpy()
@@ -125,10 +125,10 @@ class Covariances(Summed):
         self._join(
             _Sample(
                 label=ids[label],
-                size=sign * sizes[label],
+                size=sizes[label],
                 mean=means[label],
                 transformed_mean=transformed_means[label],
-                scatter=sign * scatters.get(label, 0),
+                scatter=scatters.get(label, 0),
             )
             for label in present
         )

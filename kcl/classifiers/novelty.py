@@ -1,6 +1,5 @@
 """How far an image lies from every known class, beside how far known images lie."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,16 +7,23 @@ import numpy as np
 from keras import ops
 from scipy import linalg
 
-from kcl.backend import graph
 from kcl.classifiers.class_means import unit_length
 from kcl.classifiers.classifier import FeatureBatches
-from kcl.classifiers.statistics import Statistics, in_blocks
+from kcl.classifiers.statistics import Statistics, in_blocks, leaving_out
 from kcl.nn.losses import Tensor, squared_distances, unit_rows
 
 Arrays = dict[str, np.ndarray]
 
-UNKNOWN_ABOVE = 0.95
-ENOUGH_FOR_REFERENCE = 20  # with fewer, no known image would lie above that share
+
+def remoteness(distances: np.ndarray) -> np.ndarray:
+    """The least distance over the mean of all, which takes out how odd an image is in itself."""
+    least = distances.min(axis=-1)
+    return least / (distances.mean(axis=-1) + 1e-30) if distances.shape[-1] > 1 else least
+
+
+def _squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    lengths = np.square(rows).sum(axis=-1, keepdims=True) + np.square(centres).sum(axis=-1)
+    return np.maximum(lengths - 2 * np.tensordot(rows, centres.T, 1), 0)
 
 
 @dataclass(frozen=True)
@@ -25,19 +31,25 @@ class Novelty:
     """Mahalanobis distances between unit-length features, under the classes' pooled covariance."""
 
     statistics: Statistics
-    reference: np.ndarray  # the sorted remoteness of known images that the statistics lack
+    reference: np.ndarray  # the sorted remoteness of known images, each as if it were left out
+    inherited: np.ndarray  # the same for the images whose features are not kept
 
     @classmethod
-    def none(cls, width: int) -> "Novelty":
-        return cls(Statistics.none(0, width), np.zeros(0, np.float32))
+    def none(cls, classes: int, width: int) -> "Novelty":
+        empty = np.zeros(0, np.float32)
+        return cls(Statistics.none(classes, width), reference=empty, inherited=empty)
 
     @classmethod
     def restored(cls, arrays: Arrays) -> "Novelty | None":
         if "novelty/counts" not in arrays:
             return None
-        counts, means = arrays["novelty/counts"], arrays["novelty/means"]
+        means = arrays["novelty/means"]
         scatter = linalg.lapack.dtpttr(means.shape[1], arrays["novelty/scatter"], uplo="L")[0]
-        return cls(Statistics(counts, means, scatter), arrays["novelty/reference"])
+        return cls(
+            Statistics(arrays["novelty/counts"], means, scatter),
+            reference=arrays["novelty/reference"],
+            inherited=arrays["novelty/inherited"],
+        )
 
     def arrays(self) -> Arrays:
         return {
@@ -45,6 +57,7 @@ class Novelty:
             "novelty/means": self.statistics.means,
             "novelty/scatter": linalg.lapack.dtrttp(self.statistics.scatter, uplo="L")[0],
             "novelty/reference": self.reference,
+            "novelty/inherited": self.inherited,
         }
 
     @property
@@ -56,97 +69,94 @@ class Novelty:
     def ready(self) -> bool:
         return self.measurable and len(self.reference) > 0
 
-    def including(self, batches: FeatureBatches, classes: int) -> "Novelty":
-        ids = np.arange(len(self.statistics.counts))
-        total = self.statistics.relabelled(ids, classes)
+    def adding(self, batches: FeatureBatches, sign: float = 1.0) -> "Novelty":
+        """With these features or, under a sign of -1, without them."""
+        total = self.statistics
         for features, labels in in_blocks(batches, len(total.scatter)):
-            total += Statistics.of(unit_length(features), labels, classes)
+            part = Statistics.of(unit_length(features), labels, len(total.counts))
+            total = total + part if sign > 0 else total - part
         return self._with(total)
-
-    def excluding(self, batches: FeatureBatches) -> "Novelty":
-        classes, width = self.statistics.means.shape
-        part = self.none(width).including(batches, classes)
-        return self._with(self.statistics - part.statistics)
 
     def relabelled(self, ids: np.ndarray, classes: int) -> "Novelty":
         return self._with(self.statistics.relabelled(ids, classes))
 
     def __add__(self, other: "Novelty") -> "Novelty":
-        """With the longer of their references."""
+        """With the longer of their inherited references."""
         total = self.statistics + other.statistics
-        return max(self._with(total), other._with(total), key=lambda each: len(each.reference))
+        return max(self._with(total), other._with(total), key=lambda each: len(each.inherited))
 
-    def without(self, label: int) -> "Novelty":
-        counts, means = self.statistics.counts.copy(), self.statistics.means.copy()
-        counts[label] = means[label] = 0
+    def without_classes(self, labels: np.ndarray) -> "Novelty":
+        counts = self.statistics.counts.copy()
+        means = self.statistics.means.copy()
+        counts[labels] = means[labels] = 0
         return self._with(replace(self.statistics, counts=counts, means=means))
 
     def _with(self, statistics: Statistics) -> "Novelty":
         """With one class, remoteness has another scale than with several."""
         then, now = (np.count_nonzero(each.counts) > 1 for each in (self.statistics, statistics))
-        return Novelty(statistics, self.reference if then == now else self.reference[:0])
+        inherited = self.inherited if then == now else self.inherited[:0]
+        return Novelty(statistics, reference=inherited, inherited=inherited)
 
-    def referred_to(self, held_out: np.ndarray, learned: FeatureBatches) -> "Novelty":
-        """By held-out features. Too few are joined by `learned` ones, and then by the old ones."""
-        if not self.measurable:
-            return self
-        values = [self.remoteness(held_out).numpy() if len(held_out) else np.zeros(0)]
-        if len(held_out) < ENOUGH_FOR_REFERENCE:
-            several = self.statistics.counts > 1
-            kept = ((rows[several[ids]], ids[several[ids]]) for rows, ids in learned)
-            values += [self._least(self.left_out(*part)).numpy() for part in kept if len(part[1])]
-        if sum(map(len, values)) < ENOUGH_FOR_REFERENCE:
-            values.append(self.reference)
-        ordered = np.sort(np.concatenate(values)).astype(np.float32)
-        referred = replace(self, reference=ordered[:: 1 + len(ordered) // 2000])
-        vars(referred)["_whitened"] = self._whitened
-        return referred
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        whitening, centres = self._whitened
+        return _squared_distances(unit_length(features) @ whitening, centres) / self._allowances
 
-    def __call__(self, features: Tensor) -> Tensor:
-        """The share of known images that look more familiar."""
-        nearer = ops.cast(self.remoteness(features)[:, None] > self.reference, "float32")
-        return ops.mean(nearer, axis=1)
+    def shares(self, features: np.ndarray) -> np.ndarray:
+        """For each image, the share of known images that look more familiar."""
+        nearer = np.searchsorted(self.reference, remoteness(self.distances(features)))
+        return (nearer / len(self.reference)).astype(np.float32)
+
+    def shares_in_graph(self, features: Tensor) -> Tensor:
+        """The same, for an export."""
+        whitening, centres = self._whitened
+        whitened = ops.matmul(unit_rows(features), whitening)
+        distances = squared_distances(whitened, centres) / self._allowances
+        least = ops.min(distances, axis=1)
+        if len(centres) > 1:
+            least /= ops.mean(distances, axis=1) + 1e-30
+        return ops.mean(ops.cast(least[:, None] > self.reference, "float32"), axis=1)
+
+    def left_out(self, queries: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Distances to each class, by Woodbury's identity.
+
+        Group g's queries are measured without its rows, which are of the class `labels[g]`.
+        """
+        whitening, centres = self._whitened
+        counts = self.statistics.counts[labels]
+        columns = np.cumsum(self.statistics.counts > 0)[labels] - 1
+        queries = np.tensordot(unit_length(queries), whitening, 1)
+        rows = np.tensordot(unit_length(rows), whitening, 1)
+        lost, centres_left = leaving_out(rows, centres[columns], counts)
+
+        # Without the rows, the metric is I + W'W in place of I.
+        values, vectors = np.linalg.eigh(lost @ lost.mT)
+        widened = (vectors.mT @ lost) / np.sqrt(np.maximum(1 - values, 1e-6))[..., None]
+        widened = widened.astype(np.float32)
+        of_queries = queries @ widened.mT
+        of_centres = np.tensordot(widened, centres.T, 1)
+        distances = _squared_distances(queries, centres)
+        distances += np.square(of_queries).sum(axis=2, keepdims=True)
+        distances += np.square(of_centres).sum(axis=1, keepdims=True)
+        distances -= 2 * of_queries @ of_centres
+        distances /= self._allowances
+
+        offsets = queries - centres_left[:, None]
+        own = np.square(offsets).sum(axis=2) + np.square(offsets @ widened.mT).sum(axis=2)
+        own /= 1 + 1 / (counts - rows.shape[1])[:, None]
+        distances[np.arange(len(labels)), :, columns] = own
+        return np.maximum(distances, 0)
 
     @cached_property
-    def traced(self) -> Callable[[np.ndarray], Tensor]:
-        """The same as one graph, which shares its large matrix instead of holding a copy."""
-        twin = replace(self)
-        vars(twin)["_whitened"] = tuple(map(ops.convert_to_tensor, self._whitened))
-        function = graph.traced(twin.__call__, graph.Spec([None, len(self.statistics.scatter)]))
-        return lambda features: function(ops.convert_to_tensor(features))
-
-    def remoteness(self, features: Tensor) -> Tensor:
-        whitening, centres = self._whitened
-        whitened = ops.matmul(unit_rows(ops.convert_to_tensor(features)), whitening)
-        return self._least(squared_distances(whitened, centres) / self._allowances())
-
-    def _least(self, distances: Tensor) -> Tensor:
-        """Over the mean of all, which takes out how unusual an image is in itself."""
-        least = ops.min(distances, axis=1)
-        return least / (ops.mean(distances, axis=1) + 1e-30) if distances.shape[1] > 1 else least
-
     def _allowances(self) -> np.ndarray:
         """The mean of few images is noisy, and lies so much further from a new one."""
-        return (1 + 1 / self.statistics.present().counts).astype(np.float32)
-
-    def left_out(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Learned images' distances to each class, as if they were new, by Sherman and Morrison."""
-        counts, (whitening, centres) = self.statistics.counts, self._whitened
-        rows, columns = np.arange(len(labels)), np.cumsum(counts > 0)[labels] - 1
-        whitened, gain = unit_length(features) @ whitening, counts[labels] / (counts[labels] - 1)
-        offsets = whitened - centres[columns]
-        leverage = gain * (offsets**2).sum(axis=1)
-        rest = np.maximum(1 - leverage, 1e-6)
-        along = (offsets * whitened).sum(axis=1)[:, None] - offsets @ centres.T
-        distances = squared_distances(whitened, centres).numpy() + (gain / rest)[:, None] * along**2
-        distances /= self._allowances()
-        distances[rows, columns] = leverage / rest
-        return distances
+        counts = self.statistics.counts
+        return (1 + 1 / counts[counts > 0]).astype(np.float32)
 
     @cached_property
     def _whitened(self) -> tuple[np.ndarray, np.ndarray]:
         """The whitening under a scatter that is shrunk while images are few, and the means."""
-        known, width = self.statistics.present(), len(self.statistics.scatter)
+        known = self.statistics.present()
+        width = len(known.scatter)
         freedom = max(known.counts.sum() - len(known.counts), 1)
         shrunk = known.scatter.copy(order="F")
         shrunk[np.diag_indices(width)] += np.trace(shrunk) / max(width, freedom)

@@ -8,7 +8,7 @@ from scipy import linalg
 from scipy.linalg import blas
 
 from kcl.classifiers.classifier import NO_IMAGES, FeatureBatches, Summed
-from kcl.classifiers.statistics import KeptStatistics, Statistics, include_in
+from kcl.classifiers.statistics import KeptStatistics, Statistics, add_to, leaving_out
 from kcl.errors import InputError
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
@@ -19,12 +19,33 @@ _MOST_FOR_BALANCING = 3.0
 _RELATIVE_PENALTIES = 10.0 ** np.arange(3, -4.25, -0.25)  # the largest first, to win a tie
 
 
-def ridge_weights(statistics: Statistics, penalty: float | None, balanced: bool) -> np.ndarray:
-    """A row of weights for each class. Balanced, they count as if all were equally large."""
+def _masses_and_gram(statistics: Statistics, balanced: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Balanced, the classes' means count as if all were equally large."""
     counts = statistics.counts
-    means = statistics.means
     masses = np.full_like(counts, counts.mean()) if balanced else counts
-    gram = blas.dsyrk(1.0, means.T * np.sqrt(masses), 1.0, statistics.scatter, lower=True)
+    weighted = statistics.means.T * np.sqrt(masses)
+    return masses, blas.dsyrk(1.0, weighted, 1.0, statistics.scatter, lower=True)
+
+
+def _spectrum(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values, vectors = linalg.eigh(gram, overwrite_a=True, check_finite=False, driver="evd")
+    return np.maximum(values, 0), vectors
+
+
+def _chosen_penalty(
+    statistics: Statistics, masses: np.ndarray, eigenvalues: np.ndarray, targets: np.ndarray
+) -> float:
+    if np.trace(statistics.scatter) <= 1e-9 * eigenvalues.sum():  # nothing can be validated on
+        return float(max(eigenvalues.mean(), 1e-12))
+    penalty = cross_validated(eigenvalues, (targets**2).sum(axis=0), statistics.counts.sum())
+    # Balancing magnifies the noise in a small class's mean, which that does not allow for.
+    return float(penalty * min(np.mean(masses / statistics.counts), _MOST_FOR_BALANCING))
+
+
+def ridge_weights(statistics: Statistics, penalty: float | None, balanced: bool) -> np.ndarray:
+    """A row of weights for each class."""
+    means = statistics.means
+    masses, gram = _masses_and_gram(statistics, balanced)
     if penalty is not None:
         gram[np.diag_indices_from(gram)] += penalty
         try:
@@ -32,15 +53,50 @@ def ridge_weights(statistics: Statistics, penalty: float | None, balanced: bool)
         except linalg.LinAlgError as error:
             raise InputError(f"A ridge_penalty of {penalty:g} is too small. Raise it.") from error
         return linalg.cho_solve(factor, means.T * masses, check_finite=False).T
-    values, vectors = linalg.eigh(gram, overwrite_a=True, check_finite=False, driver="evd")
-    values = np.maximum(values, 0)
+    values, vectors = _spectrum(gram)
     targets = (means * masses[:, None]) @ vectors
-    penalty = max(values.mean(), 1e-12)
-    if np.trace(statistics.scatter) > 1e-9 * values.sum():  # else nothing can be validated on
-        penalty = cross_validated(values, (targets**2).sum(axis=0), counts.sum())
-        # Balancing magnifies the noise in a small class's mean, which that does not allow for.
-        penalty *= min(np.mean(masses / counts), _MOST_FOR_BALANCING)
+    penalty = _chosen_penalty(statistics, masses, values, targets)
     return (targets / (values + penalty)) @ vectors.T
+
+
+class LeftOutRidge:
+    """The logits of a ridge regression that has not learned some rows, by Woodbury's identity.
+
+    The penalty and the balanced mass stay those of all rows.
+    """
+
+    def __init__(self, statistics: Statistics, penalty: float | None, balanced: bool) -> None:
+        self._counts = statistics.counts
+        self._balanced = balanced
+        self._masses, gram = _masses_and_gram(statistics, balanced)
+        values, vectors = _spectrum(gram)
+        if penalty is None:
+            targets = (statistics.means * self._masses[:, None]) @ vectors
+            penalty = _chosen_penalty(statistics, self._masses, values, targets)
+        self._whitening = vectors / np.sqrt(values + penalty)  # makes the whole Gram matrix I
+        self._means = statistics.means @ self._whitening
+        self._targets = (self._means.T * self._masses).astype(np.float32)
+
+    def logits(self, queries: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Group g's queries are scored without its rows, which are of the class `classes[g]`."""
+        queries = np.tensordot(queries, self._whitening, 1)
+        rows = np.tensordot(rows, self._whitening, 1)
+        means = self._means[classes]
+        masses = self._masses[classes][:, None]
+        lost, means_left = leaving_out(rows, means, self._counts[classes])
+        masses_left = masses if self._balanced else masses - rows.shape[1]
+
+        old_mean = (np.sqrt(masses) * means)[:, None]
+        new_mean = (np.sqrt(masses_left) * means_left)[:, None]
+        change = np.concatenate([lost, old_mean, new_mean], axis=1)
+        signs = np.diag([-1.0] * (change.shape[1] - 1) + [1.0])
+        along = np.linalg.solve(signs + change @ change.mT, change @ queries.mT)
+        solved = queries - along.mT @ change
+
+        logits = np.tensordot(solved.astype(np.float32), self._targets, 1)
+        own = np.einsum("gqd,gd->gq", solved, masses_left * means_left)
+        logits[np.arange(len(classes)), :, classes] = own
+        return SCORE_SCALE * logits
 
 
 def cross_validated(eigenvalues: np.ndarray, energies: np.ndarray, rows: float) -> float:
@@ -56,6 +112,7 @@ class Solved(Summed):
     """A linear readout that `solve` derives from `kept`, a list of statistics."""
 
     stored_name = "predictor"
+    subtracts_exactly = True
     kept: list[KeptStatistics]
 
     def initial_values(self) -> dict[str, np.ndarray]:
@@ -65,27 +122,24 @@ class Solved(Summed):
         """The kernel's rows for the classes that have images."""
         raise TypeError(f"{type(self).__name__} must define solve().")
 
-    def include(self, batches: FeatureBatches) -> None:
-        include_in(self.kept, batches)
-        self._refresh()
+    def add(self, batches: FeatureBatches, sign: float = 1.0) -> None:
+        add_to(self.kept, batches, sign)
 
     def class_sizes(self) -> np.ndarray:
         return self.kept[0].counts.numpy()
 
-    def absorb(self, other: Self, ids: np.ndarray, sign: float = 1.0) -> None:
+    def absorb(self, other: Self, ids: np.ndarray) -> None:
         for ours, theirs in zip(self.kept, other.kept, strict=True):
-            part = theirs.read().relabelled(ids, self.rows)
-            ours.write(ours.read() + part if sign > 0 else ours.read() - part)
-        self._refresh()
+            ours.write(ours.read() + theirs.read().relabelled(ids, self.rows))
 
     def reset(self, classes: np.ndarray) -> None:
         """Every class's weights depend on the others' means."""
         if self.class_sizes()[classes].any():
             for statistics in self.kept:
                 statistics.reset(classes)
-            self._refresh()
+            self.refresh()
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         present = self.class_sizes() > 0
         kernel = np.zeros(self.kernel.shape)
         if present.any():
@@ -132,6 +186,10 @@ class RidgeReadout(Solved):
 
     def solve(self) -> np.ndarray:
         return ridge_weights(self.kept[0].read().present(), self.penalty, self.balanced)
+
+    def left_out(self) -> LeftOutRidge:
+        """It takes `hidden` rows, and has a column for each class that has images."""
+        return LeftOutRidge(self.kept[0].read().present(), self.penalty, self.balanced)
 
     def call(self, features: Tensor) -> Tensor:
         return self.readout(self.hidden(features))

@@ -13,12 +13,12 @@ from kcl.nn.losses import Tensor
 from kcl.nn.per_class import PerClass
 
 _VALUES_PER_BLOCK = 2**23  # a block of a thousand rows or more keeps the product efficient
-ROUNDING = 1e-5  # of a sum of float32 features, which differ a little from batch to batch
+_ROUNDING = 1e-5  # of a sum of float32 features, which differ a little from batch to batch
 
 
 def without_residue(scatter: np.ndarray, before: np.ndarray) -> np.ndarray:
     """After a subtraction, a feature that no longer varies has no scatter at all."""
-    varies = np.diag(scatter) > ROUNDING * np.diag(before)
+    varies = np.diag(scatter) > _ROUNDING * np.diag(before)
     return np.asfortranarray(scatter * varies * varies[:, None])
 
 
@@ -83,6 +83,21 @@ class Statistics:
         return Statistics(self.counts[self.counts > 0], self.means[self.counts > 0], self.scatter)
 
 
+def leaving_out(
+    rows: np.ndarray, means: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What each group of rows takes from its class, which has this mean and count.
+
+    `rows` has the shape (groups, rows of a group, width). Returns V, such that the scatter loses
+    V'V, and the mean that is left.
+    """
+    offsets = rows - means[:, None]
+    total = offsets.sum(axis=1)
+    remaining = (counts - rows.shape[1])[:, None]
+    lost = np.concatenate([offsets, (total / np.sqrt(remaining))[:, None]], axis=1)
+    return lost, means - total / remaining
+
+
 def in_blocks(batches: FeatureBatches, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The same rows in larger batches, for a map that makes `width` numbers of each."""
     waiting: list[tuple[np.ndarray, np.ndarray]] = []
@@ -124,9 +139,9 @@ class KeptStatistics(PerClass):
         self.means.assign(statistics.means)
         self.scatter.assign(lapack.dtrttp(statistics.scatter, uplo="L")[0])
 
-    def plus(self, statistics: Statistics, features: np.ndarray, labels: np.ndarray) -> Statistics:
+    def of(self, features: np.ndarray, labels: np.ndarray) -> Statistics:
         rows = np.asarray(self._mapping(ops.convert_to_tensor(features)))
-        return statistics + Statistics.of(rows, labels, self.rows)
+        return Statistics.of(rows, labels, self.rows)
 
     def reset(self, classes: np.ndarray) -> None:
         """A class's share of the pooled scatter stays, since the others' cannot be told from it."""
@@ -135,11 +150,12 @@ class KeptStatistics(PerClass):
             self.scatter.assign(np.zeros(self.scatter.shape))
 
 
-def include_in(kept: Sequence[KeptStatistics], batches: FeatureBatches) -> None:
+def add_to(kept: Sequence[KeptStatistics], batches: FeatureBatches, sign: float = 1.0) -> None:
     """One pass over the features serves all of their maps."""
     totals = [each.read() for each in kept]
     for block in in_blocks(batches, max(each.width for each in kept)):
         for index, each in enumerate(kept):
-            totals[index] = each.plus(totals[index], *block)
+            part = each.of(*block)
+            totals[index] = totals[index] + part if sign > 0 else totals[index] - part
     for each, total in zip(kept, totals, strict=True):
         each.write(total)

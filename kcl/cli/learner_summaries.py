@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 def print_report(report: Report, kept: bool) -> None:
     for reason in report.skipped.values():
         print(f"Left out {printable(reason)}")
+    conflicts = [" and ".join(conflict) for conflict in report.conflicts]
+    if conflicts:
+        print(f"Not learned, because their labels conflict: {printable(first_few(conflicts, 3))}")
     if report.already_learned:
-        print("The model has learned this data already, so nothing changes.")
+        print("The model has learned this data already, so no prediction changes.")
         return
     for kind, names in (("New", report.new_classes), ("Known", report.known_classes)):
         print(f"{kind} classes ({len(names)}): {', '.join(names) or 'none'}")
@@ -23,7 +26,12 @@ def print_report(report: Report, kept: bool) -> None:
     print(f"Training images: {report.images}{known}")
     moved = [f"{printable(image)} (was {label})" for image, label in report.relabelled.items()]
     if moved:
-        print(f"Learned before under another label: {first_few(moved)}")
+        print(f"Moved to another class: {first_few(moved)}")
+    if report.removed:
+        print(f"Removed ({len(report.removed)}): {printable(first_few(report.removed))}")
+    groups = [" and ".join(group[:3]) for group in report.duplicates]
+    if groups:
+        print(f"Copies and near-copies ({len(groups)} groups): {printable(first_few(groups, 3))}")
     if report.suspects:
         print(f"These look mislabelled: {_listed(report.suspects)}")
     if report.calibration_error is not None:
@@ -34,7 +42,7 @@ def print_report(report: Report, kept: bool) -> None:
     after = report.after
     if not after.counts:
         return
-    groups = {"old": report.old_classes, "new": report.new_classes}
+    kinds = {"old": report.old_classes, "new": report.new_classes}
     rows = [
         [
             name,
@@ -43,16 +51,17 @@ def print_report(report: Report, kept: bool) -> None:
             percent(after.per_class.get(name)),
             str(after.counts.get(name, 0)),
         ]
-        for kind, names in groups.items()
+        for kind, names in kinds.items()
         for name in names
     ]
     means = [
         ["Mean", kind, percent(before.mean_over(names)), percent(after.mean_over(names)), ""]
-        for kind, names in groups.items()
+        for kind, names in kinds.items()
         if names
     ]
     print()
     print_table(["Accuracy in percent", "", "Before", "After", "Images"], [*rows, [""] * 5, *means])
+    _print_unscorable(after)
     moves = [f"{name} {change:+.2f}" for name, change in report.class_changes.items() if change]
     if moves:
         print(f"\nChanges, the worst first: {first_few(moves, 5)}")
@@ -61,6 +70,12 @@ def print_report(report: Report, kept: bool) -> None:
     pairs = [f"{label} for {other} ({count})" for label, other, count in report.confusions]
     if pairs:
         print(f"Most often taken: {', '.join(pairs[:3])}")
+
+
+def _print_unscorable(scores: Scores) -> None:
+    if scores.unscorable:
+        count = sum(scores.unscorable.values())
+        print(f"{count} learned images cannot be scored as unseen ones, and are left out.")
 
 
 def _listed(mistakes: Sequence[Mistake]) -> str:
@@ -84,6 +99,8 @@ def print_info(info: dict[str, Any]) -> None:
     for version in info["versions"]:
         entry = version["last_change"]
         change = f"{entry['time']}  {entry['action']}  {details(entry)}" if entry else "damaged"
+        if version["restores"]:
+            change = f"version {version['restores']} again"
         print(f"  {version['version']}  {version['bytes'] / 1e6:.1f} MB  {change}")
 
 
@@ -102,12 +119,21 @@ def print_learner(learner: "Learner", method: str, scores: Scores) -> None:
     )
     if scores.counts:
         print(f"\nAccuracy over {sum(scores.counts.values())} images: {percent(scores.accuracy)}")
+    _print_unscorable(scores)
+    pairs = [f"{label} for {other} ({count})" for label, other, count in scores.confusions]
+    if pairs:
+        print(f"Most often taken: {', '.join(pairs[:3])}")
 
 
 def details(entry: dict[str, Any]) -> str:
     if "name" in entry:
         return entry["name"] + (f" to {entry['to']}" if "to" in entry else "")
-    parts = [] if entry["images"] is None else [f"{entry['images']} images"]
+    if entry["action"] == "set_thresholds":
+        return f"false alarms {entry['false_alarms']:g}; precision {entry['precision'] or 'none'}"
+    parts = [f"update {entry['update']}"] if "update" in entry else []
+    if entry["images"] is not None:
+        parts.append(f"{entry['images']} images" + (f" to {entry['to']}" if "to" in entry else ""))
+    parts += [f"{entry[kind]} {kind}" for kind in ("relabelled", "removed") if entry.get(kind)]
     parts += [
         f"{kind}: {first_few(entry[f'{kind}_classes'])}"
         for kind in ("new", "known", "emptied")

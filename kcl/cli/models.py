@@ -1,18 +1,22 @@
 """What the commands on a saved learner share."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kcl.backend.startup import import_tensorflow_quietly, warn_of_unusable_gpu
+from kcl.display.terminal import ProgressBar, console
 from kcl.errors import InputError
 from kcl.options.fields import Options, fields_of, option
 from kcl.options.learner import UpdateOptions
 from kcl.options.registry import import_user_code
+from kcl.pipelines import progress
 from kcl.pipelines.paths import local_path
+from kcl.store.versions import Store
 
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner
-    from kcl.store.versions import Store
 
 _READING = ("pixel_range", "skip_unreadable")
 READING_FIELDS = {name: fields_of(UpdateOptions)[name] for name in _READING}
@@ -21,6 +25,14 @@ READING_FIELDS = {name: fields_of(UpdateOptions)[name] for name in _READING}
 def reading(values: dict[str, Any]) -> dict[str, Any]:
     """The given flags that say how images are read."""
     return {name: values[name] for name in _READING if name in values}
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[ProgressBar]:
+    """Each pass over images in here shows on standard error."""
+    bar = ProgressBar(console(stderr=True), unit="image", first_line_after=2)
+    with bar.shown(), progress.listening(bar.advance):
+        yield bar
 
 
 @dataclass(frozen=True)
@@ -46,10 +58,7 @@ class ModelOptions(Options):
         for module in self.import_module:
             import_user_code(module)
 
-    def store(self) -> "Store":
-        self.import_code()
-        from kcl.store.versions import Store
-
+    def store(self) -> Store:
         return Store(local_path(self.model, "--model"))
 
     def load(self) -> "Learner":

@@ -1,5 +1,6 @@
 """Predictions as lines of JSON or CSV."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,17 +14,22 @@ _COLUMNS = ("path", "label", "score", "novelty", "unknown")
 def json_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
     for prediction in predictions:
         line: dict[str, Any] = {name: getattr(prediction, name) for name in _COLUMNS}
+        line["confident"] = prediction.confident
         if top_k > 1:
             line["top"] = [{"label": label, "score": score} for label, score in prediction.top]
         yield json.dumps(line) + "\n"
 
 
 def csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
+    """There is a column `confident` if the learner has a precision."""
     ranks = range(2, top_k + 1)
-    yield _row([*_COLUMNS, *(f"{name}_{rank}" for rank in ranks for name in ("label", "score"))])
-    for prediction in predictions:
+    rest = iter(predictions)
+    first = list(itertools.islice(rest, 1))
+    columns = [*_COLUMNS, *("confident" for each in first if each.confident is not None)]
+    yield _row([*columns, *(f"{name}_{rank}" for rank in ranks for name in ("label", "score"))])
+    for prediction in itertools.chain(first, rest):
         others = [value for pair in prediction.top[1:] for value in pair]
-        yield _row([*(getattr(prediction, name) for name in _COLUMNS), *others])
+        yield _row([*(getattr(prediction, name) for name in columns), *others])
 
 
 def _row(cells: list[Any]) -> str:

@@ -50,9 +50,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 class ProgressBar:
     """A progress bar, or a plain line now and then if the output is piped."""
 
-    def __init__(self, output: Console, unit: str = "step") -> None:
+    def __init__(
+        self, output: Console, unit: str = "step", first_line_after: float = _SECONDS_BETWEEN_LINES
+    ) -> None:
         self._console = output
         self._unit = unit
+        self._first_line_after = first_line_after
+        self._pause = first_line_after
+        self._done = 0
         self._last_line = time.monotonic()
         self._first_call: tuple[float, int] | None = None
         self.seconds_left: float | None = None
@@ -76,8 +81,13 @@ class ProgressBar:
         self._console.print(line)
         self._last_line = time.monotonic()
 
-    def advance(self, title: str, *, done: int, total: int, note: str = "") -> None:
+    def advance(self, title: str, *, done: int, total: int, note: str = "", unit: str = "") -> None:
         now = time.monotonic()
+        if done <= self._done or self._first_call is None:  # another pass begins
+            self._first_call = None
+            self._last_line = now
+            self._pause = self._first_line_after
+        self._done = done
         # The first call includes tracing, which says nothing about the rest.
         self._first_call = self._first_call or (now, done)
         since, done_then = self._first_call
@@ -87,13 +97,14 @@ class ProgressBar:
             notes.append(f"{timedelta(seconds=round(self.seconds_left))} left")
         status = ", ".join(notes)
         self._bar.update(self._row, description=title, completed=done, total=total, status=status)
-        if not self._console.is_terminal and now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self.print(f"  {title}, {self._unit} {done}/{total}: {status}")
+        if not self._console.is_terminal and now - self._last_line >= self._pause:
+            self.print(f"  {title}, {unit or self._unit} {done}/{total}: {status}")
+            self._pause = min(2 * self._pause, _SECONDS_BETWEEN_LINES)
 
 
 def counted(files: Iterable[T], title: str, total: int) -> Iterator[T]:
     """The files, with their progress on standard error."""
-    bar = ProgressBar(console(stderr=True), unit="file")
+    bar = ProgressBar(console(stderr=True), unit="file", first_line_after=2)
     with bar.shown():
         for done, file in enumerate(files, 1):
             bar.advance(title, done=done, total=total)

@@ -19,9 +19,7 @@ from kcl.backend.keras_internals import all_layers
 from kcl.errors import Failure, first_line
 from kcl.options.source_code import digest_of
 from kcl.pipelines.paths import cache_home
-from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.digests import digests
-from kcl.pipelines.streams.reading import arrays_in_order
 
 # What Keras numbers by a global count, and so differs between processes.
 _NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \[*("[^"]*"|\d+)'
@@ -40,15 +38,11 @@ def shared_cache(backbone: keras.Model) -> "FeatureCache":
     return FeatureCache(path)
 
 
-def erase_from_shared_caches(images: Source) -> None:
-    """Their features and their mirror images', for every backbone that this user has run."""
-    caches = [FeatureCache(path) for path in sorted(_folder().glob("*.sqlite"))]
-    if not caches:
-        return
-    for batch, _ in arrays_in_order(images):
-        keys = _keys(batch) + _keys(batch[:, :, ::-1])
-        for cache in caches:
-            cache.erase(keys)
+def erase_from_shared_caches(short_digests: np.ndarray) -> None:
+    """The features of these images and of all that was made from them, for every backbone."""
+    beginnings = short_digests.astype("<u8").view("V8").tolist()
+    for path in sorted(_folder().glob("*.sqlite")):
+        FeatureCache(path).erase(beginnings)
 
 
 def _shared_path(backbone: keras.Model) -> Path:
@@ -100,18 +94,33 @@ class FeatureCache:
         self._path = path
         self._database: sqlite3.Connection | None = None
 
-    def features(self, images: np.ndarray, embed: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`embed(images)`, which is called on those that have not come before."""
+    def features(
+        self,
+        images: np.ndarray,
+        embed: Callable[[np.ndarray], np.ndarray],
+        original_of: Callable[[int], bytes] | None = None,
+    ) -> np.ndarray:
+        """`embed(images)`, which is called on those that have not come before.
+
+        `original_of` gives the digest of a row before it was resized, by which `erase` finds it.
+        """
         keys = _keys(images)
         found = self._look_up(keys)
         missing = {key: row for row, key in enumerate(keys) if key not in found}
-        if missing:
-            fresh = dict(zip(missing, map(bytes, embed(images[[*missing.values()]])), strict=True))
-            rows = [(key, feature, _checksum(key, feature)) for key, feature in fresh.items()]
-            insert = "INSERT OR REPLACE INTO features VALUES (?, ?, ?)"
-            self._transact(lambda database: database.executemany(insert, rows))
-            found |= fresh
-        return _stacked(found, keys)
+        if not missing:
+            return _stacked(found, keys)
+        fresh = dict(zip(missing, map(bytes, embed(images[[*missing.values()]])), strict=True))
+        rows = [(key, feature, _checksum(key, feature)) for key, feature in fresh.items()]
+        origins = []
+        if original_of and self._path:
+            origins = [(original_of(row), key) for key, row in missing.items()]
+
+        def insert(database: sqlite3.Connection) -> None:
+            database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)
+            database.executemany("INSERT OR IGNORE INTO origins VALUES (?, ?)", origins)
+
+        self._transact(insert)
+        return _stacked(found | fresh, keys)
 
     def held(self, digests: np.ndarray) -> np.ndarray | None:
         """The features of the images with these digests, or None unless it holds them all."""
@@ -129,11 +138,21 @@ class FeatureCache:
             if isinstance(feature, bytes) and checksum == _checksum(key, feature)
         }
 
-    def erase(self, keys: Iterable[bytes]) -> None:
-        """Their features are overwritten in the file."""
-        rows = [(key,) for key in keys]
-        self._transact(lambda database: database.execute("PRAGMA secure_delete = ON"))
-        self._transact(lambda db: db.executemany("DELETE FROM features WHERE key = ?", rows))
+    def erase(self, beginnings: Iterable[bytes]) -> None:
+        """Overwrites the features whose digest, or whose original's, has such a beginning."""
+        spans = [{"first": start, "last": start.ljust(16, b"\xff")} for start in beginnings]
+        made_from = "FROM origins WHERE original BETWEEN :first AND :last"
+
+        def delete(database: sqlite3.Connection) -> None:
+            database.execute("PRAGMA secure_delete = ON")
+            for statement in (
+                "DELETE FROM features WHERE key BETWEEN :first AND :last",
+                f"DELETE FROM features WHERE key IN (SELECT key {made_from})",
+                f"DELETE {made_from}",
+            ):
+                database.executemany(statement, spans)
+
+        self._transact(delete)
 
     def _transact(self, work: Callable[[sqlite3.Connection], Any]) -> Any:
         try:
@@ -160,6 +179,10 @@ class FeatureCache:
             database.execute(
                 "CREATE TABLE IF NOT EXISTS features "
                 "(key BLOB PRIMARY KEY, feature BLOB, checksum INTEGER)"
+            )
+            database.execute(
+                "CREATE TABLE IF NOT EXISTS origins "
+                "(original BLOB, key BLOB, PRIMARY KEY (original, key)) WITHOUT ROWID"
             )
             self._database = database
         return self._database

@@ -1,8 +1,10 @@
 """The encoder, through which every image becomes a feature, and frozen copies of it."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -18,6 +20,7 @@ from kcl.backend.replicas import on_local_devices, over_replicas
 from kcl.backend.workers import Workers
 from kcl.encoders.cache import FeatureCache, shared_cache
 from kcl.errors import InputError
+from kcl.pipelines import progress
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch, Part
@@ -60,6 +63,12 @@ class Encoder:
     @property
     def frozen(self) -> bool:
         return not self.backbone.trainable
+
+    def twin(self) -> "Encoder":
+        """On the same backbone and graph, but with a cache of its own."""
+        twin = copy.copy(self)
+        twin.cache_features(None)
+        return twin
 
     def passes(self) -> np.ndarray:
         """How many images have gone through the backbone so far: forwards, and backwards."""
@@ -126,7 +135,11 @@ class Encoder:
 
     def embed_batches(self, source: Source) -> Iterator[Embedded]:
         """(features, labels) of a source's images, in order and without augmentation."""
-        return self._from_all_workers(self._own_batches(source))
+        done = 0
+        for features, labels in self._from_all_workers(self._own_batches(source)):
+            done += len(labels)
+            progress.tell("Computing features", done=done, total=len(source))
+            yield features, labels
 
     def embed_in_turn(self, own: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Embedded]:
         """The same for batches of (images, labels), of which each worker has read every nth."""
@@ -164,7 +177,7 @@ class Encoder:
     def _embed_array(self, images: Tensor) -> np.ndarray:
         return self.in_few_sizes(self._traced_embed, images)
 
-    @functools.cached_property
+    @tracing.traced_once
     def _traced_embed(self) -> Any:
         if self._replicas == 1 or len(self.strategy.extended.worker_devices) == 1:
             return self.traced(self.embed, self.images_spec)
@@ -187,11 +200,14 @@ class Encoder:
             yield features, source.labels[done : done + len(features)]
             done += len(features)
         rest = source.take(np.arange(done, len(source))) if done else source
-        for images, labels in arrays_in_order(rest, self.workers.shard):
+        numbered = replace(rest, labels=np.arange(len(rest)))
+        for images, rows in arrays_in_order(numbered, self.workers.shard):
             if self._caching is None:
-                yield self._embed_array(images), labels
+                features = self._embed_array(images)
             else:
-                yield self._cache.features(images, self._embed_array), labels
+                original_of = rest.take(rows).original_of
+                features = self._cache.features(images, self._embed_array, original_of)
+            yield features, rest.labels[rows]
 
     def _cached_under_digests(self, source: Source) -> Iterator[np.ndarray]:
         """The features of the source's leading batches, as far as no image need be read."""
@@ -218,13 +234,13 @@ class Teacher:
         ]
 
     def take_snapshot(self) -> None:
-        for copy, original in zip(self.variables, self._originals, strict=True):
-            copy.assign(original.value)
+        for variable, original in zip(self.variables, self._originals, strict=True):
+            variable.assign(original.value)
 
     def __call__(self, inputs: Inputs) -> Tensor:
         return tf.stop_gradient(self._encoder.features(inputs, self._embed))
 
     def _embed(self, images: Tensor) -> Tensor:
-        values = [tf.convert_to_tensor(copy.value) for copy in self.variables]
+        values = [tf.convert_to_tensor(variable.value) for variable in self.variables]
         with keras.StatelessScope(list(zip(self._originals, values, strict=True))):
             return self._encoder.embed(images)

@@ -1,6 +1,7 @@
 """keras-hub backbones, with the preprocessing that they were trained with."""
 
 import json
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from kcl.errors import InputError, first_line
 from kcl.options.network import NetworkOptions
 from kcl.pipelines.images.image_format import DEFAULT_SIZE
 
+_OFFLINE = 'To work without a download, give backbone="patches" or a .keras file of your own.'
 _PROCESSOR = "preprocessor_config.json"
 
 
@@ -24,8 +26,12 @@ def load_preset(
         import keras_hub
     except ImportError as error:
         raise InputError(
-            f"{options.backbone} needs keras-hub. Install kcl's `pretrained` extra."
+            f"{options.backbone} needs the pretrained extra: run pip install '.[pretrained]' in a "
+            f"clone.\n{_OFFLINE}"
         ) from error
+    logging.getLogger("kcl").info(
+        f"Loading {options.backbone}, which is downloaded the first time."
+    )
     try:
         load = keras_hub.models.Backbone.from_preset
         converter = keras_hub.layers.ImageConverter.from_preset(options.backbone)
@@ -42,7 +48,7 @@ def load_preset(
     except Exception as error:  # each hub's client raises errors of its own
         raise InputError(
             f"Cannot load {options.backbone} with its preprocessing ({first_line(error)}).\n"
-            "Check the name and the network, or give a .keras file and its input_range."
+            f"Check the name and the network. {_OFFLINE}"
         ) from error
     chosen = {
         name: getattr(options, name) or trained_with[name]

@@ -52,6 +52,11 @@ class State:
         return {name: label for label, name in enumerate(self.names) if name is not None}
 
     @property
+    def labels(self) -> np.ndarray:
+        """The ids of the classes that have a name."""
+        return np.flatnonzero([name is not None for name in self.names])
+
+    @property
     def format(self) -> ImageFormat:
         return self.method.image_encoder.format
 
@@ -93,8 +98,8 @@ class State:
     def logits(self, features: np.ndarray) -> np.ndarray:
         """With a column for each class that has a name."""
         parts = np.split(features, range(_ROWS_AT_ONCE, len(features), _ROWS_AT_ONCE))
-        logits = np.concatenate([self.method.logits_now(part) for part in parts])
-        return logits[:, list(self.ids.values())]
+        columns = self.labels
+        return np.concatenate([self.method.logits_now(part)[:, columns] for part in parts])
 
     def arrays_of(self, variables: Variables) -> Arrays:
         """The values of these variables of the method, and the memory."""
@@ -107,8 +112,11 @@ class State:
         if self.memory is not None:
             self.memory.restore(arrays)
 
-    def forget(self, label: int) -> None:
-        self.method.forget(label)
-        self.names[label] = None
+    def forget(self, labels: Sequence[int]) -> None:
+        if not len(labels):
+            return
+        self.method.forget(labels)
+        for label in labels:
+            self.names[label] = None
         if self.memory is not None:
-            self.memory.keep(self.memory.labels != label)
+            self.memory.keep(~np.isin(self.memory.labels, labels))

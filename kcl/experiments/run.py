@@ -25,8 +25,7 @@ from kcl.experiments.preparation import Loader, prepare_benchmark
 from kcl.experiments.run_directory import RunDirectory
 from kcl.experiments.scoring import Scores, Scoring
 from kcl.learner.learner import Learner
-from kcl.learner.learner_state import Features, LearnerState
-from kcl.learner.updates import event
+from kcl.learner.learner_state import LearnerState, event
 from kcl.methods.variables import (
     Arrays,
     Variables,
@@ -251,20 +250,20 @@ class Run:
         """It keeps the run's options, except that small updates must not lose short batches."""
         self.method.options = replace(self.method.options, drop_short_batch=False)
         self.method.image_encoder.cache_features(None)
-        for label in np.flatnonzero(self.method.learned.numpy() == 0).tolist():
-            self.state.forget(label)
+        self.state.forget(np.flatnonzero(self.method.learned.numpy() == 0).tolist())
         done = self.benchmark.tasks[: self.progress.tasks_done]
         trained = event(
             "train",
             new_classes=list(self.state.ids),
             known_classes=[],
             images=sum(len(task.train) for task in done),
+            update=1,
         )
         return Learner(
             LearnerState(
                 **vars(self.state),
-                held_out=Features.none(self.method.feature_width),
                 history=[trained],
+                pixel_range=self.experiment.data.pixel_range,
                 untraced=frozenset(self.state.ids.values()),
                 network=asdict(self.experiment.network),
                 custom_objects=self.experiment.given.custom_objects,

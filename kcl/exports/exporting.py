@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,10 @@ def export(
             "resize": state.format.resize,
             "central_share": state.format.kept_share,
             "interpolation": state.format.interpolation,
+            "pixel_range": state.pixel_range,
+            **asdict(state.thresholds),
+            "unknown_above": 1 - state.thresholds.false_alarms,
+            "confident_from": state.confident_from,
         }
         if labelled:
             right = np.searchsorted([*state.ids.values()], labelled.labels)
@@ -85,7 +90,7 @@ def _outputs(
     features = state.method.image_encoder.embed_all(source)
     ours = {"scores": state.probabilities(state.logits(features))}
     if state.novelty and state.novelty.ready:
-        ours["novelty"] = state.novelty(features).numpy()
+        ours["novelty"] = state.novelty.shares(features)
     batches = [served(images) for images, _ in arrays_in_order(source)]
     return ours, {n: np.concatenate([each[n] for each in batches]) for n in ours if n in batches[0]}
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from kcl.backend.graph import Tensor
 from kcl.pipelines.images.decoding import MAX_PIXELS, ORIENTATION_TAG
-from kcl.pipelines.images.pixels import DARK, on_plain_ground
+from kcl.pipelines.images.pixels import DARK, PixelRange, on_plain_ground, suits_eight_bits
 
 _TAKEN = (
     "serving_bytes takes JPEG, PNG and WebP files, uncompressed BMP of 8, 24 or 32 bits, and GIF "
@@ -19,8 +19,9 @@ _NOWHERE = 2**40
 class _File:
     """A file's bytes. Reading outside of them gives zeros."""
 
-    def __init__(self, content: Tensor) -> None:
+    def __init__(self, content: Tensor, pixel_range: PixelRange) -> None:
         self.content = content
+        self.pixel_range = pixel_range
         self.bytes = tf.io.decode_raw(content + b"\0", tf.uint8)
         self.size = tf.size(self.bytes, tf.int64) - 1
 
@@ -48,15 +49,31 @@ class _File:
             [tf.constant(start, tf.int64)],
         )[0]
 
+    def opaque(self, rgba: Tensor) -> Tensor:
+        alpha = tf.cast(rgba[..., 3:] // 256 ** (rgba.dtype.size - 1), tf.uint8)
+        return on_plain_ground(tf.concat([in_range(rgba[..., :3], self.pixel_range), alpha], -1))
+
     def checked(self, *rules: tuple[Tensor, str]) -> Tensor:
         """The content, which nothing can read before each rule is known to hold."""
         with tf.control_dependencies([tf.Assert(ok, [f"{_TAKEN} {why}."]) for ok, why in rules]):
             return tf.identity(self.content)
 
 
-def decode(content: Tensor) -> Tensor:
+def in_range(pixels: Tensor, pixel_range: PixelRange) -> Tensor:
+    """uint8 or uint16 pixels as the uint8 that `predict` makes of them under this range."""
+    if pixel_range is None or (pixels.dtype == tf.uint8 and not suits_eight_bits(pixel_range)):
+        return pixels
+    low, high = pixel_range
+    scaled = tf.round((tf.cast(pixels, tf.float32) - low) * (255 / (high - low)))
+    inside = tf.reduce_all((scaled >= 0) & (scaled <= 255))
+    message = f"An image has pixels outside the learner's pixel_range of {low:g},{high:g}."
+    with tf.control_dependencies([tf.Assert(inside, [message])]):
+        return tf.cast(scaled, tf.uint8)
+
+
+def decode(content: Tensor, pixel_range: PixelRange = None) -> Tensor:
     """Upright RGB."""
-    file = _File(content)
+    file = _File(content, pixel_range)
     readers = [
         (file.has(0, b"\xff\xd8\xff"), _jpeg),
         (file.has(0, b"\x89PNG"), _png),
@@ -97,7 +114,7 @@ def _small(height: Tensor, width: Tensor) -> tuple[Tensor, str]:
 
 
 def _with_alpha(image: Tensor) -> Tensor:
-    return tf.concat([image, tf.ones_like(image[..., :1]) * 255], axis=-1)[..., :4]
+    return tf.concat([image, tf.ones_like(image[..., :1]) * image.dtype.max], axis=-1)[..., :4]
 
 
 def _jpeg(file: _File) -> tuple[Tensor, Tensor]:
@@ -111,7 +128,8 @@ def _jpeg(file: _File) -> tuple[Tensor, Tensor]:
     plain = channels < 4, file.after(b"Adobe") <= file.size
     content = file.checked(_small(height, width), (plain[0] | plain[1], "has unusual CMYK colours"))
     # TensorFlow's default method differs from Pillow's by up to 22 levels.
-    return tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE"), exif + 4
+    image = tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE")
+    return in_range(image, file.pixel_range), exif + 4
 
 
 def _png(file: _File) -> tuple[Tensor, Tensor]:
@@ -122,12 +140,23 @@ def _png(file: _File) -> tuple[Tensor, Tensor]:
     legible = (exif < file.size) | (file.after(b"Raw profile type exif") > file.size)
     small = _small(file.number(20, 4), file.number(16, 4))
     content = file.checked(small, (legible, "holds its EXIF as text"))
-    rgba = tf.cond(  # asked for an alpha channel that it lacks, TensorFlow garbles a small palette
-        (file.number(25, 1) >= 4) | (chunk(b"tRNS") < file.size),
-        lambda: tf.io.decode_png(content, 4),
-        lambda: _with_alpha(tf.io.decode_png(content, 3)),
-    )
-    lit = (file.number(24, 1) < 16) | (tf.reduce_max(rgba[..., :3]) > DARK)
+    transparent = (file.number(25, 1) >= 4) | (chunk(b"tRNS") < file.size)
+    deep = file.number(24, 1) == 16
+
+    def decoded(dtype: tf.DType) -> Tensor:
+        return tf.cond(  # asked for an alpha channel that it lacks, TensorFlow garbles a palette
+            transparent,
+            lambda: tf.io.decode_png(content, 4, dtype),
+            lambda: _with_alpha(tf.io.decode_png(content, 3, dtype)),
+        )
+
+    if file.pixel_range:
+        image = tf.cond(
+            deep, lambda: file.opaque(decoded(tf.uint16)), lambda: file.opaque(decoded(tf.uint8))
+        )
+        return image, exif + 8
+    rgba = decoded(tf.uint8)
+    lit = ~deep | (tf.reduce_max(rgba[..., :3]) > DARK)
     with tf.control_dependencies(
         [file.checked((lit, "has 16 bits and is too dim without a range"))]
     ):
@@ -139,7 +168,7 @@ def _webp(file: _File) -> tuple[Tensor, Tensor]:
         return 8 + (file.number(at + 4, 4, True) + 1) // 2 * 2
 
     rgba = _with_alpha(tf.io.decode_image(file.content, 0, expand_animations=False))
-    return on_plain_ground(rgba), file.chunk(12, lambda at: file.has(at, b"EXIF"), size) + 8
+    return file.opaque(rgba), file.chunk(12, lambda at: file.has(at, b"EXIF"), size) + 8
 
 
 def _bmp(file: _File) -> tuple[Tensor, Tensor]:
@@ -160,7 +189,7 @@ def _bmp(file: _File) -> tuple[Tensor, Tensor]:
     palette = tf.cast(file.read(tf.where(entries < start, entries, file.size), 3), tf.uint8)
     indices = tf.cast(values[..., 0], tf.int32)
     colours = tf.cond(bits == 8, lambda: tf.gather(palette, indices), lambda: values[..., :3])
-    return colours[..., ::-1], file.size
+    return in_range(colours[..., ::-1], file.pixel_range), file.size
 
 
 def _gif(file: _File) -> tuple[Tensor, Tensor]:
@@ -170,4 +199,5 @@ def _gif(file: _File) -> tuple[Tensor, Tensor]:
     covered = (file.number(control, 1) % 2 == 0) & (file.number(frame, 4) == file.number(6, 4))
     small = _small(file.number(6, 2, True), file.number(8, 2, True))
     content = file.checked(small, (covered, "is a GIF with transparent parts"))
-    return tf.io.decode_image(content, 3, expand_animations=False), file.size
+    image = tf.io.decode_image(content, 3, expand_animations=False)
+    return in_range(image, file.pixel_range), file.size

@@ -14,12 +14,12 @@ import tensorflow as tf
 
 from kcl.backend.tensorflow_internals import with_constant_weights
 from kcl.backend.tracing import in_float32
-from kcl.classifiers.novelty import UNKNOWN_ABOVE
 from kcl.encoders.files import load_model
 from kcl.errors import InputError, first_line
 from kcl.exports.exportable import Exportable
-from kcl.exports.serving_files import decode
+from kcl.exports.serving_files import decode, in_range
 from kcl.methods.building import portable_model
+from kcl.pipelines.images.pixels import suits_eight_bits
 
 # From uint8 images to `scores`, and maybe `novelty`.
 Served = Callable[[np.ndarray], dict[str, Any]]
@@ -31,8 +31,8 @@ def _predicted(state: Exportable, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tens
     logits = tf.gather(state.method.learned_logits(features), list(state.ids.values()), axis=1)
     novelty = tf.fill(tf.shape(logits)[:1], math.nan)  # a signature cannot hold None
     if state.novelty and state.novelty.ready:
-        novelty = state.novelty(features)
-    return logits, tf.nn.softmax(logits * (state.sharpness or 1.0)), novelty
+        novelty = state.novelty.shares_in_graph(features)
+    return logits, tf.nn.softmax(logits * state.sharpness), novelty
 
 
 def write_saved_model(state: Exportable, folder: Path) -> None:
@@ -41,25 +41,29 @@ def write_saved_model(state: Exportable, folder: Path) -> None:
 
     def classify(fitted: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, scores, novelty = _predicted(state, tf.ensure_shape(fitted, [None, *format.shape]))
+        score = tf.reduce_max(scores, axis=1)
         classes = tf.broadcast_to(names, tf.shape(scores))
         return {
             "label": tf.gather(names, tf.argmax(logits, axis=1)),
-            "score": tf.reduce_max(scores, axis=1),
+            "score": score,
+            "confident": score >= (state.confident_from or math.inf),
             "novelty": novelty,
-            "unknown": novelty > UNKNOWN_ABOVE,
+            "unknown": novelty > state.unknown_above,
             # No class count in the signature, so that it stays the same as classes are added.
             "classes": tf.compat.v1.placeholder_with_default(classes, [None, None]),
             "scores": tf.compat.v1.placeholder_with_default(scores, [None, None]),
         }
 
     def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return classify(format.fit(images))
+        return classify(format.fit(in_range(images, state.pixel_range)))
 
     def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         fitted = tf.TensorSpec(format.shape, tf.uint8)
         return classify(
             tf.map_fn(
-                lambda file: format.fit(decode(file)), image_bytes, fn_output_signature=fitted
+                lambda file: format.fit(decode(file, state.pixel_range)),
+                image_bytes,
+                fn_output_signature=fitted,
             )
         )
 
@@ -76,6 +80,10 @@ def write_saved_model(state: Exportable, folder: Path) -> None:
     }
     module = tf.Module()
     module.weights = list(signatures["serving_default"].variables)  # only those that it reads
+    if suits_eight_bits(state.pixel_range):  # the check's images have been scaled already
+        module.of_scaled_images = tf.function(
+            classify, [inputs["serving_default"][1]], autograph=False
+        )
     try:
         tf.saved_model.save(module, str(folder), signatures)
     except tf.errors.OpError as error:  # TensorFlow's way of saying that the disk is full
@@ -84,11 +92,12 @@ def write_saved_model(state: Exportable, folder: Path) -> None:
 
 def read_saved_model(state: Exportable, folder: Path) -> Served:
     loaded = tf.saved_model.load(str(folder))
-    return lambda images: loaded.signatures["serving_default"](images=tf.constant(images))
+    serve = getattr(loaded, "of_scaled_images", loaded.signatures["serving_default"])
+    return lambda images: serve(tf.constant(images))
 
 
 def write_keras(state: Exportable, folder: Path) -> None:
-    portable_model(state.method, state.sharpness or 1.0).save(folder / "model.keras")
+    portable_model(state.method, state.sharpness).save(folder / "model.keras")
 
 
 def read_keras(state: Exportable, folder: Path) -> Served:

@@ -1,7 +1,8 @@
 """Taking over a Keras classifier that is in service."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -9,10 +10,37 @@ import numpy as np
 from kcl.backend.keras_internals import input_and_output
 from kcl.encoders.spec import EncoderSpec
 from kcl.errors import InputError, first_few
-from kcl.learner.learner_state import LearnerState
+from kcl.learner.learner_state import EmptyState, LearnerState
+from kcl.learner.reading import Reading
+from kcl.learner.updates import Update
+from kcl.options.learner import UpdateOptions
 from kcl.pipelines.datasets.names import ClassNames, names_by_label, refuse_look_alikes
 from kcl.pipelines.sources import Data, Source
+from kcl.pipelines.streams.digests import taken_by_digest
 from kcl.pipelines.streams.reading import arrays_in_order
+
+_SIGMOIDS = (keras.activations.sigmoid, keras.activations.hard_sigmoid)
+
+
+def adopted(
+    empty: EmptyState,
+    model: keras.Model,
+    names: list[str],
+    examples: Any,
+    eval_data: Any,
+    update_options: UpdateOptions,
+) -> LearnerState:
+    """The learner on the model's features, with its agreement in its history."""
+    reading = Reading.of(empty, update_options.pixel_range, names)
+    data = _in_order_of(names, reading.labelled(examples))
+    judged = data if eval_data is None else reading.like(data).labelled(eval_data)
+    state, _ = Update(empty.build(data.train), data, None, empty.options, update_options).apply(())
+    images = judged.test or judged.train
+    held_out = state.catalogue.rows.digests[state.catalogue.rows.held_out]
+    if eval_data is None and update_options.validation_fraction and len(held_out):
+        images = taken_by_digest(images, held_out)
+    agreement = _agreement(replace(empty.spec, network=model), state, images)
+    return replace(state, history=[state.history[0] | {"action": "adopt", "agreement": agreement}])
 
 
 def without_classifier(model: keras.Model, classes: int, feature_layer: str | None) -> keras.Model:
@@ -64,7 +92,7 @@ def checked_names(class_names: ClassNames) -> list[str]:
     return names
 
 
-def in_order_of(names: list[str], examples: Data) -> Data:
+def _in_order_of(names: list[str], examples: Data) -> Data:
     """The examples, numbered as the model numbers its outputs."""
     present = {examples.class_names[label] for label in np.unique(examples.train.labels)}
     for wrong, problem in (
@@ -82,23 +110,36 @@ def in_order_of(names: list[str], examples: Data) -> Data:
     )
 
 
-def agreement(original: EncoderSpec, state: LearnerState, source: Source) -> float:
+def _agreement(original: EncoderSpec, state: LearnerState, source: Source) -> float:
     """The percentage of images on which the learner and the original give one label."""
     model = original.build(source, seed=0).backbone
-    method = state.method
-    same = 0
+    theirs = []
+    ours = []
     for images, _ in arrays_in_order(source):
-        theirs = np.asarray(model(keras.ops.cast(images, "float32"), training=False))
-        if theirs.shape[1] == 1:
-            squashed = _ends_in_sigmoid(original.network)
-            theirs = np.hstack([np.full_like(theirs, 0.5 if squashed else 0.0), theirs])
-        ours = method.logits_now(method.embed_now(images))
-        same += int((theirs.argmax(axis=1) == ours.argmax(axis=1)).sum())
-    return 100 * same / len(source)
+        theirs.append(np.asarray(model(keras.ops.cast(images, "float32"), training=False)))
+        ours.append(state.logits(state.method.embed_now(images)).argmax(axis=1))
+    outputs = np.concatenate(theirs)
+    labels = outputs.argmax(axis=1)
+    if outputs.shape[1] == 1:
+        labels = outputs[:, 0] > (0.5 if _gives_probability(original.network) else 0.0)
+    return 100 * float(np.mean(labels == np.concatenate(ours)))
 
 
-def _ends_in_sigmoid(model: keras.Model) -> bool:
-    while isinstance(model, keras.Model):
-        model = (getattr(model, "operations", None) or model.layers)[-1]
-    sigmoid = getattr(model, "activation", None) is keras.activations.sigmoid
-    return sigmoid or type(model).__name__ == "Sigmoid"  # as keras.ops.sigmoid leaves it
+def _gives_probability(model: keras.Model) -> bool:
+    """Whether a sigmoid comes after its last layer with weights. Otherwise it gives a logit."""
+    for operation in reversed(list(_operations(model))):
+        activation = getattr(operation, "activation", None)
+        # keras.ops.sigmoid leaves an operation of that name.
+        if activation in _SIGMOIDS or type(operation).__name__ in ("Sigmoid", "HardSigmoid"):
+            return True
+        if getattr(operation, "trainable_weights", None) or hasattr(operation, "kernel"):
+            return False
+    return False
+
+
+def _operations(model: keras.Model) -> Iterator[Any]:
+    for operation in getattr(model, "operations", None) or model.layers:
+        if isinstance(operation, keras.Model):
+            yield from _operations(operation)
+        else:
+            yield operation

@@ -8,18 +8,22 @@ from kcl.options.learner import UpdateOptions
 
 _ROUNDING = 1e-9  # a figure that is exactly at its limit passes
 
+_OF_OLD = (
+    "Give eval_data with images of every old class. A closed-form method needs none for a class "
+    "of which it keeps the features of two different images."
+)
+_OF_NEW = "Give two different images of each, and a validation_fraction or eval_data if it trains."
 
-def check_scorable(limits: UpdateOptions, report: Report, scored: Collection[str]) -> None:
-    """Before training: a guard must be able to score every class that it watches."""
-    of_old = (
-        report.old_classes,
-        "Give eval_data with images of every old class. With a frozen backbone, a "
-        "validation_fraction in every update does as well.",
-    )
-    of_new = report.new_classes, "Give a validation_fraction, or eval_data with images of them."
-    watched = {"max_forgetting": of_old, "max_class_drop": of_old, "min_new_accuracy": of_new}
+
+def check_scorable(limits: UpdateOptions, report: Report, scorable: Collection[str]) -> None:
+    """A guard must be able to score every class that it watches."""
+    watched = {
+        "max_forgetting": (report.old_classes, _OF_OLD),
+        "max_class_drop": (report.old_classes, _OF_OLD),
+        "min_new_accuracy": (report.new_classes, _OF_NEW),
+    }
     for guard, (classes, advice) in watched.items():
-        unscored = [repr(name) for name in classes if name not in scored]
+        unscored = [repr(name) for name in classes if name not in scorable]
         if unscored and getattr(limits, guard) is not None:
             raise InputError(
                 f"{guard} cannot be checked: there is nothing to score {first_few(unscored)} on."
@@ -27,8 +31,14 @@ def check_scorable(limits: UpdateOptions, report: Report, scored: Collection[str
             )
 
 
-def enforce(limits: UpdateOptions, report: Report) -> None:
-    """Raises `UpdateRejected` for the first limit that the update breaks."""
+def enforce(limits: UpdateOptions, report: Report, remaining: Collection[str]) -> None:
+    """Raises `UpdateRejected` for the first limit that the update breaks.
+
+    An old class that is not among the `remaining` has lost all of its images on purpose.
+    """
+    new = report.after.per_class.keys() & report.new_classes
+    gone = set(report.old_classes).difference(remaining)
+    check_scorable(limits, report, new | report.class_changes.keys() | gone)
     if limits.max_forgetting is not None:
         _check_forgetting(report, limits.max_forgetting)
     if limits.max_class_drop is not None:

@@ -1,50 +1,63 @@
 """The Learner: a classifier that can be taught more classes later, in another process."""
 
+import contextlib
 import copy
 import logging
 import numbers
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
 
 from kcl.backend.tensorflow_internals import leaving_no_kernels
+from kcl.encoders.cache import erase_from_shared_caches
 from kcl.encoders.files import CustomObjects, load_model
 from kcl.encoders.spec import EncoderSpec, name_and_model
-from kcl.errors import InputError, did_you_mean, first_few, through_tf_data
+from kcl.errors import InputError, did_you_mean, through_tf_data
 from kcl.exports import exporting
-from kcl.learner import adoption, exact, review, saving, updates
+from kcl.learner import adoption, corrections, evaluation, merging, saving
+from kcl.learner.examples import all_examples, nearest
 from kcl.learner.learner_state import EmptyState, LearnerState
-from kcl.learner.prediction import predictions, streamed, unlabelled, warn_of_skipped
-from kcl.learner.reports import Prediction, Report, Scores
-from kcl.learner.update_data import under_ids
-from kcl.options.learner import LearnerSettings, SaveOptions, UpdateOptions, options_for_update
-from kcl.options.methods import MethodOptions
+from kcl.learner.prediction import predictions, streamed
+from kcl.learner.reading import Reading
+from kcl.learner.reports import Example, Prediction, Report, Scores
+from kcl.learner.selection import Selection
+from kcl.learner.stored_form import read_state
+from kcl.learner.updates import Update
+from kcl.options.learner import (
+    DEFAULT_BACKBONE,
+    LearnerSettings,
+    SaveOptions,
+    UpdateOptions,
+    options_for_update,
+)
 from kcl.options.registry import METHODS, Entry, find_method
-from kcl.pipelines.datasets import loading
-from kcl.pipelines.datasets.names import ClassNames, normalize, refuse_look_alikes
-from kcl.pipelines.images.image_format import FormatRequest
+from kcl.pipelines.datasets.names import ClassNames, normalize
+from kcl.pipelines.images.pixels import PixelRange
 from kcl.pipelines.paths import local_path
-from kcl.pipelines.sources import Data, Source
 from kcl.store.versions import Store
 
 PathLike = str | os.PathLike[str]
 Range = tuple[float, float] | None
+_AS_IT_IS: Any = ...
 
 
 class Learner:
     """An image classifier that can be taught more classes later, without the old images.
 
     Get one from `create`, `adopt` or `load`. Bad input to any of its methods raises
-    `kcl.InputError` and leaves the learner as it was.
+    `kcl.InputError` and leaves the learner as it was. Any number of threads may use it. A
+    prediction sees it as it was before a change or after it, and changes take turns.
 
     Example:
 
     ```python
-    learner = kcl.Learner.create("hf://timm/resnet18.a1_in1k")
+    learner = kcl.Learner.create()
     learner.learn("photos/march")
     learner.learn("photos/april")
     print(learner.predict("photo.jpg")[0].label)
@@ -55,11 +68,14 @@ class Learner:
         self._state = start
         self._revisions: set[str] = set()  # the stored versions that this learner may replace
         self._saved: saving.Saved | None = None
+        self._turn_to_change = threading.RLock()
+        self._is_changing = False
+        self._turn_to_save = threading.Lock()
 
     @classmethod
     def create(
         cls,
-        backbone: PathLike | keras.Model = "resnet18",
+        backbone: PathLike | keras.Model = DEFAULT_BACKBONE,
         method: str | type | None = None,
         *,
         custom_objects: CustomObjects = None,
@@ -68,11 +84,12 @@ class Learner:
         """Makes a learner that knows no class yet.
 
         Args:
-            backbone: `"resnet18"`, `"mlp"`, `"patches"`, a keras-hub preset, a `.keras` file or a
-                model.
+            backbone: A keras-hub preset, a `.keras` file, a model, `"patches"`, `"resnet18"` or
+                `"mlp"`. The default needs the `pretrained` extra.
             method: A name or a class. By default `ridge` on a frozen backbone, else `ccl_fp_plus`.
             custom_objects: Your own layers by name, as Keras takes them.
-            **options: The flags of `kcl update` for the network and the method, and `seed`.
+            **options: The flags of `kcl update` for the network and the method, `seed` and
+                `keep_features`.
 
         Returns:
             The learner.
@@ -125,22 +142,11 @@ class Learner:
         backbone = adoption.without_classifier(model, len(names), feature_layer)
         learner = cls.create(backbone, custom_objects=custom_objects, **options)
         assert isinstance(learner._state, EmptyState)
-        original = replace(learner._state.spec, network=model)
-        update_options = UpdateOptions(
-            pixel_range=pixel_range, validation_fraction=validation_fraction
-        )
-        data = adoption.in_order_of(names, learner._read(examples, update_options, names))
-        judged = (
-            data if eval_data is None else learner._read(eval_data, update_options, names, data)
-        )
-        learner._update(learner._state, data, None, update_options, learner._state.options, ())
-        if eval_data is None and validation_fraction:
-            judged = replace(
-                data, test=data.train.hold_out(validation_fraction, learner._state.seed)[1]
+        update_options = UpdateOptions(pixel_range, validation_fraction=validation_fraction)
+        with learner._changing():
+            learner._accept(
+                adoption.adopted(learner._state, model, names, examples, eval_data, update_options)
             )
-        state = learner._taught
-        agreement = adoption.agreement(original, state, judged.test or judged.train)
-        state.history[-1] |= {"action": "adopt", "agreement": agreement}
         return learner
 
     @classmethod
@@ -175,8 +181,9 @@ class Learner:
             chosen = store.version(previous, version)
             stored = chosen.description()
             entry = _method_to_load(path, stored["method"], method)
-            learner = cls(LearnerState.read(chosen, entry, custom_objects))
-            learner._saved = saving.Saved(chosen.number, stored["revision"], len(stored["history"]))
+            state = read_state(chosen, entry, custom_objects)
+            learner = cls(state)
+            learner._saved = saving.Saved.of(state, chosen)
             learner._revisions = {stored["revision"]}
             if previous or version is not None:
                 learner._revisions.add(store.version().summary()["revision"])
@@ -202,8 +209,8 @@ class Learner:
     @property
     def version(self) -> int | None:
         """The number under which it was saved or loaded, or None if it has changed since."""
-        unchanged = self._saved and self._saved.events == len(self._state.history)
-        return self._saved.number if self._saved and unchanged else None
+        saved = self._saved_as(self._state)
+        return saved.number if saved else None
 
     @property
     def stored_images(self) -> int:
@@ -211,11 +218,19 @@ class Learner:
         return len(self._state.memory or ())
 
     @property
+    def pixel_range(self) -> PixelRange:
+        """The range that it was last taught with. It applies wherever a call gives none."""
+        return self._state.pixel_range
+
+    @property
     def agreement(self) -> float | None:
         """For an adopted model: on what percentage of images it gave the original's label."""
         return self.history[0].get("agreement") if self.history else None
 
-    @leaving_no_kernels()
+    def examples(self) -> list[Example]:
+        """The images that it knows, by update and then by class."""
+        return all_examples(self._taught) if self._state.ids else []
+
     def learn(
         self,
         data: Any,
@@ -242,7 +257,7 @@ class Learner:
                 a `tf.data.Dataset` of such pairs. The images of a pair may be paths.
             eval_data: More images to score the update on, in any of those forms.
             class_names: The names that integer labels stand for.
-            pixel_range: Black and white, for images that are not 8-bit.
+            pixel_range: Black and white, for images that are not 8-bit. The learner remembers it.
             validation_fraction: Hold out this share of each class to score the update.
             max_forgetting: The most points that the old classes' mean accuracy may fall.
             max_class_drop: The most points that any one old class's accuracy may fall.
@@ -273,58 +288,126 @@ class Learner:
             strategy=strategy,
             devices=devices,
         )
-        start = self._state
-        changed = options_for_update(start.entry, start.options, options)
-        train = self._read(data, update_options, class_names)
-        extra = (
-            None if eval_data is None else self._read(eval_data, update_options, class_names, train)
-        )
-        train = replace(train, skipped=train.skipped | (extra.skipped if extra else {}))
-        return self._update(start, train, extra, update_options, changed, callbacks)
+        return self._update(data, eval_data, class_names, update_options, options, callbacks)
 
-    @leaving_no_kernels()
+    def sync(
+        self,
+        folder: PathLike,
+        *,
+        eval_data: Any = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        **options: Any,
+    ) -> Report:
+        """Learns a folder, and unlearns the images whose files have gone from it.
+
+        It refuses a folder that has lost more than half of the images that it had.
+
+        Args:
+            folder: A folder of class folders.
+            eval_data: As in `learn`.
+            callbacks: As in `learn`.
+            **options: The other keywords of `learn`, such as its limits and `dry_run`.
+
+        Returns:
+            A `Report`, whose `removed` lists those images.
+        """
+        path = local_path(folder, "The folder")
+        if not path.is_dir():
+            raise InputError(f"{path} is not a folder. Give sync a folder of class folders.")
+        update_options = UpdateOptions.pick(options)
+        changes = {name: options[name] for name in options.keys() - vars(update_options).keys()}
+        class_names = changes.pop("class_names", None)
+        return self._update(path, eval_data, class_names, update_options, changes, callbacks, path)
+
+    def relabel(self, images: Any, label: str, *, pixel_range: Range = None) -> None:
+        """Moves images to a class, which may be new. It needs a closed-form method.
+
+        They stay there even if the data that taught them comes again.
+
+        Args:
+            images: Examples or their ids, or the images in any form that `predict` takes.
+            label: The class.
+            pixel_range: As in `learn`.
+        """
+        with self._changing():
+            selection = Selection.of(self._taught, images, Reading.of(self._state, pixel_range))
+            self._accept(corrections.relabelled(selection, normalize(label)))
+
     def unlearn(
         self,
-        data: Any,
+        data: Any = None,
         *,
+        update: int | None = None,
         class_names: ClassNames = None,
         pixel_range: Range = None,
         skip_unreadable: bool = False,
     ) -> None:
-        """Takes images out as if they had never come. The next save deletes all older versions.
+        """Takes images out as if they had never come. It needs a closed-form method.
 
-        It needs a closed-form method, and refuses images that were never learned.
+        The next save deletes the versions that hold them.
 
         Args:
-            data: As in `learn`, with the labels under which the images were taught.
+            data: Examples or their ids, or the images in any form that `learn` or `predict` takes.
+            update: In place of those, all that the update with this number brought.
             class_names: As in `learn`.
             pixel_range: As in `learn`.
             skip_unreadable: Leave out files that cannot be read, with a warning for each.
         """
-        state = self._taught
-        update_options = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
-        loaded = self._read(data, update_options, class_names)
-        warn_of_skipped(loaded.skipped)
-        with through_tf_data():
-            self._state = exact.unlearned(state, loaded)
+        if (data is None) == (update is None):
+            raise InputError("Give unlearn either images or update=NUMBER.")
+        with self._changing():
+            state = self._taught
+            if update is None:
+                reading = Reading.of(state, pixel_range, class_names, skip_unreadable)
+                selection = Selection.of(state, data, reading)
+            else:
+                selection = Selection.of_update(state, update)
+            self._accept(corrections.unlearned(selection))
 
-    @leaving_no_kernels()
     def merge(self, other: "Learner") -> None:
         """Adds all that another learner knows, as if this one had been taught it too.
 
-        Both need one closed-form method, one backbone and no image in common.
+        Both need one closed-form method and one backbone.
 
         Args:
             other: It stays as it is. Classes match by name.
         """
         if not isinstance(other, Learner):
             raise InputError(f"Expected a Learner, as from Learner.load. Received {other!r:.60}.")
-        self._state = exact.merged(self._taught, other._taught)
+        with self._changing():
+            self._accept(merging.merged(self._taught, other._taught))
 
-    @leaving_no_kernels()
     def merge_classes(self, name: str, into: str) -> None:
         """Counts the images of the class `name` for `into`. It needs a closed-form method."""
-        self._state = exact.with_classes_merged(self._taught, self._id(name), self._id(into))
+        with self._changing():
+            ids = self._id(name), self._id(into)
+            self._accept(corrections.with_classes_merged(self._taught, *ids))
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Gives a class a name that no other has. Images under its former name still join it."""
+        with self._changing():
+            self._accept(corrections.renamed(self._taught, self._id(name), normalize(new_name)))
+
+    def forget(self, name: str) -> None:
+        """Removes a class with its images. The next save deletes the versions that hold it."""
+        with self._changing():
+            self._accept(corrections.without_class(self._taught, self._id(name)))
+
+    def set_thresholds(
+        self, *, false_alarms: float = _AS_IT_IS, precision: float | None = _AS_IT_IS
+    ) -> None:
+        """Sets when a prediction is `unknown` and when `confident`, also after later changes.
+
+        Args:
+            false_alarms: The share of known classes' images that may be called unknown. At first
+                it is 0.05.
+            precision: How often a confident label must be right. At first it is None.
+        """
+        given: dict[str, Any] = {"false_alarms": false_alarms, "precision": precision}
+        changes = {name: value for name, value in given.items() if value is not _AS_IT_IS}
+        with self._changing():
+            state = self._taught
+            self._accept(corrections.with_thresholds(state, replace(state.thresholds, **changes)))
 
     @leaving_no_kernels()
     def evaluate(
@@ -335,11 +418,11 @@ class Learner:
         pixel_range: Range = None,
         skip_unreadable: bool = False,
     ) -> Scores:
-        """Scores the known classes.
+        """Scores the known classes. An image that was learned is scored as if it were not.
 
         Args:
-            data: As in `learn`; its test split serves if it has one. By default, the features that
-                earlier updates held out.
+            data: As in `learn`; its test split serves if it has one. By default, the learner's
+                own examples.
             class_names: As in `learn`.
             pixel_range: As in `learn`.
             skip_unreadable: As in `unlearn`.
@@ -349,13 +432,10 @@ class Learner:
         """
         state = self._taught
         if data is None:
-            return review.score(state, state.held_out)
-        update_options = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
-        source, unscored = self._labelled(data, update_options, class_names)
+            return evaluation.on_examples(state)
+        reading = Reading.of(state, pixel_range, class_names, skip_unreadable)
         with through_tf_data():
-            return replace(
-                review.score(state, review.features_of(state, source)), unscored=unscored
-            )
+            return evaluation.on_data(state, reading.labelled_with_warnings(data))
 
     def predict(
         self, images: Any, *, top_k: int = 1, pixel_range: Range = None
@@ -372,8 +452,8 @@ class Learner:
             A `Prediction` for each image, in order.
         """
         state = self._taught
-        top_k = _checked(top_k)
-        source, paths = unlabelled(images, state.format, UpdateOptions(pixel_range).pixel_range)
+        top_k = _counted("top_k", top_k)
+        source, paths = Reading.of(state, pixel_range).unlabelled(images)
         with through_tf_data():
             return list(predictions(state, source, paths, top_k))
 
@@ -392,36 +472,23 @@ class Learner:
             pixel_range: As in `learn`.
             skip_unreadable: As in `unlearn`. Without it, such a file raises when its turn comes.
         """
-        update_options = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
-        return streamed(self._taught, paths, _checked(top_k), update_options)
+        state = self._taught
+        reading = Reading.of(state, pixel_range, skip_unreadable=skip_unreadable)
+        return streamed(state, paths, _counted("top_k", top_k), reading)
 
     def embed(self, images: Any, *, pixel_range: Range = None) -> np.ndarray:
         """The backbone's features, a row for each of the images, which are as in `predict`."""
         state = self._taught
-        source, _ = unlabelled(images, state.format, UpdateOptions(pixel_range).pixel_range)
+        source, _ = Reading.of(state, pixel_range).unlabelled(images)
         with through_tf_data():
             return state.method.image_encoder.embed_all(source)
 
-    def rename(self, name: str, new_name: str) -> None:
-        """Gives the class `name` the name `new_name`, which no other class may have."""
+    def nearest(self, images: Any, k: int = 5, *, pixel_range: Range = None) -> list[list[Example]]:
+        """For each of the images, which are as in `predict`, the `k` examples most like it."""
         state = self._taught
-        label = self._id(name)
-        new_name = normalize(new_name)
-        others = [other for other, its_id in state.ids.items() if its_id != label]
-        if new_name in others:
-            raise InputError(f"There is a class {new_name!r} already. Choose another name.")
-        refuse_look_alikes([*others, new_name])
-        state.history.append(updates.event("rename", name=state.names[label], to=new_name))
-        state.names[label] = new_name
-
-    def forget(self, name: str) -> None:
-        """Removes a class and its stored images. The next save drops the versions that hold it."""
-        state = self._taught
-        label = self._id(name)
-        if len(state.ids) == 1:
-            raise InputError(f"{name!r} is the only class. Delete the learner instead.")
-        state.history.append(updates.event("forget", name=state.names[label], id=label))
-        state.forget(label)
+        source, _ = Reading.of(state, pixel_range).unlabelled(images)
+        with through_tf_data():
+            return nearest(state, source, _counted("k", k))
 
     def save(
         self, path: PathLike, *, overwrite: bool = False, keep_versions: int | None = None
@@ -431,13 +498,19 @@ class Learner:
         Args:
             path: A new folder, or that of a saved learner.
             overwrite: Replace a version that this learner did not start from.
-            keep_versions: How many the folder keeps from now on, this one included. At first, 2.
+            keep_versions: How many the folder keeps from now on, this one included. At first, 10.
         """
         store = Store(local_path(path, "A learner's folder"))
         keep = SaveOptions(keep_versions)
-        replaceable = None if overwrite else self._revisions
-        self._saved = saving.save(self._taught, store, replaceable, keep.keep_versions)
-        self._revisions.add(self._saved.revision)
+        with self._turn_to_save:
+            self._saved = saving.save(
+                self._taught,
+                store,
+                last=self._saved,
+                replaceable=None if overwrite else self._revisions,
+                keep_versions=keep.keep_versions,
+            )
+            self._revisions.add(self._saved.revision)
 
     @leaving_no_kernels()
     def export(
@@ -468,8 +541,9 @@ class Learner:
         source = None
         exporting.check_request(folder, format, quantize, eval_data is not None)
         if eval_data is not None:
-            source, _ = self._labelled(eval_data, UpdateOptions(pixel_range), class_names)
-        saved = self._saved if self.version else None
+            data = Reading.of(state, pixel_range, class_names).labelled(eval_data)
+            source, _ = evaluation.scorable_part(state, data)
+        saved = self._saved_as(state)
         origin = {
             "version": saved and saved.number,
             "revision": saved and saved.revision,
@@ -481,9 +555,10 @@ class Learner:
 
     @property
     def _taught(self) -> LearnerState:
-        if not isinstance(self._state, LearnerState):
+        state = self._state
+        if not isinstance(state, LearnerState):
             raise InputError("The learner knows no class yet. Call learn first.")
-        return self._state
+        return state
 
     def _id(self, name: str) -> int:
         ids = self._taught.ids
@@ -492,59 +567,58 @@ class Learner:
             raise InputError(f"There is no class {name!r}.{did_you_mean(name, ids)}")
         return ids[name]
 
-    def _read(
-        self, data: Any, update_options: UpdateOptions, names: ClassNames, like: Data | None = None
-    ) -> Data:
-        request = FormatRequest.exactly(like.train.format) if like else self._state.request
-        known = {*self._state.ids, *(like.class_names if like else ())}
-        return loading.load(
-            data, request, update_options.pixel_range, names, known, update_options.skip_unreadable
-        )
+    def _saved_as(self, state: LearnerState | EmptyState) -> saving.Saved | None:
+        saved = self._saved
+        return saved if saved and saved.events == len(state.history) else None
 
-    def _labelled(
-        self, data: Any, update_options: UpdateOptions, class_names: ClassNames
-    ) -> tuple[Source, dict[str, int]]:
-        """The images to score on, and the sizes of the classes that the learner does not know."""
-        loaded = self._read(data, update_options, class_names)
-        warn_of_skipped(loaded.skipped)
-        given = loaded.test or loaded.train
-        names = loaded.class_names
-        ids = self._state.ids
-        source = under_ids(given, names, ids)
-        if not len(source):
-            raise InputError("The data has none of the learner's classes. Check their names.")
-        counts = zip(names, np.bincount(given.labels).tolist(), strict=False)
-        unscored = {name: count for name, count in counts if count and name not in ids}
-        if unscored:
-            logging.getLogger("kcl").warning(
-                f"The learner does not know {first_few([*map(repr, unscored)])}, so the accuracy "
-                f"leaves out their {sum(unscored.values())} images."
-            )
-        return source, unscored
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._turn_to_change:
+            if self._is_changing:
+                raise InputError("A learner cannot be changed from within its own update.")
+            self._is_changing = True
+            try:
+                with leaving_no_kernels(), through_tf_data():
+                    yield
+            finally:
+                self._is_changing = False
+
+    def _accept(self, state: LearnerState) -> None:
+        for deletion in state.deletions[len(self._state.deletions) :]:
+            erase_from_shared_caches(np.append(deletion.digests, deletion.originals))
+        self._state = state
 
     def _update(
         self,
-        state: LearnerState | EmptyState,
-        data: Data,
-        extra: Data | None,
+        data: Any,
+        eval_data: Any,
+        class_names: ClassNames,
         update_options: UpdateOptions,
-        options: MethodOptions,
-        callbacks: Sequence,
+        changes: dict[str, Any],
+        callbacks: Sequence[keras.callbacks.Callback],
+        synced: Path | None = None,
     ) -> Report:
-        with through_tf_data():
-            taught = state.build(data.train) if isinstance(state, EmptyState) else state
-            updated, report = updates.Update(taught, data, extra, options, update_options).apply(
-                callbacks
+        with self._changing():
+            start = self._state
+            options = options_for_update(start.entry, start.options, changes)
+            reading = Reading.of(
+                start, update_options.pixel_range, class_names, update_options.skip_unreadable
             )
-        if not update_options.dry_run:
-            self._state = updated
-        return report
+            train = reading.labelled(data)
+            extra = None if eval_data is None else reading.like(train).labelled(eval_data)
+            train = replace(train, skipped=train.skipped | (extra.skipped if extra else {}))
+            state = start.build(train.train) if isinstance(start, EmptyState) else start
+            update = Update(state, train, extra, options, update_options, synced)
+            updated, report = update.apply(callbacks or ())
+            if not update_options.dry_run:
+                self._accept(updated)
+            return report
 
 
-def _checked(top_k: int) -> int:
-    if not isinstance(top_k, numbers.Integral) or top_k < 1:
-        raise InputError(f"top_k must be a whole number, at least 1. Received {top_k!r}.")
-    return top_k
+def _counted(name: str, count: int) -> int:
+    if not isinstance(count, numbers.Integral) or count < 1:
+        raise InputError(f"{name} must be a whole number, at least 1. Received {count!r}.")
+    return count
 
 
 def _method_to_load(path: PathLike, stored: str, given: str | type | None) -> Entry:

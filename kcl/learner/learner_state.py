@@ -1,6 +1,13 @@
-"""All that a learner knows at one moment, and its stored form."""
+"""All that a learner knows at one moment.
 
+Once a `Learner` holds a state, nothing changes it. So any thread may read it while another one
+builds the next.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -10,127 +17,138 @@ from scipy.special import softmax
 
 from kcl.classifiers.novelty import Novelty
 from kcl.encoders.encoder import Encoder
-from kcl.encoders.files import CustomObjects, load_model, round_trip
+from kcl.encoders.files import CustomObjects, round_trip
 from kcl.encoders.spec import EncoderSpec
 from kcl.engine.state import State
 from kcl.errors import InputError, first_few
-from kcl.learner.calibration import calibration_error, fit_sharpness
-from kcl.learner.repeats import SeenImages
+from kcl.learner.calibration import Calibration
+from kcl.learner.catalogue import Catalogue, Rows
 from kcl.methods.shared.fixed_features import ClosedForm
-from kcl.methods.variables import (
-    Arrays,
-    grown,
-    lasting_variables,
-    mismatches,
-)
-from kcl.options.learner import LearnerSettings
+from kcl.methods.variables import grown, lasting_variables, mismatches
+from kcl.options.learner import LearnerSettings, Thresholds
 from kcl.options.methods import MethodOptions
-from kcl.options.registry import Entry
-from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
-from kcl.pipelines.sources import Source, rank_among_equals
-from kcl.store import migrations
-from kcl.store.atomic import Damaged, blaming
-from kcl.store.versions import Version
+from kcl.pipelines.images.image_format import FormatRequest
+from kcl.pipelines.images.pixels import PixelRange
+from kcl.pipelines.sources import Source
 
-_HELD_OUT_PER_CLASS = 100
+_BRINGING_IMAGES = ("train", "adopt", "learn", "sync", "merge")
+
+
+def event(action: str, **details: Any) -> dict[str, Any]:
+    """An entry of a learner's history."""
+    return {"time": datetime.now(UTC).isoformat(timespec="seconds"), "action": action, **details}
+
+
+def all_views(
+    batches: Iterable[tuple[np.ndarray, np.ndarray]],
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of a catalogue's features as a classifier takes them, with a row for each view."""
+    for features, labels in batches:
+        yield features.reshape(-1, features.shape[-1]), np.repeat(labels, features.shape[1])
 
 
 @dataclass(frozen=True)
-class Features:
-    """Features with their class ids and, where those are known, their images' digests and names."""
+class Deletion:
+    """What one change took out, so that older versions and feature caches can lose it too."""
 
-    values: np.ndarray
-    labels: np.ndarray
     digests: np.ndarray
-    names: np.ndarray
-
-    @classmethod
-    def of(cls, values: np.ndarray, labels: np.ndarray) -> "Features":
-        return cls(values, labels, np.zeros(len(labels), np.uint64), np.full(len(labels), ""))
-
-    @classmethod
-    def none(cls, width: int) -> "Features":
-        return cls.of(np.zeros((0, width), np.float32), np.zeros(0, np.int32))
-
-    def take(self, rows: np.ndarray) -> "Features":
-        return Features(*(column[rows] for column in vars(self).values()))
-
-    def __add__(self, other: "Features") -> "Features":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Features(*map(np.concatenate, pairs))
-
-    def latest(self) -> "Features":
-        """As many of each class as a learner holds on to."""
-        return self.take(rank_among_equals(self.labels[::-1])[::-1] < _HELD_OUT_PER_CLASS)
+    originals: np.ndarray
+    classes: frozenset[str]  # of those images, under every name that they have had
+    forgotten: frozenset[str]  # those of them that were to go as a whole
 
 
 @dataclass
 class LearnerState(State):
-    held_out: Features  # kept under a frozen backbone, to score later updates
+    catalogue: Catalogue = field(default_factory=Catalogue)
+    untraced: frozenset[int] = frozenset()  # the classes with images that have no row at all
+    former_names: dict[str, int] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
     network: dict[str, Any] = field(default_factory=dict)  # the options that made the backbone
-    custom_objects: CustomObjects = None  # with which the backbone can be copied
+    keep_features: bool = True
+    pixel_range: PixelRange = None
+    thresholds: Thresholds = field(default_factory=Thresholds)
     novelty: Novelty | None = None  # if the features have stayed fixed since the first class came
-    sharpness: float | None = None  # multiplies the logits, if the scores are calibrated
-    seen: SeenImages = field(default_factory=SeenImages.none)
-    untraced: frozenset[int] = frozenset()  # the classes with images that `seen` lacks
+    calibration: Calibration = field(default_factory=Calibration)
+    inherited_calibration: Calibration = field(default_factory=Calibration)  # see assessment.py
+    custom_objects: CustomObjects = None  # with which the backbone can be copied
+    loaded_events: int = 0  # how long its history was when it was loaded
+    deletions: tuple[Deletion, ...] = ()  # since it was created or loaded; they are never stored
 
-    @classmethod
-    def read(
-        cls, version: Version, entry: Entry, custom_objects: CustomObjects = None
-    ) -> "LearnerState":
-        stored = version.description()
-        backbone = load_model(version.backbone_path(), custom_objects)
-        if stored["frozen_backbone"]:
-            backbone.trainable = False
-        with blaming(version.description_path):
-            format = ImageFormat(**stored["image_format"])
-            if format.shape != backbone.input_shape[1:]:
-                raise ValueError("its image_format is not that of backbone.keras")
-            try:
-                options = entry.options(**migrations.method_options(stored["options"], entry))
-            except InputError as error:
-                raise ValueError(error) from error
-        encoder = Encoder(backbone, format)
-        state = cls.build(
-            entry,
-            encoder,
-            options,
-            stored["classes"],
-            seed=stored["seed"],
-            held_out=Features.none(encoder.width),
-            history=stored["history"],
-            network=stored["network"],
-            custom_objects=custom_objects,
-            sharpness=stored["sharpness"],
-            untraced=frozenset(stored["untraced"]),
+    # Classes
+
+    @property
+    def ids_by_any_name(self) -> dict[str, int]:
+        return self.former_names | self.ids
+
+    def all_names(self, labels: Iterable[int]) -> frozenset[str]:
+        """Those that these classes have, and those that they had."""
+        wanted = set(labels)
+        return frozenset(name for name, label in self.ids_by_any_name.items() if label in wanted)
+
+    def class_sizes(self) -> np.ndarray:
+        """How many images of each class it has learned. Those without a row count as endless."""
+        sizes = self.catalogue.class_sizes(len(self.names)).astype(float)
+        sizes[list(self.untraced)] = np.inf
+        return sizes
+
+    @property
+    def image_counts(self) -> dict[str, int | None]:
+        counts = self.class_sizes()
+        if isinstance(self.method, ClosedForm):
+            untraced = list(self.untraced)
+            counts[untraced] = self.method.predictor.class_sizes()[untraced] / self.views
+        return {
+            name: int(counts[label]) if np.isfinite(counts[label]) else None
+            for name, label in self.ids.items()
+        }
+
+    def classes_with_bare_sums(self) -> np.ndarray:
+        """A mask of those that have learned images whose features are not kept."""
+        marked = self.catalogue.class_sizes(len(self.names), ~self.catalogue.has_features) > 0
+        marked[list(self.untraced)] = True
+        return marked
+
+    def classes_beyond_scoring(self) -> np.ndarray:
+        """A mask of those that have learned images which cannot be left out."""
+        if not isinstance(self.method, ClosedForm):
+            return self.class_sizes() > 0
+        trained_on = self.catalogue.rows.shaped_features & self.trains_features
+        return self.classes_with_bare_sums() | (
+            self.catalogue.class_sizes(len(self.names), trained_on) > 0
         )
-        arrays = version.arrays()
-        path = version.path / "state.npz"
-        try:
-            with blaming(path):
-                state.restore(
-                    migrations.state_arrays(
-                        arrays, stored["format_version"], entry.name, state._variables()
-                    )
-                )
-        except InputError as error:
-            raise Damaged(f"{path} does not go with learner.json. {error}") from error
-        return state
+
+    @property
+    def updates(self) -> int:
+        """How many changes have brought images."""
+        return sum(entry["action"] in _BRINGING_IMAGES for entry in self.history)
+
+    def after(self, action: str, **details: Any) -> "LearnerState":
+        """With one more entry in its history."""
+        if action in _BRINGING_IMAGES:
+            details["update"] = self.updates + 1
+        return replace(self, history=[*self.history, event(action, **details)])
+
+    # Features
 
     @property
     def request(self) -> FormatRequest:
         return FormatRequest.exactly(self.format)
 
     @property
-    def image_counts(self) -> dict[str, int | None]:
-        counts = np.bincount(self.seen.labels, self.seen.learned, len(self.names)).astype(float)
-        untraced = sorted(self.untraced)
-        counts[untraced] = np.nan
+    def width(self) -> int:
+        return self.method.feature_width
+
+    @property
+    def views(self) -> int:
+        """Of each image that it learns: the image, and maybe its mirror image."""
+        return 1 + (isinstance(self.method, ClosedForm) and self.options.mirror_images)  # type: ignore[attr-defined]
+
+    @property
+    def trains_features(self) -> bool:
+        """Gradient steps change its backbone, or did so in the first update."""
         if isinstance(self.method, ClosedForm):
-            copies = 1 + self.method.options.mirror_images
-            counts[untraced] = self.method.predictor.class_sizes()[untraced] / copies
-        return {n: None if np.isnan(counts[i]) else int(counts[i]) for n, i in self.ids.items()}
+            return self.method.adapts
+        return not self.method.image_encoder.frozen
 
     @property
     def features_are_final(self) -> bool:
@@ -140,30 +158,73 @@ class LearnerState(State):
         return self.method.image_encoder.frozen
 
     @property
-    def shapes_its_encoder(self) -> bool:
-        """Whether the images of its next update will leave their mark on the features."""
+    def next_update_shapes_features(self) -> bool:
         fits_filters = not self.history and self.network.get("backbone") == "patches"
         return fits_filters or not self.features_are_final
 
-    def grown(
-        self, new_names: list[str], options: MethodOptions, precision: str = "float32"
+    def catalogued(self, rows: Rows, source: Source) -> Catalogue:
+        """These rows, with the features of their images."""
+        sources = [source, source.mirrored()][: self.views]
+        embedded = zip(*map(self.method.image_encoder.embed_batches, sources), strict=True)
+        batches = (np.stack([features for features, _ in views], axis=1) for views in embedded)
+        return Catalogue.of(rows, batches)
+
+    # Prediction
+
+    @property
+    def sharpness(self) -> float:
+        """It multiplies the logits."""
+        return self.calibration.sharpness or 1.0
+
+    @property
+    def unknown_above(self) -> np.float32:
+        return np.float32(1 - self.thresholds.false_alarms)
+
+    @cached_property
+    def confident_from(self) -> float | None:
+        precision = self.thresholds.precision
+        return None if precision is None else self.calibration.least_score(precision)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return np.asarray(softmax(logits * np.float32(self.sharpness), axis=1))
+
+    # Copies
+
+    def variables(self) -> dict[str, keras.Variable]:
+        """The method's, except the backbone's weights."""
+        in_file = set(map(id, self.method.backbone.weights))
+        lasting = lasting_variables(self.method)
+        return {name: variable for name, variable in lasting.items() if id(variable) not in in_file}
+
+    def copy(
+        self,
+        new_names: Sequence[str] = (),
+        options: MethodOptions | None = None,
+        precision: str = "float32",
+        for_training: bool = False,
     ) -> "LearnerState":
-        """A copy with room for more classes. Under one strategy, it shares the backbone."""
-        encoder = self._encoder_in_this_strategy()
-        arrays = self.arrays()
+        """One whose method and memory may be changed, with room for more classes."""
+        options = options or self.options
+        encoder = self._encoder_for_a_copy(for_training)
+        arrays = self.arrays_of(self.variables())
         if options != self.options:  # at the old capacity, so that only the options can show
             alike = self._rebuilt(encoder, options, self.names, "float32")
-            problems = mismatches(alike._variables(), arrays)
+            problems = mismatches(alike.variables(), arrays)
             if problems:
                 raise InputError(f"These options do not fit the learner: {first_few(problems, 3)}.")
         larger = self._rebuilt(encoder, options, [*self.names, *new_names], precision)
-        larger.restore(grown(larger._variables(), arrays))
+        variables = larger.variables()
+        larger.assign(variables, grown(variables, arrays))
+        if self.novelty is not None:
+            larger.novelty = self.novelty.relabelled(np.arange(len(self.names)), len(larger.names))
         return larger
 
-    def _encoder_in_this_strategy(self) -> Encoder:
+    def _encoder_for_a_copy(self, for_training: bool) -> Encoder:
+        """It shares the backbone, unless that is to be trained while this state is in use."""
         encoder = self.method.image_encoder
-        if encoder.strategy is tf.distribute.get_strategy():
-            return encoder
+        will_change = for_training and bool(self.history) and not self.features_are_final
+        if encoder.strategy is tf.distribute.get_strategy() and not will_change:
+            return encoder.twin()
         backbone = round_trip(encoder.backbone, self.custom_objects)
         if encoder.frozen:
             backbone.trainable = False
@@ -174,72 +235,15 @@ class LearnerState(State):
     ) -> "LearnerState":
         """A copy whose method and memory are new, and have learned nothing."""
         new = State.build(self.entry, encoder, options, names, seed=self.seed, precision=precision)
-        return replace(self, **vars(new), history=list(self.history))
-
-    def description(self) -> dict[str, Any]:
-        return {
-            "method": self.entry.name,
-            "options": asdict(self.options),
-            "seed": self.seed,
-            "image_format": asdict(self.format),
-            "frozen_backbone": self.method.image_encoder.frozen,
-            "network": self.network,
-            "classes": self.names,
-            "history": self.history,
-            "sharpness": self.sharpness,
-            "untraced": sorted(self.untraced),
-        }
-
-    def arrays(self) -> Arrays:
-        arrays = self.arrays_of(self._variables())
-        arrays |= self.seen.arrays() | {
-            "held_out/features": self.held_out.values,
-            "held_out/labels": self.held_out.labels,
-            "held_out/digests": self.held_out.digests,
-            "held_out/names": self.held_out.names,
-        }
-        return arrays if self.novelty is None else arrays | self.novelty.arrays()
-
-    def restore(self, arrays: Arrays) -> None:
-        self.assign(self._variables(), arrays)
-        held_out = Features.of(arrays["held_out/features"], arrays["held_out/labels"])
-        later = {name: arrays.get(f"held_out/{name}") for name in ("digests", "names")}
-        self.held_out = replace(held_out, **{n: a for n, a in later.items() if a is not None})
-        self.novelty = Novelty.restored(arrays)
-        self.seen = SeenImages.restored(arrays)
-
-    def _variables(self) -> dict[str, keras.Variable]:
-        """All but the backbone's weights, which its own file holds."""
-        in_file = set(map(id, self.method.backbone.weights))
-        return {n: v for n, v in lasting_variables(self.method).items() if id(v) not in in_file}
-
-    def forget(self, label: int) -> None:
-        super().forget(label)
-        self.held_out = self.held_out.take(self.held_out.labels != label)
-        self.seen = self.seen.take(self.seen.labels != label)
-        if self.novelty is not None:
-            self.novelty = self.novelty.without(label).referred_to(self.held_out.values, ())
-        if len(self.held_out.labels):
-            self.calibrate(self.held_out)
-
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return np.asarray(softmax(logits * np.float32(self.sharpness or 1.0), axis=1))
-
-    def calibrate(self, validation: Features) -> float | None:
-        """Returns the error that is left on these features, or None if they cannot serve."""
-        self.sharpness = None
-        if len(self.ids) < 2 or not len(validation.labels):
-            return None
-        logits = self.logits(validation.values)
-        columns = np.searchsorted([*self.ids.values()], validation.labels)
-        self.sharpness = fit_sharpness(logits, columns)
-        return calibration_error(self.sharpness * logits, columns)
+        return replace(self, **vars(new))
 
 
 class EmptyState:
     """What stands in for `LearnerState` until the first data has decided the image format."""
 
     memory = None
+    pixel_range = None
+    deletions = ()
 
     def __init__(self, spec: EncoderSpec, settings: LearnerSettings) -> None:
         self.spec = spec
@@ -249,6 +253,7 @@ class EmptyState:
         self.options = settings.options
         self.seed = settings.seed
         self.ids: dict[str, int] = {}
+        self.ids_by_any_name = self.ids
         self.history: list[dict[str, Any]] = []
 
     def build(self, first_task: Source) -> LearnerState:
@@ -259,8 +264,8 @@ class EmptyState:
             self.options,
             names=[],
             seed=self.seed,
-            held_out=Features.none(encoder.width),
             network=asdict(self.settings.network),
+            keep_features=self.settings.keep_features,
             custom_objects=self.spec.custom_objects,
-            novelty=Novelty.none(encoder.width),
+            novelty=Novelty.none(0, encoder.width),
         )

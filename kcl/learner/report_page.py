@@ -15,12 +15,13 @@ def page(report: Any, verdict: str = "") -> str:
     classes = [
         [
             name,
-            f"{before[name]:.1f}" if name in changes else "new",
+            f"{before[name]:.1f}" if name in changes else "new" * (name in report.new_classes),
             f"{after[name]:.1f}",
             f"{changes[name]:+.1f}" if name in changes else "",
             report.after.counts[name],
         ]
         for name in changes | after
+        if name in after
     ]
     return render(
         "update.html", report=report, verdict=verdict, classes=classes, most_shown=MOST_SHOWN

@@ -1,7 +1,7 @@
 """What a Learner tells its caller."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -15,12 +15,14 @@ class Prediction:
 
     Attributes:
         label: The best class.
-        score: Its score, from 0 to 1. It is a probability if the last update was calibrated.
+        score: Its score, from 0 to 1. It is a probability if the learner is calibrated.
         top: The best `top_k` pairs of label and score.
         path: The image's file, if it came from one.
         novelty: The share of known images that look more familiar than this one. None unless the
             learner's features have stayed fixed since it was created.
-        unknown: Whether `novelty` is above 0.95, or None with it.
+        unknown: Whether `novelty` is above 1 - `false_alarms`, or None with it.
+        confident: Whether the score is so high that such labels are right as often as
+            `precision` asks, on images of known classes. None if no precision is set.
     """
 
     label: str
@@ -29,6 +31,53 @@ class Prediction:
     path: str | None = None
     novelty: float | None = None
     unknown: bool | None = None
+    confident: bool | None = None
+
+
+def example_id(digest: Any) -> str:
+    return f"{int(digest):016x}"
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image that a learner knows.
+
+    Attributes:
+        id: Sixteen hexadecimal digits that follow from its pixels.
+        label: Its class.
+        path: Its file, if it came from one.
+        update: The number of the update that brought it, or None if that is not known.
+        held_out: It serves for scoring, and is not learned.
+        similarity: From `nearest`: the cosine between its features and the image's.
+    """
+
+    id: str
+    label: str
+    path: str | None
+    update: int | None
+    held_out: bool
+    similarity: float | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """An image on which a learner and its label disagree.
+
+    Attributes:
+        image: Its path, its number in the data, or its id as an example.
+        label: The class that it was given as.
+        predicted: The class that the learner takes it for.
+        thumbnail: A small JPEG file, if the image was at hand.
+    """
+
+    image: str
+    label: str
+    predicted: str
+    thumbnail: bytes | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, str]:
+        """Without the thumbnail."""
+        return {"image": self.image, "label": self.label, "predicted": self.predicted}
 
 
 @dataclass(frozen=True)
@@ -40,11 +89,18 @@ class Scores:
         counts: The number of those images.
         unscored: The number of images of each class that the learner does not know. They are left
             out of the accuracy.
+        unscorable: The number of images of each class that are left out of it too, because they
+            were learned and cannot be scored as if they were not.
+        confusions: The ten most frequent errors, as (label, predicted, count).
+        mistakes: The images that got a wrong label.
     """
 
     per_class: dict[str, float] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     unscored: dict[str, int] = field(default_factory=dict)
+    unscorable: dict[str, int] = field(default_factory=dict)
+    confusions: tuple[tuple[str, str, int], ...] = ()
+    mistakes: tuple[Mistake, ...] = field(default=(), repr=False)
 
     @property
     def accuracy(self) -> float | None:
@@ -58,24 +114,12 @@ class Scores:
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes and `accuracy`, as plain values for JSON."""
-        return {"accuracy": self.accuracy, **asdict(self)}
-
-
-@dataclass(frozen=True)
-class Mistake:
-    """An image on which a learner and its label disagree.
-
-    Attributes:
-        image: Its path, or its number in the data.
-        label: The class that it was given as.
-        predicted: The class that the learner takes it for.
-        thumbnail: A small JPEG file, if the image was at hand.
-    """
-
-    image: str
-    label: str
-    predicted: str
-    thumbnail: bytes | None = field(default=None, repr=False)
+        return {
+            "accuracy": self.accuracy,
+            **vars(self),
+            "confusions": [{"label": a, "predicted": b, "count": n} for a, b, n in self.confusions],
+            "mistakes": [mistake.to_dict() for mistake in self.mistakes],
+        }
 
 
 @dataclass(frozen=True)
@@ -86,19 +130,23 @@ class Report:
         new_classes: Those that it added.
         known_classes: The old classes that it had more images of.
         old_classes: All that the learner knew before it.
-        images: The number of training images that it was given.
+        images: The number of different training images that it was given.
         steps: The number of gradient steps.
-        before: The scores on the validation data before it.
-        after: Those after it.
-        already_learned: The data had been learned before, so nothing changed.
-        calibration_error: The mean gap between score and accuracy on the validation data, from 0
+        before: The old classes' scores before it. The images that it taught take no part.
+        retained: The scores on those same images after it.
+        after: All classes' scores after it.
+        already_learned: The data had been learned before, so no prediction changed.
+        calibration_error: The mean gap between score and accuracy on the scored images, from 0
             to 1. None if the scores could not be calibrated.
         known_images: How many of `images` it had learned before, under the same labels.
-        relabelled: Each image that it had learned under another label, by its path or its number
-            in the data, with that label. Such an image now counts for both classes.
+        relabelled: Each image that moved to another class, by its path or its number in the
+            data, with the label that it had.
+        removed: The paths of the images that `sync` took out.
+        duplicates: The groups of copies and near-copies within a class.
+        conflicts: Each image that came under several labels and so was not learned, as a
+            dictionary from its paths or numbers to those labels.
         skipped: Each file that `skip_unreadable` left out, with the reason.
-        regressions: The validation images that were right before it, and now are wrong.
-        confusions: The ten most frequent errors after it, as (label, predicted, count).
+        regressions: The images that were right before it, and now are wrong.
         suspects: The training images that look mislabelled, the clearest case first.
     """
 
@@ -108,22 +156,29 @@ class Report:
     images: int
     steps: int = 0
     before: Scores = Scores()
+    retained: Scores = Scores()
     after: Scores = Scores()
     already_learned: bool = False
     calibration_error: float | None = None
     known_images: int = 0
     relabelled: dict[str, str] = field(default_factory=dict, hash=False)
+    removed: tuple[str, ...] = ()
+    duplicates: tuple[tuple[str, ...], ...] = ()
+    conflicts: tuple[dict[str, str], ...] = field(default=(), hash=False)
     skipped: dict[str, str] = field(default_factory=dict, hash=False)
     regressions: tuple[Mistake, ...] = ()
-    confusions: tuple[tuple[str, str, int], ...] = ()
     suspects: tuple[Mistake, ...] = ()
+
+    @property
+    def confusions(self) -> tuple[tuple[str, str, int], ...]:
+        """The ten most frequent errors after it, as (label, predicted, count)."""
+        return self.after.confusions
 
     @property
     def class_changes(self) -> dict[str, float]:
         """The change in each scored old class's accuracy, in points, the worst first."""
         before = self.before.per_class
-        after = self.after.per_class
-        changes = {name: after[name] - before[name] for name in before if name in after}
+        changes = {name: self.retained.per_class[name] - before[name] for name in before}
         return dict(sorted(changes.items(), key=lambda item: item[1]))
 
     @property
@@ -140,22 +195,23 @@ class Report:
     def forgetting(self) -> float | None:
         """The fall in the old classes' mean accuracy, in points."""
         before = self.before.mean_over(self.old_classes)
-        after = self.old_accuracy
+        after = self.retained.mean_over(self.old_classes)
         return None if before is None or after is None else before - after
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes and the properties, as plain values for JSON, without thumbnails."""
-        values = {n: list(v) if isinstance(v, tuple) else v for n, v in vars(self).items()}
+        values: dict[str, Any] = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(self).items()
+        }
         for name in ("new_accuracy", "old_accuracy", "forgetting", "class_changes"):
             values[name] = getattr(self, name)
         for name in ("regressions", "suspects"):
-            values[name] = [
-                {"image": each.image, "label": each.label, "predicted": each.predicted}
-                for each in values[name]
-            ]
-        confusions = [{"label": a, "predicted": b, "count": n} for a, b, n in self.confusions]
-        scores = {"before": self.before.to_dict(), "after": self.after.to_dict()}
-        return values | scores | {"confusions": confusions}
+            values[name] = [mistake.to_dict() for mistake in values[name]]
+        for name in ("before", "retained", "after"):
+            values[name] = values[name].to_dict()
+        values["duplicates"] = [list(group) for group in self.duplicates]
+        return values | {"confusions": values["after"]["confusions"]}
 
     def to_html(self) -> str:
         """A page for people, with thumbnails, that needs no other file."""

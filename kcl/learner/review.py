@@ -1,114 +1,66 @@
-"""Scoring a learner, and finding the images that a person should look at."""
+"""Scores by class, and the images that a person should look at."""
 
 import io
+import logging
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
-from kcl.learner.learner_state import Features, LearnerState
+from kcl.errors import first_few
+from kcl.learner import near_copies
+from kcl.learner.arrivals import Arrivals, under_ids
+from kcl.learner.assessment import Assessment, Verdicts
+from kcl.learner.learner_state import LearnerState
+from kcl.learner.left_out import Images, LeftOut, Scored, unseen_logits
 from kcl.learner.report_page import MOST_SHOWN
-from kcl.learner.reports import Mistake, Scores
-from kcl.pipelines.sources import Source, rows_by_value
+from kcl.learner.reports import Mistake, Scores, example_id
+from kcl.pipelines.datasets.names import refuse_look_alikes
+from kcl.pipelines.sources import Data, Source
+from kcl.pipelines.streams.digests import rows_with, short_digests
 
 _THUMBNAIL = (96, 96)
 _CLEAR_MARGIN = 0.5  # of the usual one between a training image's own class and the next
+_MOST_SUSPECTED_AT_ONCE = 100_000
 
 
-def features_of(state: LearnerState, source: Source) -> Features:
-    return Features.of(state.method.image_encoder.embed_all(source), source.labels)
+class Captions:
+    """What to call an image: as the user gave it if it is at hand, or else by its row."""
 
+    def __init__(self, state: LearnerState, at_hand: Sequence[Source] = ()) -> None:
+        self._state = state
+        self._source = Source.join(at_hand) if at_hand else Source.blank(0, state.format)
+        self._digests = short_digests(self._source)
 
-def predicted_ids(state: LearnerState, features: Features) -> np.ndarray:
-    if not (state.ids and len(features.labels)):
-        return np.full(len(features.labels), -1)
-    return np.array([*state.ids.values()])[state.logits(features.values).argmax(axis=1)]
+    def names(self, digests: np.ndarray) -> list[str]:
+        catalogue = self._state.catalogue
+        names = []
+        for digest, given, row in zip(
+            digests, rows_with(self._digests, digests), catalogue.find(digests), strict=True
+        ):
+            if given >= 0:
+                names.append(self._source.name_of(given))
+            else:
+                names.append(catalogue.rows.paths[row] or f"example {example_id(digest)}")
+        return names
 
-
-def scores_of(state: LearnerState, labels: np.ndarray, predicted: np.ndarray) -> Scores:
-    correct = predicted == labels
-    rows = rows_by_value(labels)
-    scored = {name: correct[rows[label]] for name, label in state.ids.items() if label in rows}
-    return Scores(
-        {name: 100 * float(hits.mean()) for name, hits in scored.items()},
-        {name: len(hits) for name, hits in scored.items()},
-    )
-
-
-def score(state: LearnerState, features: Features) -> Scores:
-    return scores_of(state, features.labels, predicted_ids(state, features))
-
-
-def confusions(
-    state: LearnerState, labels: np.ndarray, predicted: np.ndarray
-) -> tuple[tuple[str, str, int], ...]:
-    wrong = predicted != labels
-    pairs = Counter(zip(labels[wrong], predicted[wrong], strict=True)).most_common(10)
-    return tuple((str(state.names[a]), str(state.names[b]), count) for (a, b), count in pairs)
-
-
-def regressions(
-    state: LearnerState, held: Features, validation: Source, before: np.ndarray, after: np.ndarray
-) -> tuple[Mistake, ...]:
-    """The predictions are those on the held-out features, and then on the validation images."""
-    labels = np.concatenate([held.labels, validation.labels])
-    split = len(held.labels)
-    rows = np.flatnonzero((before == labels) & (after != labels))
-    names = [*map(str, state.names)]
-    at_hand = rows[rows >= split]
-    gone = [
-        Mistake(str(held.names[row]) or "a held-out image", names[labels[row]], names[after[row]])
-        for row in rows[rows < split]
-    ]
-    return (*_mistakes(state, validation, at_hand - split, after[at_hand]), *gone)
-
-
-def suspects(state: LearnerState, train: Source) -> tuple[Mistake, ...]:
-    """The training images that are clearly more like another class than like their own."""
-    ids = np.array([*state.ids.values()])
-    if len(ids) < 2:
-        return ()
-    leads = []
-    rivals = []
-    for features, labels in state.method.image_encoder.embed_batches(train):
-        likeness = _likeness(state, features, labels)
-        own = np.arange(len(labels)), np.searchsorted(ids, labels)
-        of_own = likeness[own]
-        likeness[own] = -np.inf
-        leads.append(of_own - likeness.max(axis=1))
-        rivals.append(ids[likeness.argmax(axis=1)])
-    lead = np.concatenate(leads)
-    rival = np.concatenate(rivals)
-    usual = np.median(lead[lead > 0]) if (lead > 0).any() else 0.0
-    rows = np.argsort(lead, kind="stable")[: np.sum(lead < -_CLEAR_MARGIN * usual)]
-    return _mistakes(state, train, rows, rival[rows])
-
-
-def _likeness(state: LearnerState, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """To each class. A classifier fits wrong labels too, so each image is left out if it can be."""
-    if state.novelty is None or not state.novelty.measurable:
-        return state.logits(features)
-    likeness = np.zeros((len(labels), len(state.ids)))
-    several = state.novelty.statistics.counts[labels] > 1
-    if several.any():
-        distances = state.novelty.left_out(features[several], labels[several])
-        likeness[several] = -np.log(np.maximum(distances, 1e-12))
-    return likeness
-
-
-def _mistakes(
-    state: LearnerState, source: Source, rows: np.ndarray, predicted: np.ndarray
-) -> tuple[Mistake, ...]:
-    names = [*map(str, state.names)]
-    return tuple(
-        Mistake(
-            source.name_of(row),
-            names[source.labels[row]],
-            names[predicted[rank]],
-            _thumbnail(source.read(np.array([row]))[0]) if rank < MOST_SHOWN else None,
-        )
-        for rank, row in enumerate(rows)
-    )
+    def mistakes(
+        self, images: Images, predicted: np.ndarray, thumbnails: bool = False
+    ) -> tuple[Mistake, ...]:
+        classes = self._state.names
+        mistakes = [
+            Mistake(name, str(classes[label]), str(classes[taken_for]))
+            for name, label, taken_for in zip(
+                self.names(images.digests), images.labels, predicted, strict=True
+            )
+        ]
+        for rank, given in enumerate(rows_with(self._digests, images.digests[:MOST_SHOWN])):
+            if thumbnails and given >= 0:
+                pixels = self._source.read(np.array([given]))[0]
+                mistakes[rank] = replace(mistakes[rank], thumbnail=_thumbnail(pixels))
+        return tuple(mistakes)
 
 
 def _thumbnail(pixels: np.ndarray) -> bytes:
@@ -117,3 +69,121 @@ def _thumbnail(pixels: np.ndarray) -> bytes:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=85)
     return file.getvalue()
+
+
+def of_known_classes(data: Data, state: LearnerState) -> Source:
+    """The images to score on, with the learner's class ids as labels."""
+    ids = state.ids_by_any_name
+    refuse_look_alikes([*state.ids, *(name for name in data.class_names if name not in ids)])
+    return under_ids(data.test or data.train, data.class_names, ids)
+
+
+def unknown_classes(data: Data, state: LearnerState) -> dict[str, int]:
+    """The sizes of the classes that `of_known_classes` leaves out. It warns of them."""
+    ids = state.ids_by_any_name
+    counts = zip(
+        data.class_names, np.bincount((data.test or data.train).labels).tolist(), strict=False
+    )
+    unknown = {name: count for name, count in counts if count and name not in ids}
+    if unknown:
+        logging.getLogger("kcl").warning(
+            f"The learner does not know {first_few([*map(repr, unknown)])}, so the accuracy "
+            f"leaves out their {sum(unknown.values())} images."
+        )
+    return unknown
+
+
+def _by_name(state: LearnerState, values: np.ndarray, present: np.ndarray) -> dict:
+    labels = np.flatnonzero(present)
+    return dict(zip([state.names[label] for label in labels], values[labels].tolist(), strict=True))
+
+
+def accuracies(state: LearnerState, labels: np.ndarray, predicted: np.ndarray) -> Scores:
+    counts = np.bincount(labels, minlength=len(state.names))
+    hits = np.bincount(labels[predicted == labels], minlength=len(state.names))
+    return Scores(
+        per_class=_by_name(state, 100 * (hits / np.maximum(counts, 1)), counts),
+        counts=_by_name(state, counts, counts),
+    )
+
+
+def scores(
+    state: LearnerState, verdicts: Verdicts, counting: np.ndarray, captions: Captions
+) -> Scores:
+    """Over the images that a mask marks."""
+    labels = verdicts.images.labels
+    predicted = verdicts.predicted
+    scored = counting & verdicts.scored
+    wrong = scored & (predicted != labels)
+    mistakes = captions.mistakes(verdicts.images[wrong], predicted[wrong])
+    pairs = Counter((mistake.label, mistake.predicted) for mistake in mistakes)
+    unscorable = np.bincount(labels[counting & ~verdicts.scored], minlength=len(state.names))
+    return replace(
+        accuracies(state, labels[scored], predicted[scored]),
+        unscorable=_by_name(state, unscorable, unscorable),
+        confusions=tuple((*pair, count) for pair, count in pairs.most_common(10)),
+        mistakes=mistakes,
+    )
+
+
+def own_scores(state: LearnerState, assessment: Assessment, captions: Captions) -> Scores:
+    """A class without validation images also counts its rows that have no features to score."""
+    found = scores(state, assessment.verdicts, assessment.reported, captions)
+    bare = state.catalogue.class_sizes(len(state.names), ~state.catalogue.has_features)
+    bare[assessment.validated_classes] = 0
+    unscorable = Counter(found.unscorable) + Counter(_by_name(state, bare, bare))
+    return replace(found, unscorable=dict(unscorable))
+
+
+def suspects(state: LearnerState, taught: Source, captions: Captions) -> tuple[Mistake, ...]:
+    """The training images that are clearly more like another class than like their own."""
+    labels = state.labels
+    if len(labels) < 2 or not len(taught):
+        return ()
+    taught = taught.take(np.arange(0, len(taught), -(-len(taught) // _MOST_SUSPECTED_AT_ONCE)))
+    if state.features_are_final:
+        images = Images.of_rows(state, state.catalogue.find(short_digests(taught)))
+    else:
+        images = Images.of_source(state, taught)
+    leads = np.zeros(len(images))
+    rivals = np.zeros(len(images), int)
+    for at, likeness in _likeness(state, images):
+        own = np.arange(len(at)), np.searchsorted(labels, images.labels[at])
+        of_own = likeness[own]
+        likeness[own] = -np.inf
+        leads[at] = of_own - likeness.max(axis=1)
+        rivals[at] = labels[likeness.argmax(axis=1)]
+    usual = np.median(leads[leads > 0]) if (leads > 0).any() else 0.0
+    rows = np.argsort(leads, kind="stable")[: np.sum(leads < -_CLEAR_MARGIN * usual)]
+    return captions.mistakes(images[rows], rivals[rows], thumbnails=True)
+
+
+def _likeness(state: LearnerState, images: Images) -> Scored:
+    """To each class. A classifier fits wrong labels too, so each image is left out if it can be."""
+    if state.novelty is None or not state.novelty.measurable:
+        several = state.class_sizes()[images.labels] > 1
+        yield from unseen_logits(state, images, np.flatnonzero(several))
+        return
+    for at, distances in LeftOut(state, images).distances(state.novelty):
+        yield at, -np.log(np.maximum(distances, 1e-12))
+
+
+def duplicates(
+    state: LearnerState, arrivals: Arrivals, captions: Captions
+) -> tuple[tuple[str, ...], ...]:
+    """The groups of copies and near-copies that the update's new images belong to."""
+    catalogue = state.catalogue
+    new = catalogue.holding(arrivals.rows.digests[arrivals.changing])
+    groups = near_copies.groups(near_copies.links_of(catalogue, new))
+    digests = catalogue.rows.digests[np.concatenate([np.zeros(0, int), *groups])]
+    names = dict(zip(digests.tolist(), captions.names(digests), strict=True))
+    copies = dict(arrivals.copies)
+    found = [
+        tuple(
+            name
+            for digest in catalogue.rows.digests[group].tolist()
+            for name in copies.pop(digest, [names[digest]])
+        )
+        for group in groups
+    ]
+    return (*found, *map(tuple, copies.values()))

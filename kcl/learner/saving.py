@@ -1,74 +1,136 @@
 """Saving a learner as a version, and which earlier versions may stay beside it."""
 
-import functools
+import contextlib
 import uuid
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from kcl.encoders.files import save_model
+import numpy as np
+
 from kcl.errors import InputError
-from kcl.learner.learner_state import LearnerState
-from kcl.store.versions import Store
+from kcl.learner import stored_form
+from kcl.learner.learner_state import Deletion, LearnerState
+from kcl.store.atomic import Damaged
+from kcl.store.versions import NewFile, Store, StoredFile, Version, page_name
 
-_KEPT_AT_FIRST = 2
+_DELETING = ("unlearn", "forget")
 
 
-class Saved(NamedTuple):
-    """A stored version. Its revision is unique, where a number comes again after a roll-back."""
+@dataclass(frozen=True)
+class Saved:
+    """The version that a learner last saved or loaded."""
 
+    folder: Path
     number: int
-    revision: str
+    revision: str  # unique, where another folder has the same numbers
     events: int  # the length of its history, to which every change adds
+    deletions: int  # how many of the learner's own the folder has had
+    files: weakref.WeakKeyDictionary[Any, StoredFile]  # by what they hold
+
+    @classmethod
+    def of(cls, state: LearnerState, version: Version) -> "Saved":
+        files = weakref.WeakKeyDictionary[Any, StoredFile]()
+        stored = version.stored_files()
+        for name, file in stored_form.files_of(state).items():
+            if file.holds is not None and name in stored:
+                files[file.holds] = stored[name]
+        return cls(
+            folder=version.path.parents[1].resolve(),
+            number=version.number,
+            revision=version.description()["revision"],
+            events=len(state.history),
+            deletions=len(state.deletions),
+            files=files,
+        )
+
+    def file_holding(self, content: object | None) -> StoredFile | None:
+        return None if content is None else self.files.get(content)
 
 
 def save(
-    state: LearnerState, store: Store, replaceable: set[str] | None, keep_versions: int | None
+    state: LearnerState,
+    store: Store,
+    *,
+    last: Saved | None,
+    replaceable: set[str] | None,
+    keep_versions: int | None,
 ) -> Saved:
-    """Add a version on top of one of these revisions, or of any."""
+    """Adds a version on top of one of these revisions, or of any."""
+    if last is not None and last.folder != store.path.resolve():
+        last = None  # a copy elsewhere must not be damaged together with this one
     with store.locked():
-        earlier = {version: version.summary() for version in reversed(store.versions())}
-        current = next(iter(earlier.values()), None)
-        if current and replaceable is not None and current["revision"] not in replaceable:
-            raise InputError(
-                f"{store.path} holds a version that this learner did not start from. Load "
-                "that one and learn again, save elsewhere, or pass overwrite=True."
-            )
-        asked = [keep_versions, *(stored.get("keep_versions") for stored in earlier.values())]
-        keep = next(filter(None, asked), _KEPT_AT_FIRST)
-        revision = uuid.uuid4().hex
-        related = replaceable is not None
-        kept = [v for v, stored in earlier.items() if not _holds_erased(stored, state, related)]
-        description = state.description() | {"revision": revision, "keep_versions": keep}
-        number = store.add(
-            description,
-            write_backbone=functools.partial(save_model, state.method.backbone),
-            arrays=state.arrays(),
-            kept=kept[: keep - 1],
-        )
-    return Saved(number, revision, len(state.history))
+        earlier = store.versions()[::-1]
+        if earlier and replaceable is not None:  # noqa: SIM102
+            if earlier[0].summary()["revision"] not in replaceable:
+                raise InputError(
+                    f"{store.path} holds a version that this learner did not start from. Load "
+                    "that one and learn again, save elsewhere, or pass overwrite=True."
+                )
+        keep = keep_versions or store.versions_to_keep()
+        kept = _free_of_deleted(earlier, state, last)[: keep - 1]
+        files = {
+            name: NewFile(file.write, same_as=last.file_holding(file.holds) if last else None)
+            for name, file in stored_form.files_of(state).items()
+        }
+        header = {"revision": uuid.uuid4().hex, "keep_versions": keep}
+        version = store.add(stored_form.description_of(state) | header, files, kept=kept)
+        return Saved.of(state, version)
 
 
-def _holds_erased(stored: dict[str, Any], state: LearnerState, related: bool) -> bool:
-    """Whether a version may hold what has since been unlearned or forgotten."""
-    then = stored.get("history", [])
-    since = [now for i, now in enumerate(state.history) if then[i : i + 1] != [now]]
-    actions = {event["action"] for event in since}
-    if not actions & {"unlearn", "forget"}:
-        return False
-    if "unlearn" in actions or not related or "classes" not in stored:
+def _free_of_deleted(
+    versions: list[Version], state: LearnerState, last: Saved | None
+) -> list[Version]:
+    """Those that hold nothing of what the learner has unlearned or forgotten."""
+    if last is None and _has_unknown_deletions(versions, state):
+        return []
+    deletions = state.deletions[last.deletions if last else 0 :]
+    if not deletions:
+        return versions
+    search = _Search(deletions, state)
+    return [version for version in versions if not search.may_find_in(version)]
+
+
+def _has_unknown_deletions(versions: list[Version], state: LearnerState) -> bool:
+    """Whether the learner was loaded from elsewhere, after deletions that this folder never had."""
+    had = [entry for version in versions for entry in version.summary().get("history", [])]
+    deleting = [
+        entry
+        for entry in state.history[: state.loaded_events]
+        if entry["action"] in _DELETING or entry.get("removed")
+    ]
+    return any(entry not in had for entry in deleting)
+
+
+class _Search:
+    def __init__(self, deletions: Sequence[Deletion], state: LearnerState) -> None:
+        digests = np.concatenate([deletion.digests for deletion in deletions])
+        self._digests = digests[state.catalogue.find(digests) < 0]  # some may have come again
+        self._classes = frozenset().union(*(deletion.classes for deletion in deletions))
+        self._forgotten = frozenset().union(*(deletion.forgotten for deletion in deletions))
+        self._pages: dict[str, bool] = {}  # by their digests, since versions share them
+
+    def may_find_in(self, version: Version) -> bool:
+        with contextlib.suppress(Damaged):
+            return self._in_classes(version.description()) or self._in_rows(version)
         return True
-    if then == state.history[: len(then)]:
-        pairs = zip(stored["classes"], state.names, strict=False)
-        return any(name and not now for name, now in pairs)
-    # After a roll-back, an id may stand for another class than it does in that version.
-    forgotten = {event["name"] for event in since if event["action"] == "forget"}
-    held = set(filter(None, stored["classes"]))
-    return bool(_with_earlier_names(forgotten, state.history) & _with_earlier_names(held, then))
 
+    def _in_classes(self, stored: dict[str, Any]) -> bool:
+        ids = stored["former_names"] | {name: i for i, name in enumerate(stored["classes"]) if name}
+        untraced = set(stored["untraced"])
+        without_rows = {name for name, label in ids.items() if label in untraced}
+        return bool(self._forgotten & ids.keys() or self._classes & without_rows)
 
-def _with_earlier_names(names: set[str], history: list[dict[str, Any]]) -> set[str]:
-    """These names, and those of the classes that were renamed or merged into them."""
-    names = set(names)
-    for event in reversed(history):
-        if event["action"] in ("rename", "merge_classes") and event["to"] in names:
-            names.add(event["name"])
-    return names
+    def _in_rows(self, version: Version) -> bool:
+        stored = version.description()
+        if stored["format_version"] < 3:
+            return len(stored_form.read_catalogue(version).holding(self._digests)) > 0
+        for name in map(page_name, range(stored["pages"])):
+            digest = version.digest_of(name)
+            if digest not in self._pages:
+                self._pages[digest] = bool(np.isin(version.page_digests(name), self._digests).any())
+            if self._pages[digest]:
+                return True
+        return False

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 import keras
@@ -11,7 +10,7 @@ from keras import ops
 
 from kcl.backend.graph import Spec, either, under_a_strategy
 from kcl.backend.keras_internals import clear_activity_losses
-from kcl.backend.tracing import fast_paths, in_float32
+from kcl.backend.tracing import fast_paths, in_float32, traced_once
 from kcl.classifiers.class_means import ClassMeans
 from kcl.classifiers.classifier import Classifier
 from kcl.classifiers.covariance import Covariances
@@ -181,9 +180,9 @@ class Method(NotesReads, keras.Model):
             self.predictor.reset(np.ones(self.capacity, bool))
         self.predictor.include(self.image_encoder.embed_batches(source))
 
-    def forget(self, label: int) -> None:
-        """Removes all that it holds of one class."""
-        forgotten = self.class_mask([label])
+    def forget(self, labels: Sequence[int]) -> None:
+        """Removes all that it holds of these classes."""
+        forgotten = self.class_mask(labels)
         self._reset_classes(forgotten)
         for mask in (self.active, self.learned, self.old):
             mask.assign(mask.numpy() * ~forgotten)
@@ -305,7 +304,7 @@ class Method(NotesReads, keras.Model):
     def logits_now(self, features: np.ndarray) -> np.ndarray:
         return self.image_encoder.in_few_sizes(self._traced_logits, features)
 
-    @cached_property
+    @traced_once
     def _traced_logits(self) -> Any:
         return self.image_encoder.traced(self.learned_logits, Spec([None, self.feature_width]))
 

@@ -13,6 +13,8 @@ from kcl.options.methods import MethodOptions
 from kcl.options.network import NetworkOptions
 from kcl.options.registry import Entry, find_method
 
+DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
+
 
 @dataclass(frozen=True)
 class UpdateOptions(Options):
@@ -61,7 +63,33 @@ class UpdateOptions(Options):
 @dataclass(frozen=True)
 class SaveOptions(Options):
     keep_versions: int | None = option(
-        None, "Versions that the folder keeps from now on. At first it keeps 2.", at_least=1
+        None, "Versions that the folder keeps from now on. At first it keeps 10.", at_least=1
+    )
+
+
+@dataclass(frozen=True)
+class Thresholds(Options):
+    false_alarms: float = option(
+        0.05, "The share of known classes' images that may be called unknown.", above=0, below=1
+    )
+    precision: float | None = option(
+        None, "How often a label that is called confident must be right.", above=0, at_most=1
+    )
+
+
+@dataclass(frozen=True)
+class LearnerNetworkOptions(NetworkOptions):
+    """For the help of `kcl update`, where another backbone is the default."""
+
+    backbone: str = option(
+        DEFAULT_BACKBONE, "A keras-hub preset, a .keras file, patches, resnet18 or mlp."
+    )
+
+
+@dataclass(frozen=True)
+class CreationOptions(Options):
+    keep_features: bool = option(
+        True, "Keep each image's features and path. Turn it off for a learner that others will get."
     )
 
 
@@ -73,13 +101,14 @@ class LearnerSettings:
     method: Entry
     options: MethodOptions
     seed: int
+    keep_features: bool
 
     @classmethod
     def from_values(cls, values: dict[str, Any]) -> "LearnerSettings":
         network = defaults.network_for_learner(values)
         network.check_applies(values)
         method = find_method(values.get("method") or defaults.method_for_learner(network))
-        common = {"method", "seed", *fields_of(NetworkOptions)}
+        common = {"method", "seed", "keep_features", *fields_of(NetworkOptions)}
         chosen = {name: value for name, value in values.items() if name not in common}
         situations = defaults.situations_of_learner(network)
         return cls(
@@ -87,6 +116,7 @@ class LearnerSettings:
             method=method,
             options=defaults.resolve(method, {"protocol": "update"} | chosen, situations),
             seed=RunOptions(seed=values.get("seed", 0)).seed,
+            keep_features=CreationOptions.pick(values).keep_features,
         )
 
 
@@ -95,7 +125,7 @@ def options_for_update(
 ) -> MethodOptions:
     """The learner's options with the changes that an update asks for."""
     fields = fields_of(method.options)
-    at_creation = sorted(changes.keys() & {"seed", *fields_of(NetworkOptions)})
+    at_creation = sorted(changes.keys() & {"seed", "keep_features", *fields_of(NetworkOptions)})
     if at_creation:
         raise InputError(f"{at_creation[0]} is chosen when a learner is created. Remove it here.")
     kept = asdict(current)

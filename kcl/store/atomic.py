@@ -59,10 +59,14 @@ def read_json(path: Path, format_version: int, kinds: Mapping[str, Any] = {}) ->
     with blaming(path):
         content = json.loads(path.read_text(encoding="utf-8-sig"))
         check_format(path, content["format_version"], format_version)
-        for key, kind in kinds.items():
-            if not isinstance(content[key], kind):
-                raise TypeError(f"{key} is of the wrong type")
+        check_kinds(content, kinds)
     return content
+
+
+def check_kinds(content: dict[str, Any], kinds: Mapping[str, Any]) -> None:
+    for key, kind in kinds.items():
+        if not isinstance(content[key], kind):
+            raise TypeError(f"{key} is of the wrong type")
 
 
 class Damaged(InputError):
@@ -116,13 +120,14 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}{PARTIAL}{uuid.uuid4().hex[:8]}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        _clear_abandoned(path.parent)
+        clear_abandoned(path.parent)
         with _claimed(partial):
             partial.mkdir()
             yield partial
             for file in filter(Path.is_file, partial.rglob("*")):
-                with file.open("rb+") as opened:
-                    os.fsync(opened.fileno())
+                if file.stat().st_nlink == 1:  # one that is shared is on the disk already
+                    with file.open("rb+") as opened:
+                        os.fsync(opened.fileno())
             partial.rename(path)
 
 
@@ -139,7 +144,7 @@ def _claimed(partial: Path) -> Iterator[None]:
                 lock.unlink()
 
 
-def _clear_abandoned(folder: Path) -> None:
+def clear_abandoned(folder: Path) -> None:
     """The partial folders that no living process holds."""
     for path in list(folder.iterdir()):
         if path.is_dir() and re.fullmatch(rf"\..+\{PARTIAL}[0-9a-f]+", path.name):

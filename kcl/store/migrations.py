@@ -3,6 +3,7 @@
 Nothing here depends on today's defaults. A value that a format lacks is written out below.
 """
 
+import hashlib
 import logging
 import re
 from collections.abc import Iterable, Mapping
@@ -56,6 +57,10 @@ _EARLIEST_RUN = {
 }
 _EARLIEST_PROGRESS = {"passes": None}  # format 1 did not count them
 
+_BESIDE_THE_METHOD = (
+    *("tasks_begun", "memory/", "novelty/", "held_out/", "images/"),
+    *("calibration/scores", "calibration/hits", "inherited_calibration/"),
+)
 _NUMBERED_BY_KERAS = r"variable(_\d+)?"
 _STATISTICS = ("counts", "means", "scatter")
 
@@ -99,12 +104,98 @@ def _completed(stored: dict[str, Any], names: Iterable[str], method: str) -> dic
 def learner_description(stored: dict[str, Any]) -> dict[str, Any]:
     """The content of a learner.json, except that `method_options` completes its options."""
     known_ids = [label for label, name in enumerate(stored["classes"]) if name is not None]
-    earliest = {"sharpness": None, "untraced": known_ids}
+    earliest: dict[str, Any] = {"sharpness": None, "untraced": known_ids}
+    if stored["format_version"] < 3:
+        earliest |= {
+            "former_names": _former_names(stored),
+            "inherited_sharpness": stored.get("sharpness"),
+            "thresholds": {"false_alarms": 0.05, "precision": None},
+            "pixel_range": None,
+            "keep_features": True,
+            "pages": 0,
+        }
     completed = {
         "image_format": _EARLIEST_IMAGE_FORMAT | stored["image_format"],
         "network": _completed(stored["network"], fields_of(NetworkOptions), stored["method"]),
     }
     return earliest | stored | completed
+
+
+def _former_names(stored: dict[str, Any]) -> dict[str, int]:
+    """Earlier formats tell them only by their history, which is read backwards."""
+    current = {name: label for label, name in enumerate(stored["classes"]) if name is not None}
+    then = dict(current)
+    former: dict[str, int] = {}
+    for entry in reversed(stored["history"]):
+        if entry["action"] == "forget":
+            then.pop(entry["name"], None)
+        elif entry["action"] in ("rename", "merge_classes"):
+            label = (
+                then.pop(entry["to"], None)
+                if entry["action"] == "rename"
+                else then.get(entry["to"])
+            )
+            then.pop(entry["name"], None)
+            if label is not None:
+                then[entry["name"]] = label
+                former.setdefault(entry["name"], label)
+    return {name: label for name, label in former.items() if name not in current}
+
+
+def earlier_rows(arrays: Arrays) -> tuple[Arrays, Arrays, np.ndarray]:
+    """What formats 1 and 2 knew of single images.
+
+    Returns the columns of the rows without features, those of the held-out rows with features,
+    and those features.
+    """
+    digests = arrays.get("images/digests", np.zeros(0, np.uint64))
+    labels = arrays.get("images/labels", np.zeros(0, np.int32))
+    learned = arrays.get("images/learned", np.zeros(0, bool))
+    formative = arrays.get("images/formative", np.zeros(0, bool))
+
+    features = arrays["held_out/features"]
+    of_features = [hashlib.sha256(row.tobytes()).digest()[:8] for row in features]
+    held = arrays.get("held_out/digests", np.zeros(len(features), np.uint64))
+    held = np.where(held > 0, held, np.frombuffer(b"".join(of_features), "<u8"))
+    names = arrays.get("held_out/names", np.full(len(features), ""))
+    paths = [re.sub(r"(^image \d+)?, held out by update \d+$", "", name) or None for name in names]
+    kept = _first_of_each(held) & ~np.isin(held, digests[learned])
+    with_features = {
+        "digests": held[kept],
+        "labels": arrays["held_out/labels"][kept],
+        "held_out": np.ones(kept.sum(), bool),
+        "shaped_features": np.isin(held[kept], digests[formative]),
+        "paths": np.array(paths, object)[kept],
+    }
+
+    # A learned image keeps an entry for each time that it was added to the sums.
+    only_held = _first_of_each(digests) & ~np.isin(digests, np.append(digests[learned], held))
+    bare = learned | only_held
+    without_features = {
+        "digests": digests[bare],
+        "labels": labels[bare],
+        "held_out": ~learned[bare],
+        "shaped_features": formative[bare],
+    }
+    return without_features, with_features, features[kept]
+
+
+def _first_of_each(values: np.ndarray) -> np.ndarray:
+    return np.isin(np.arange(len(values)), np.unique(values, return_index=True)[1])
+
+
+def learner_arrays(
+    arrays: Arrays, format_version: int, method: str, variables: Mapping[str, Any]
+) -> Arrays:
+    """The content of a learner's state.npz."""
+    arrays = state_arrays(arrays, format_version, method, variables)
+    if format_version < 3:
+        for name in ("calibration", "inherited_calibration"):
+            arrays[f"{name}/scores"] = np.zeros(0, np.float32)
+            arrays[f"{name}/hits"] = np.zeros(0, bool)
+        if "novelty/reference" in arrays:
+            arrays["novelty/inherited"] = arrays["novelty/reference"]
+    return arrays
 
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:
@@ -114,7 +205,7 @@ def progress(stored: dict[str, Any]) -> dict[str, Any]:
 
 def is_method_state(name: str) -> bool:
     """Whether the array of this name is that of one of a method's variables."""
-    return not name.startswith(("tasks_begun", "memory/", "held_out/", "novelty/", "images/"))
+    return not name.startswith(_BESIDE_THE_METHOD)
 
 
 def state_arrays(

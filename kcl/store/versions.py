@@ -1,19 +1,23 @@
 """A learner's folder: numbered versions, of which the highest is current.
 
-    versions/000002/learner.json     classes, options, history
-    versions/000002/backbone.keras   the network with its preprocessing
-    versions/000002/state.npz        the method's arrays, the memory, held-out features
+    versions/000002/learner.json      classes, options, history
+    versions/000002/backbone.keras    the network with its preprocessing
+    versions/000002/state.npz         the method's arrays, the memory, the calibration
+    versions/000002/rows/000000.npz   a page of the catalogue
 
-A version appears, and goes, by one rename. Its learner.json holds the other files' digests.
+A version appears, and goes, by one rename. Its learner.json holds the other files' digests. A file
+that two versions have in common is a hard link, so it goes with the last version that holds it.
 """
 
 import contextlib
+import functools
 import hashlib
 import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +29,8 @@ from kcl.store.atomic import (
     Damaged,
     atomic_folder,
     blaming,
+    check_kinds,
+    clear_abandoned,
     exclusive,
     read_json,
     write_json,
@@ -33,19 +39,53 @@ from kcl.store.atomic import (
 from kcl.store.checkpoints import DAMAGE, read_arrays
 
 FORMAT_VERSION = 3
-
+BACKBONE = "backbone.keras"
+STATE = "state.npz"
 
 _KINDS = {"method": str, "revision": str, "seed": int, "frozen_backbone": bool}
 _KINDS |= {"options": dict, "image_format": dict, "network": dict, "classes": list, "history": list}
-_FILES = ("backbone.keras", "state.npz")
+_KINDS_FROM_FORMAT_3 = {"former_names": dict, "thresholds": dict, "pages": int, "untraced": list}
+_KINDS_FROM_FORMAT_3 |= {"keep_features": bool, "image_counts": dict, "stored_images": int}
+_MAY_BE_NULL = ("sharpness", "inherited_sharpness", "pixel_range")
+_KEPT_AT_FIRST = 10
 _WAY_BACK = "Go back to the previous version, or restore a copy."
 
 T = TypeVar("T")
 
 
+def page_name(number: int) -> str:
+    return f"rows/{number:06d}.npz"
+
+
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _signature(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class StoredFile(NamedTuple):
+    """A file that was whole when it had this signature."""
+
+    path: Path
+    digest: str
+    signature: tuple[int, int, int]
+
+    def link(self, path: Path) -> bool:
+        """False if it has gone or changed since, or if the file system has no hard links."""
+        with contextlib.suppress(OSError):
+            if _signature(self.path) == self.signature:
+                path.hardlink_to(self.path)
+                return True
+        return False
+
+
+class NewFile(NamedTuple):
+    write: Callable[[Path], object]
+    same_as: StoredFile | None = None
 
 
 @dataclass(frozen=True)
@@ -61,14 +101,25 @@ class Version:
         return self.path / "learner.json"
 
     def description(self) -> dict[str, Any]:
-        stored = read_json(self.description_path, FORMAT_VERSION, _KINDS)
+        return self._description
+
+    @functools.cached_property
+    def _description(self) -> dict[str, Any]:
+        stored = self.as_written()
         with blaming(self.description_path):
             names = [name for name in stored["classes"] if name is not None]
             if not names or len({*map(str.strip, names)}) < len(names):
                 raise ValueError("its classes are missing, or one comes twice")
             if not all({"time", "action"} <= entry.keys() for entry in stored["history"]):
                 raise ValueError("its history is incomplete")
-        return migrations.learner_description(stored)
+            if stored["format_version"] >= 3:
+                check_kinds(stored, _KINDS_FROM_FORMAT_3 | dict.fromkeys(_MAY_BE_NULL, object))
+                if len(stored["digests"]) != stored["pages"] + 2:
+                    raise ValueError("its digests are not those of its files")
+            return migrations.learner_description(stored)
+
+    def as_written(self) -> dict[str, Any]:
+        return read_json(self.description_path, FORMAT_VERSION, _KINDS)
 
     def summary(self) -> dict[str, Any]:
         """Its description. A damaged version can still be told apart, and replaced."""
@@ -77,25 +128,45 @@ class Version:
         except Damaged:
             return {"revision": f"damaged {self.path.name}"}
 
-    def _checked(self, name: str) -> Path:
-        stored = self.description()
+    def digest_of(self, name: str) -> str:
+        with blaming(self.description_path):
+            return str(self.description()["digests"][name])
+
+    def checked(self, name: str) -> Path:
         path = self.path / name
-        if stored["format_version"] > 1:
-            with blaming(self.description_path):
-                expected = stored["digests"][name]
+        if self.description()["format_version"] > 1:
+            expected = self.digest_of(name)
             if not path.is_file() or _digest(path) != expected:
                 raise Damaged(f"{path} is damaged, missing or another version's. {_WAY_BACK}")
         return path
 
-    def backbone_path(self) -> Path:
-        return self._checked("backbone.keras")
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        path = self._checked("state.npz")
-        try:
+    def arrays(self, name: str = STATE) -> dict[str, np.ndarray]:
+        with _as_archive(self.checked(name)) as path:
             return read_arrays(path)
-        except DAMAGE as error:
-            raise Damaged(f"{path} is damaged ({first_line(error)}). {_WAY_BACK}") from error
+
+    def page_digests(self, name: str) -> np.ndarray:
+        """Those of a page's images. It reads none of their features."""
+        with _as_archive(self.path / name) as path, np.load(path) as archive:
+            return np.asarray(archive["digests"])
+
+    def files(self) -> list[str]:
+        pages = map(page_name, range(self.description()["pages"]))
+        return [BACKBONE, STATE, *pages]
+
+    def stored_files(self) -> dict[str, StoredFile]:
+        """For one who has just written or checked them. Format 1 has no digests, and gives none."""
+        return {
+            name: StoredFile(self.path.absolute() / name, digest, _signature(self.path / name))
+            for name, digest in self.description().get("digests", {}).items()
+        }
+
+
+@contextlib.contextmanager
+def _as_archive(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except DAMAGE as error:
+        raise Damaged(f"{path} is damaged ({first_line(error)}). {_WAY_BACK}") from error
 
 
 class Store:
@@ -139,37 +210,80 @@ class Store:
                     f"{self.path} holds files that are no learner's. Name another folder."
                 )
         with exclusive(self.path, f"Another process is updating {self.path}. Try again after it."):
+            self._finish_deleting()
             yield
 
     def add(
-        self,
-        description: dict[str, Any],
-        *,
-        write_backbone: Callable[[Path], None],
-        arrays: dict[str, np.ndarray],
-        kept: list[Version],
-    ) -> int:
-        """Make a new version current, and delete those not `kept`. The caller holds the lock."""
+        self, description: dict[str, Any], files: dict[str, NewFile], *, kept: list[Version]
+    ) -> Version:
+        """Makes a new version current, and deletes those not `kept`. The caller holds the lock."""
         earlier = self.versions()
         number = earlier[-1].number + 1 if earlier else 1
-        for leftover in self.path.glob(f"versions/*{PARTIAL}"):
-            shutil.rmtree(leftover)
-        with atomic_folder(self.path / "versions" / f"{number:06d}") as folder:
-            write_backbone(folder / "backbone.keras")
-            np.savez(folder / "state.npz", allow_pickle=False, **arrays)
-            digests = {name: _digest(folder / name) for name in _FILES}
-            header = {"format_version": FORMAT_VERSION, "digests": digests}
+        version = Version(self.path / "versions" / f"{number:06d}")
+        with atomic_folder(version.path) as folder:
+            header = {
+                "format_version": FORMAT_VERSION,
+                "digests": {name: _put(file, folder / name) for name, file in files.items()},
+                "deletes": [each.number for each in earlier if each not in kept],
+            }
             write_json(folder / "learner.json", header | description)
-        for version in earlier:
-            if version not in kept:
-                self._remove(version)
-        return number
+        self._finish_deleting()
+        return version
 
-    def roll_back(self) -> None:
+    def roll_back(
+        self, number: int | None = None, keep_versions: int | None = None
+    ) -> tuple[Version, Version]:
+        """Makes an earlier version current again under a new number, and returns the two.
+
+        By default it is the one before the current one, or before the one that it is a copy of.
+        """
         with self.locked():
-            self.version(previous=True)
-            self._remove(self.version())
+            if number is None:
+                number = self._before_the_current().number
+            restored = self.version(number=number)
+            stored = restored.stored_files()
+            files = {
+                name: NewFile(
+                    functools.partial(shutil.copyfile, restored.checked(name)), stored.get(name)
+                )
+                for name in restored.files()
+            }
+            description = restored.as_written() | {"revision": uuid.uuid4().hex, "deletes": []}
+            description["restores"] = description.get("restores", number)
+            description["keep_versions"] = keep_versions or self.versions_to_keep()
+            return restored, self.add(description, files, kept=self.versions())
 
-    def _remove(self, version: Version) -> None:
+    def versions_to_keep(self) -> int:
+        """As many as were last asked for."""
+        asked = (version.summary().get("keep_versions") for version in reversed(self.versions()))
+        return next(filter(None, asked), _KEPT_AT_FIRST)
+
+    def _before_the_current(self) -> Version:
+        current = self.version()
+        origin = current.summary().get("restores", current.number)
+        earlier = [version for version in self.versions() if version.number < origin]
+        if not earlier:
+            raise InputError(f"{self.path} holds no previous version.")
+        return earlier[-1]
+
+    def _finish_deleting(self) -> None:
+        """The current version lists what it replaces, so the next writer finishes a killed one."""
+        versions = self.versions()
+        doomed = versions[-1].summary().get("deletes", []) if versions else []
         with writing(self.path):
-            shutil.rmtree(version.path.rename(version.path.with_suffix(PARTIAL)))
+            for leftover in self.path.glob(f"versions/*{PARTIAL}"):
+                shutil.rmtree(leftover)
+            if versions:
+                clear_abandoned(self.path / "versions")
+            for version in versions[:-1]:
+                if version.number in doomed:
+                    shutil.rmtree(version.path.rename(version.path.with_suffix(PARTIAL)))
+
+
+def _put(file: NewFile, path: Path) -> str:
+    """Returns its digest."""
+    path.parent.mkdir(exist_ok=True)
+    if file.same_as is not None and file.same_as.link(path):
+        return file.same_as.digest
+    file.write(path)
+    return _digest(path)

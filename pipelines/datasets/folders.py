@@ -15,12 +15,13 @@ import numpy as np
 
 from kcl.backend.machine import usable_cores
 from kcl.errors import InputError, first_few
+from kcl.pipelines import progress
 from kcl.pipelines.datasets.layouts import Listing, named_as_image
 from kcl.pipelines.datasets.names import refuse_look_alikes
 from kcl.pipelines.images.image_format import FormatRequest
 from kcl.pipelines.images.pixels import PixelRange, PixelReader, UnknownFormat
 from kcl.pipelines.limits import check_limit
-from kcl.pipelines.sources import Data, Source
+from kcl.pipelines.sources import Data, Source, digest_of
 
 
 class Photo(NamedTuple):
@@ -72,7 +73,7 @@ def load_files(
         labels = np.repeat(np.arange(len(names), dtype=np.int32), counts)
         undecoded = None if pixel_range else lambda row: _if_jpeg(paths[row])
         source = Source.from_loader(lambda row: read(paths[row]), labels, format, undecoded)
-        return replace(source, origins=paths)
+        return replace(source, origins=paths, original=lambda row: found[paths[row]].digest)
 
     train, *test = map(source, splits)
     return Data(
@@ -97,7 +98,9 @@ def inspect(
     with ThreadPoolExecutor(min(16, usable_cores())) as pool:
         for start in range(0, len(paths), 1024):  # map() would queue a future for every path
             each = pool.map if len(paths) > 1 else map  # starting a thread takes longer
-            findings += each(look_at, paths[start : start + 1024])
+            for finding in each(look_at, paths[start : start + 1024]):
+                findings.append(finding)
+                progress.tell("Checking", done=len(findings), total=len(paths))
     pairs = zip(paths, findings, strict=True)
     broken = {path: str(each).rstrip(".") for path, each in pairs if isinstance(each, InputError)}
     if broken and not skip_unreadable:
@@ -114,4 +117,4 @@ def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | Inp
         return error if not skip_notes or named_as_image(path) or filetype.is_image(path) else None
     except InputError as error:
         return error
-    return Photo(hashlib.sha256(image.tobytes()).digest()[:16], path, image.shape)
+    return Photo(digest_of(image), path, image.shape)

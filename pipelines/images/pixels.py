@@ -20,6 +20,16 @@ class UnknownFormat(InputError):
     """A file that is corrupt, is no image, or is one of a kind that cannot be read."""
 
 
+class RememberedRange(tuple[float, ...]):
+    """The range of a learner's earlier images. Later ones of eight bits may need none."""
+
+
+def suits_eight_bits(pixel_range: PixelRange) -> bool:
+    """False for one that must have been meant for other data, such as 0,1 or 0,4095."""
+    low, high = pixel_range or (0, 0)
+    return low >= 0 and 1 < high <= 255
+
+
 def is_path(image: Any) -> bool:
     return isinstance(image, str | os.PathLike)
 
@@ -45,12 +55,16 @@ class PixelReader:
                 f"The images are {values.dtype}, so their range must be stated: "
                 "set pixel_range, for example to 0,1 or 0,255."
             )
-        return _opaque(values if self._range is None else self._scaled(values, "An array"))
+        return _opaque(self._scaled(values, "An array") if self._applies_to(values) else values)
+
+    def _applies_to(self, values: np.ndarray) -> bool:
+        if not isinstance(self._range, RememberedRange) or values.dtype != np.uint8:
+            return self._range is not None
+        is_mask = values.max() <= self._range[1] <= 1
+        return bool(is_mask or suits_eight_bits(self._range))
 
     def _of_samples(self, values: np.ndarray, name: str) -> np.ndarray:
-        """Eight bits take no range that must have been meant for other data, such as 0,1."""
-        low, high = self._range or (0, 0)
-        unmeant = values.dtype == np.uint8 and not (low >= 0 and 1 < high <= 255)
+        unmeant = values.dtype == np.uint8 and not suits_eight_bits(self._range)
         if unmeant or values.shape[-1] < 4:
             return _opaque(values if unmeant else self._scaled(values, name))
         alpha = values[..., 3:] >> 8 * (values.itemsize - 1)  # it has the file's own range

@@ -1,21 +1,56 @@
 """Knowing an image by its pixels."""
 
-import hashlib
 from dataclasses import replace
 
 import numpy as np
 
-from kcl.pipelines.sources import Source
+from kcl.pipelines import progress
+from kcl.pipelines.sources import Source, digest_of
 from kcl.pipelines.streams.reading import arrays_in_order
 
 
 def digests(images: np.ndarray) -> np.ndarray:
-    """Sixteen bytes for each image."""
-    return np.array([hashlib.sha256(image.tobytes()).digest()[:16] for image in images], "V16")
+    return np.array([digest_of(image) for image in images], "V16")
 
 
 def with_digests(source: Source) -> Source:
     if source.digests is not None:
         return source
-    parts = [digests(images) for images, _ in arrays_in_order(source)]
-    return replace(source, digests=np.concatenate([np.zeros(0, "V16"), *parts]))
+    found = np.zeros(len(source), "V16")
+    done = 0
+    for images, _ in arrays_in_order(source):
+        found[done : done + len(images)] = digests(images)
+        done += len(images)
+        progress.tell("Recognising", done=done, total=len(source))
+    return replace(source, digests=found)
+
+
+def shortened(digests: np.ndarray) -> np.ndarray:
+    """The first eight bytes of each digest, as a number."""
+    return np.frombuffer(digests.tobytes(), "<u8")[::2].copy()
+
+
+def short_digests(source: Source) -> np.ndarray:
+    """Of the pixels as the backbone gets them."""
+    digests = with_digests(source).digests
+    assert digests is not None
+    return shortened(digests)
+
+
+def short_originals(source: Source) -> np.ndarray:
+    """Of the pixels before any resizing."""
+    return shortened(np.array([source.original_of(row) for row in range(len(source))], "V16"))
+
+
+def rows_with(digests: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each wanted digest, the first of these rows that has it, or -1."""
+    if not len(digests):
+        return np.full(len(wanted), -1)
+    order = np.argsort(digests, kind="stable")
+    found = order[np.searchsorted(digests, wanted, sorter=order) % len(order)]
+    return np.where(digests[found] == wanted, found, -1)
+
+
+def taken_by_digest(source: Source, wanted: np.ndarray) -> Source:
+    """The source must have all of these short digests."""
+    return source.take(rows_with(short_digests(source), wanted))

@@ -129,7 +129,7 @@ def test_hal_holds_the_outputs_at_its_anchors(after_tasks):
     )
     assert np.abs(drift).max() > 0.01
     np.testing.assert_allclose(step_direction(method, batch), plain + drift, atol=1e-4)
-    method.forget(0)
+    method.forget([0])
     assert method.anchor_labels.numpy()[-2:].tolist() == [-1, 1]
 
 

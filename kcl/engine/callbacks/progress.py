@@ -87,11 +87,11 @@ class RunProgress(RunCallback):
 
 
 class UpdateProgress(keras.callbacks.Callback):
-    """An update's progress, on standard error."""
+    """An update's gradient steps, on the bar that also shows its passes over images."""
 
-    def __init__(self) -> None:
+    def __init__(self, bar: ProgressBar) -> None:
         super().__init__()
-        self.bar = ProgressBar(console(stderr=True))
+        self.bar = bar
         self._steps_before_epoch = 0
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -103,6 +103,7 @@ class UpdateProgress(keras.callbacks.Callback):
             done=self._steps_before_epoch + batch + 1,
             total=self._steps_before_epoch + self._epochs_left * self.params["steps"],
             note=_loss(logs),
+            unit="step",
         )
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:

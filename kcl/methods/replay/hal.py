@@ -149,9 +149,9 @@ class Hal(Method):
         rate = graph.Spec([])
         return self.image_encoder.traced(self.learn_anchors, images, labels, images, labels, rate)
 
-    def forget(self, label: int) -> None:
-        super().forget(label)
-        forgotten = self.anchor_labels.numpy() == label
+    def forget(self, labels: Sequence[int]) -> None:
+        super().forget(labels)
+        forgotten = np.isin(self.anchor_labels.numpy(), labels)
         self.anchors.assign(self.anchors.numpy() * ~forgotten[:, None, None, None])
         self.anchor_labels.assign(np.where(forgotten, -1, self.anchor_labels.numpy()))
 

@@ -91,13 +91,13 @@ class ClosedForm(Method):
             self.adapter.merge()
 
     def prepare_prediction(self, source: Source) -> None:
+        if not len(source):
+            return
         if self.options.mirror_images:
             source += source.mirrored()
         super().prepare_prediction(source)
 
-    def absorb(self, other: "ClosedForm", ids: np.ndarray, sign: float = 1.0) -> None:
-        """Add another's images, or take them out. Its class c is `ids[c]` here."""
-        classes = ids[other.predictor.class_sizes() != 0]
+    def count_as_learned(self, classes: np.ndarray) -> None:
+        """For classes whose images reach the classifier's sums outside of a task."""
         self.declare(classes)
         self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(classes)))
-        self.predictor.absorb(other.predictor, ids, sign)

@@ -1,0 +1,239 @@
+"""What an update's images mean to a learner: which are new, which it knows, and which move."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from kcl.errors import InputError, first_few
+from kcl.learner.catalogue import Catalogue, Rows, name_digest
+from kcl.learner.learner_state import LearnerState
+from kcl.pipelines.datasets.names import refuse_look_alikes
+from kcl.pipelines.limits import check_limit
+from kcl.pipelines.sources import Data, Source, rows_by_value
+from kcl.pipelines.streams.digests import rows_with, short_digests, short_originals, with_digests
+
+
+def under_ids(source: Source, names: Sequence[str], state_ids: dict[str, int]) -> Source:
+    """The source with a learner's class ids as labels, less the classes that it does not know."""
+    return source.relabel(np.array([state_ids.get(name, -1) for name in names]))
+
+
+def all_images(data: Data) -> Source:
+    """The training images and then any test images, with their digests and their names."""
+    splits = [data.train, data.test] if data.test else [data.train]
+    return Source.join([with_digests(split).take(np.arange(len(split))) for split in splits])
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """So that it holds in another working directory. Links stay as they are."""
+    return os.path.normpath(Path(path).expanduser().absolute())
+
+
+def conflicting(digests: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A mask of the images that come under several labels."""
+    firsts = rows_with(digests, digests)
+    return np.isin(firsts, firsts[labels != labels[firsts]])
+
+
+def _no_rows() -> np.ndarray:
+    return np.zeros(0, int)
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """Each image of an update once, without those that came under several labels."""
+
+    images: Source  # its labels are the ids that the classes will have
+    rows: Rows  # as the catalogue will hold them
+    found: np.ndarray  # each one's position in the catalogue, or -1
+    new: np.ndarray
+    moved: np.ndarray
+    gaining_features: np.ndarray
+    new_names: list[str]
+    copies: dict[int, list[str]]  # the names of each image that came several times, by its digest
+    conflicts: list[dict[str, str]]  # the names and labels of each that came under several
+    conflicting_digests: np.ndarray
+    # In a sync, the rows whose files have gone, and those whose files now conflict.
+    deleted: np.ndarray = field(default_factory=_no_rows)
+    disputed: np.ndarray = field(default_factory=_no_rows)
+
+    @classmethod
+    def of(cls, data: Data, state: LearnerState) -> "Arrivals":
+        given = all_images(data)
+        ids, unknown_names = _provisional_ids(data.class_names, state)
+        digests = short_digests(given)
+        in_conflict = conflicting(digests, ids[given.labels])
+        at = np.flatnonzero((rows_with(digests, digests) == np.arange(len(given))) & ~in_conflict)
+        images = given.take(at)
+        is_test = at >= len(data.train)
+        rows = Rows.of(
+            digests[at],
+            originals=short_originals(images),
+            labels=ids[images.labels],
+            came_as=np.array([*map(name_digest, data.class_names)])[images.labels],
+            updates=state.updates + 1,
+            held_out=is_test,
+            shaped_features=state.next_update_shapes_features & ~is_test,
+            paths=_paths_of(images) if state.keep_features else None,
+        )
+        found = state.catalogue.find(rows.digests)
+        known = found >= 0
+        moved = np.zeros(len(rows), bool)
+        moved[known] = _continue_rows(rows, known, state.catalogue.rows[found[known]])
+        bare = np.zeros(len(rows), bool)
+        bare[known] = ~state.catalogue.has_features[found[known]]
+        rows.held_out[_founders(rows, moved, state)] = False
+        new_names = _number_new_classes(rows, unknown_names, first=len(state.names))
+        check_limit("classes", len(state.labels) + len(new_names))
+
+        repeated = _repeated(digests)
+        return cls(
+            images=replace(images, labels=rows.labels),
+            rows=rows,
+            found=found,
+            new=~known & ~_known_as_a_whole(data, state, rows.labels),
+            moved=moved,
+            gaining_features=bare & state.features_are_final & state.keep_features,
+            new_names=new_names,
+            copies={
+                int(digests[same[0]]): [given.name_of(row) for row in same]
+                for same in repeated
+                if not in_conflict[same[0]]
+            },
+            conflicts=[
+                {given.name_of(row): data.class_names[given.labels[row]] for row in same}
+                for same in repeated
+                if in_conflict[same[0]]
+            ],
+            conflicting_digests=digests[in_conflict],
+        )
+
+    @property
+    def changing(self) -> np.ndarray:
+        return self.new | self.moved
+
+    @property
+    def entering(self) -> np.ndarray:
+        """A mask of those that get a new row."""
+        return self.changing | self.gaining_features
+
+    @property
+    def change_anything(self) -> bool:
+        return bool(self.changing.any() or len(self.deleted) or len(self.disputed))
+
+    @property
+    def taught(self) -> Source:
+        return self.images.take(np.flatnonzero(self.changing & ~self.rows.held_out))
+
+    def noted_in(self, catalogue: Catalogue) -> Catalogue:
+        """With the names and paths under which known images have come, if any differs."""
+        known = self.found[self.found >= 0]
+        now = self.rows[self.found >= 0]
+        then = catalogue.rows[known]
+        differs = (now.came_as != then.came_as) | (now.paths != then.paths)
+        if not differs.any():
+            return catalogue
+        return catalogue.edited(
+            known[differs], came_as=now.came_as[differs], paths=now.paths[differs]
+        )
+
+
+def _paths_of(source: Source) -> np.ndarray:
+    origins = [None] * len(source) if source.origins is None else source.origins
+    return np.array([absolute(each) if isinstance(each, str) else None for each in origins], object)
+
+
+def _continue_rows(rows: Rows, known: np.ndarray, then: Rows) -> np.ndarray:
+    """The known rows take over what lasts of their earlier ones. Returns which of them move."""
+    came_as_before = rows.came_as[known] == then.came_as
+    rows.labels[known] = np.where(came_as_before, then.labels, rows.labels[known])
+    rows.updates[known] = then.updates
+    rows.held_out[known] = then.held_out
+    rows.shaped_features[known] = then.shaped_features
+    moved = rows.labels[known] != then.labels
+    keeps_path = then.paths.astype(bool) & ~(moved & rows.paths[known].astype(bool))
+    rows.paths[known] = np.where(keeps_path, then.paths, rows.paths[known])
+    return moved
+
+
+def _provisional_ids(names: Sequence[str], state: LearnerState) -> tuple[np.ndarray, list[str]]:
+    """The id of each of these names, and the names that no class has had."""
+    known = state.ids_by_any_name
+    unknown = [name for name in names if name not in known]
+    refuse_look_alikes([*state.ids, *unknown])
+    ids = known | {name: label for label, name in enumerate(unknown, len(state.names))}
+    return np.array([ids[name] for name in names], np.int32), unknown
+
+
+def _repeated(digests: np.ndarray) -> list[list[int]]:
+    """The rows of each digest that occurs several times."""
+    firsts = rows_with(digests, digests)
+    repeated = np.flatnonzero(np.bincount(firsts)[firsts] > 1)
+    return [repeated[rows].tolist() for rows in rows_by_value(firsts[repeated]).values()]
+
+
+def _founders(rows: Rows, moved: np.ndarray, state: LearnerState) -> np.ndarray:
+    """A mask of the held-out images that move to a new class with nothing else to learn from."""
+    taught = rows.labels[~rows.held_out]
+    return moved & (rows.labels >= len(state.names)) & ~np.isin(rows.labels, taught)
+
+
+def _number_new_classes(rows: Rows, unknown_names: list[str], first: int) -> list[str]:
+    """Gives consecutive ids to the new classes that have images, and returns their names."""
+    new = rows.labels >= first
+    present, numbers = np.unique(rows.labels[new], return_inverse=True)
+    strays = np.setdiff1d(present, rows.labels[~rows.held_out])
+    if len(strays):
+        names = [repr(unknown_names[label - first]) for label in strays]
+        raise InputError(f"There are test images but no training images of {first_few(names)}.")
+    rows.labels[new] = first + numbers
+    return [unknown_names[label - first] for label in present]
+
+
+def _known_as_a_whole(data: Data, state: LearnerState, labels: np.ndarray) -> np.ndarray:
+    """Format 1 kept no digest of an image, but a fingerprint of each update's data."""
+    known = np.zeros(len(labels), bool)
+    for entry in state.history:
+        if entry.get("fingerprint") == data.fingerprint and "scores" not in entry:
+            known |= np.isin(labels, entry["ids"])
+    return known
+
+
+def traced(state: LearnerState, data: Data) -> LearnerState:
+    """If this is the whole of a format 1 update that held nothing out, its images get rows."""
+    ids = state.ids_by_any_name
+    if not state.untraced or data.test is not None or not ids.keys() >= {*data.class_names}:
+        return state
+    wanted = {
+        "fingerprint": data.fingerprint,
+        "images": len(data.train),
+        "ids": sorted(ids[name] for name in data.class_names),
+        "scores": None,
+    }
+    numbers = [
+        number
+        for number, entry in enumerate(state.history)
+        if all(entry.get(key) == value for key, value in wanted.items())
+    ]
+    if not numbers:
+        return state
+    images = under_ids(data.train, data.class_names, ids)
+    digests = short_digests(images)
+    history = list(state.history)
+    for number in numbers:
+        history[number] = {
+            key: value for key, value in history[number].items() if key != "fingerprint"
+        }
+    rows = Rows.of(
+        digests,
+        labels=images.labels,
+        shaped_features=numbers[0] == 0 and state.trains_features,
+    )
+    state = replace(state, catalogue=state.catalogue + Catalogue.of(rows), history=history)
+    counts = state.image_counts
+    with_rows = state.catalogue.class_sizes(len(state.names))
+    complete = {label for name, label in state.ids.items() if counts[name] == with_rows[label]}
+    return replace(state, untraced=state.untraced - complete)

@@ -1,0 +1,134 @@
+"""From whatever names some of a learner's images to their rows."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kcl.errors import InputError, first_few
+from kcl.learner.arrivals import absolute, all_images, conflicting, traced
+from kcl.learner.learner_state import LearnerState
+from kcl.learner.reading import Reading
+from kcl.learner.reports import Example
+from kcl.pipelines.datasets.spreadsheets import TABLE_SUFFIXES
+from kcl.pipelines.images.pixels import is_path
+from kcl.pipelines.paths import local_path
+from kcl.pipelines.sources import Data, Source
+from kcl.pipelines.streams.digests import short_digests, with_digests
+
+_ID = re.compile("[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Selection:
+    state: LearnerState  # in which the images of a format 1 update may now have rows
+    rows: np.ndarray
+    images: Source | None = None  # if they were given
+
+    @classmethod
+    def of(
+        cls,
+        state: LearnerState,
+        given: Any,
+        reading: Reading,
+    ) -> "Selection":
+        """Examples or their ids, labelled data, or images. No label plays a part."""
+        if _is_labelled(given):
+            return cls._of_data(state, reading.labelled_with_warnings(given))
+        if isinstance(given, Example) or is_path(given):
+            given = [given]
+        if (
+            isinstance(given, Iterable)
+            and not hasattr(given, "ndim")
+            and not isinstance(given, bytes)
+        ):
+            given = list(given)
+            if not given:
+                raise InputError("Expected examples or images. Received none.")
+            digests = _digests_of_examples(state, given)
+            if digests is not None:
+                _require_known(state, digests, lambda row: f"example {digests[row]:016x}")
+                return cls(state, state.catalogue.holding(digests))
+        images = with_digests(reading.unlabelled(given)[0])
+        _require_known(state, short_digests(images), images.name_of)
+        return cls(state, state.catalogue.holding(short_digests(images)), images)
+
+    @classmethod
+    def _of_data(cls, state: LearnerState, data: Data) -> "Selection":
+        """Test images may never have been held out, and conflicts were never learned."""
+        state = traced(state, data)
+        images = all_images(data)
+        digests = short_digests(images)
+        needed = np.flatnonzero(~conflicting(digests, images.labels)[: len(data.train)])
+        _require_known(state, digests[needed], lambda row: images.name_of(needed[row]))
+        return cls(state, state.catalogue.holding(digests), images)
+
+    @classmethod
+    def of_update(cls, state: LearnerState, update: int) -> "Selection":
+        if update not in range(1, state.updates + 1) or isinstance(update, bool):
+            raise InputError(
+                f"There is no update {update!r}. They count from 1 to {state.updates}."
+            )
+        rows = np.flatnonzero(state.catalogue.rows.updates == update)
+        if not len(rows):
+            raise InputError(
+                f"The learner has no row of update {update}. Its images have gone, or came in a "
+                "run or under an earlier kcl. In the last case, give the images themselves."
+            )
+        return cls(state, rows)
+
+
+def _is_labelled(given: Any) -> bool:
+    if is_path(given):
+        path = local_path(given, "The data")
+        if path.is_dir():
+            return any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir())
+        return path.suffix.lower() in (*TABLE_SUFFIXES, ".npz")
+    if isinstance(given, tuple | list) and len(given) == 2:
+        labels = given[1]
+        is_image = is_path(labels) or isinstance(labels, bytes) or getattr(labels, "ndim", 1) > 2
+        return not is_image and hasattr(labels, "__len__") and _has_other_rank(*given)
+    return isinstance(given, tf.data.Dataset)
+
+
+def _has_other_rank(images: Any, labels: Any) -> bool:
+    """Two grey images are no batch with its one-hot labels."""
+    return getattr(images, "ndim", 3) > 2 or getattr(labels, "ndim", 1) < 2
+
+
+def _digests_of_examples(state: LearnerState, given: list[Any]) -> np.ndarray | None:
+    """None unless each is an example, an id, or the path of an example whose file has gone."""
+    by_path: dict[str, int] = {}
+    digests = []
+    for each in given:
+        if isinstance(each, Example):
+            digests.append(int(each.id, 16))
+        elif not is_path(each) or Path(each).expanduser().exists():
+            return None
+        elif _ID.fullmatch(str(each)):
+            digests.append(int(str(each), 16))
+        else:
+            rows = state.catalogue.rows
+            by_path = by_path or dict(zip(rows.paths, rows.digests.tolist(), strict=True))
+            if absolute(each) not in by_path:
+                return None
+            digests.append(by_path[absolute(each)])
+    return np.array(digests, np.uint64)
+
+
+def _require_known(state: LearnerState, digests: np.ndarray, name_of: Callable[[int], str]) -> None:
+    missing = np.flatnonzero(state.catalogue.find(digests) < 0).tolist()
+    if not missing:
+        return
+    reason = "Give them with the pixels that they were taught with."
+    if state.untraced:
+        reason = (
+            "It has no record of the single images that it got in a run or in format 1. Of those, "
+            "it knows only the whole data of an update that held nothing out."
+        )
+    names = first_few([name_of(row) for row in missing])
+    raise InputError(f"The learner does not hold these images: {names}.\n{reason}")
