@@ -24,7 +24,7 @@ RESIZING: dict[str, Any] = {"interpolation": "bilinear", "resize": "crop"}
 METHODS: dict[str, dict[str, Any]] = {
     "the default": {},
     "fecam, shared covariance": {"method": "fecam"},
-    "fecam, covariance per class": {"covariance": "per_class"},
+    "fecam, covariance per class": {"method": "fecam", "covariance": "per_class"},
     "ccl_fp_plus": {"method": "ccl_fp_plus"},
     "napa_vq": {"method": "napa_vq"},
 }
@@ -37,6 +37,7 @@ def lookup_backbone(features: np.ndarray) -> keras.Model:
     """
     pixels = keras.Input((1, 1, 3))
     rows = keras.ops.cast(keras.ops.round(256 * pixels[:, 0, 0, 0] + pixels[:, 0, 0, 1]), "int32")
+    rows %= len(features)  # `merge` tries a backbone on images of its own
     return keras.Model(pixels, keras.layers.Embedding(*features.shape, weights=[features])(rows))
 
 

@@ -4,16 +4,15 @@ With it, each photo passes through the real backbone once, however many learners
 """
 
 import io
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 from PIL import Image, ImageEnhance
 
 import kcl
+from benchmarks.flowers import lookup_backbone, lookup_images
 from kcl.encoders.spec import EncoderSpec
 from kcl.options.network import NetworkOptions
 from kcl.pipelines.datasets.loading import load
@@ -37,7 +36,6 @@ class Photos:
 
     features: np.ndarray
     labels: np.ndarray
-    seconds_each: float  # without decoding; it means nothing if the cache held the features
 
     @classmethod
     def read(
@@ -57,19 +55,12 @@ class Photos:
         labels = np.tile(source.labels, copies)
         encoder = spec.build(source, seed=0)
         encoder.cache_features("shared")
-        start = time.perf_counter()
         features = encoder.embed_all(Source.from_loader(photo, labels, source.format))
-        return cls(features, labels, (time.perf_counter() - start) / len(labels))
+        return cls(features, labels)
 
     def learner(self, **options: Any) -> kcl.Learner:
         """Its backbone takes the one-pixel images of `data`."""
-        pixels = keras.Input((1, 1, 3))
-        rows = keras.ops.round(256 * pixels[:, 0, 0, 0] + pixels[:, 0, 0, 1])
-        table = keras.layers.Embedding(*self.features.shape, weights=[self.features])
-        backbone = keras.Model(pixels, table(keras.ops.cast(rows, "int32")))
-        return kcl.Learner.create(backbone, input_range=(0, 255), **options)
+        return kcl.Learner.create(lookup_backbone(self.features), input_range=(0, 255), **options)
 
     def data(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first two channels of an image hold the digits of its row in base 256."""
-        digits = np.stack([rows // 256, rows % 256, 0 * rows], axis=1)
-        return digits.astype(np.uint8)[:, None, None], self.labels[rows]
+        return lookup_images(rows), self.labels[rows]

@@ -92,8 +92,9 @@ def write_saved_model(state: Exportable, folder: Path) -> None:
 
 def read_saved_model(state: Exportable, folder: Path) -> Served:
     loaded = tf.saved_model.load(str(folder))
-    serve = getattr(loaded, "of_scaled_images", loaded.signatures["serving_default"])
-    return lambda images: serve(tf.constant(images))
+    if hasattr(loaded, "of_scaled_images"):
+        return lambda images: loaded.of_scaled_images(tf.constant(images))
+    return lambda images: loaded.signatures["serving_default"](images=tf.constant(images))
 
 
 def write_keras(state: Exportable, folder: Path) -> None:

@@ -21,9 +21,16 @@ def held_out(known: Catalogue, new: Catalogue, fraction: float, seed: int) -> np
         rows = free[of_class]
         groups, sizes = np.unique(firsts[rows], return_counts=True)
         order = random.permutation(len(groups))
-        fitting = np.searchsorted(
-            np.cumsum(sizes[order]), round(fraction * len(rows)), side="right"
-        )
-        count = min(max(1, int(fitting)), len(groups) - 1)  # both sides get some, if they can
-        held[rows] = np.isin(firsts[rows], groups[order[:count]])
+        chosen = _filling(sizes[order].tolist(), wanted=round(fraction * len(rows)))
+        held[rows] = np.isin(firsts[rows], groups[order[chosen]])
     return held
+
+
+def _filling(sizes: list[int], wanted: int) -> list[int]:
+    """Which groups to take for so many images. Both sides get some, if they can."""
+    chosen = []
+    for number, size in enumerate(sizes):
+        if size <= wanted:
+            chosen.append(number)
+            wanted -= size
+    return (chosen or [0])[: len(sizes) - 1]

@@ -17,14 +17,14 @@ def merged(old: LearnerState, other: LearnerState) -> LearnerState:
     require_closed_form(old, "merge")
     their_method = require_closed_form(other, "merge")
     _check_alike(old, other)
-    known = old.ids_by_any_name
+    known = _matching_ids(old, other)
     new_names = [name for name in other.ids if name not in known]
     refuse_look_alikes([*old.ids, *new_names])
     check_limit("classes", len(old.labels) + len(new_names))
     _check_traced(old, other)
 
     new = old.copy(new_names)
-    now_known = new.ids_by_any_name
+    now_known = known | new.ids
     ids = np.array([now_known.get(name or "", -1) for name in other.names], np.int32)
     method = require_closed_form(new, "merge")
     method.count_as_learned(new.labels)
@@ -35,7 +35,10 @@ def merged(old: LearnerState, other: LearnerState) -> LearnerState:
         new.inherited_calibration = other.inherited_calibration
     new.untraced |= set(ids[list(other.untraced)].tolist())
     former = {name: int(ids[i]) for name, i in other.former_names.items() if name not in now_known}
-    new.former_names = former | old.former_names
+    former |= old.former_names
+    new.former_names = {
+        name: label for name, label in former.items() if name not in other.ids or name in known
+    }
     new.pixel_range = old.pixel_range or other.pixel_range
 
     theirs = other.catalogue.edited(
@@ -54,6 +57,12 @@ def merged(old: LearnerState, other: LearnerState) -> LearnerState:
         known_classes=[name for name in other.ids if name in known],
         images=None if None in counts else sum(filter(None, counts)),
     )
+
+
+def _matching_ids(old: LearnerState, other: LearnerState) -> dict[str, int]:
+    """A former name matches too, unless renaming may be what keeps two classes apart."""
+    untraced = other.all_names(other.untraced) | old.all_names(old.untraced)
+    return {name: i for name, i in old.former_names.items() if name not in untraced} | old.ids
 
 
 def _second_copies(ours: Catalogue, theirs: Catalogue) -> np.ndarray:
@@ -80,7 +89,7 @@ def _second_copies(ours: Catalogue, theirs: Catalogue) -> np.ndarray:
 
 
 def _check_traced(state: LearnerState, other: LearnerState) -> None:
-    ours = state.ids_by_any_name
+    ours = state.ids
     unsure = [
         repr(name)
         for name, label in other.ids.items()
@@ -90,7 +99,7 @@ def _check_traced(state: LearnerState, other: LearnerState) -> None:
         raise InputError(
             f"Both learners know {first_few(unsure)}, and one has no record of the images that it "
             "got in a run or from an earlier kcl, so they may share some. If they do not, rename "
-            "those classes in the other learner, merge, and then merge the classes."
+            "those classes in one of them, merge, and then merge the classes."
         )
 
 

@@ -31,6 +31,36 @@ def new_learner(method=None, **options):
     return kcl.Learner.create(small_network(), method, **{"input_range": (0, 1)} | options)
 
 
+KINDS = {
+    "ridge": {},
+    "mirrored": {"mirror_images": True, "balance_classes": False},
+    "ranpac": {"method": "ranpac", "projection_width": 32},
+    "anacp": {"method": "anacp", "projection_width": 32, "projection_heads": 2},
+    "simplecil": {"method": "simplecil"},
+    "fecam": {"method": "fecam"},
+    "per_class": {"method": "fecam", "covariance": "per_class"},
+    "class_means": {"method": "fecam", "classifier": "class_means"},
+}
+
+
+def taught(*batches, **options):
+    learner = new_learner(**options)
+    for batch in batches:
+        learner.learn(batch)
+    return learner
+
+
+def assert_alike(learner, other):
+    """In labels, scores, novelty and left-out accuracy."""
+    assert learner.image_counts == other.image_counts
+    assert learner.evaluate().per_class == pytest.approx(other.evaluate().per_class)
+    images = named(range(5), 6, "test")[0]
+    predictions = (each.predict(images, top_k=99) for each in (learner, other))
+    for ours, theirs in zip(*predictions, strict=True):
+        assert dict(ours.top) == pytest.approx(dict(theirs.top), abs=2e-3)
+        assert (ours.label, ours.novelty) == (theirs.label, pytest.approx(theirs.novelty, abs=2e-3))
+
+
 @pytest.fixture
 def learner():
     """Knows zero, one and two, and holds features to score them on."""

@@ -1,13 +1,18 @@
 import csv
+import itertools
 import json
 import os
+import sys
+import types
 
 import numpy as np
 import pytest
 from filelock import FileLock
 
 import kcl
-from kcl import evaluate, export, predict, update
+from kcl import evaluate, examples, export, predict, update
+from kcl.display import terminal
+from kcl.pipelines.streams import reading
 from tests.helpers import assert_same_arrays, error_of, finish, start, stored_state, write_folder
 from tests.learner.conftest import files_in, named, small_network
 
@@ -48,7 +53,7 @@ def test_from_a_folder_to_an_export(place, capsys):
 
     run(update, capsys, "--model=model", "--rename=zero", "--to=nought")
     shown = run(evaluate, capsys, "--model=model", "--data=check")
-    assert all(text in shown for text in ("Stored images: 0", "zero to nought", "over 20 images"))
+    assert all(text in shown for text in ("Stored images: 0", "zero to nought", "over 30 images"))
     run(update, capsys, "--model=model", "--roll_back")
     run(update, capsys, "--model=model", "--forget=two")
     assert kcl.Learner.load("model").class_names == ["one", "zero", ":smile:", "[red]three"]
@@ -77,7 +82,12 @@ def test_nothing_stored_changes_when_an_update_is_refused(place, capsys):
     (place / "april/:smile:/bad.jpg").write_text("x")
     assert "bad.jpg" in error_of(update.main, april, capsys)
     assert "bad.jpg" in error_of(predict.main, ["--model=model", "april"], capsys)
-    assert "no learner's" in error_of(update.main, ["--model=march", "--data=march"], capsys)
+    assert "no learner's" in error_of(
+        update.main, ["--model=march", "--data=march", "--new"], capsys
+    )
+    assert "holds a learner already" in error_of(update.main, [*april, "--new"], capsys)
+    assert "add --new" in error_of(update.main, ["--model=modle", "--data=march"], capsys)
+    assert not (place / "modle").exists()
     assert "no saved learner" in error_of(evaluate.main, ["--model=march"], capsys)
     assert files_in(place / "model") == before
 
@@ -114,3 +124,43 @@ def test_a_files_name_cannot_steer_the_terminal(flags, place, capsys):
     printed = "".join(capsys.readouterr())
     assert "\x1b" not in printed
     assert r"\x1b[2J.png" in printed
+
+
+def test_the_commands_correct_a_catalogue(place, capsys):
+    def known():
+        return [*map(json.loads, run(examples, capsys, "--model=model").splitlines())]
+
+    run(update, capsys, *CREATE, "--sync=march")
+    run(update, capsys, "--model=model", "--data=april")
+    (place / "march/zero/0.png").unlink()
+    assert "Removed (1)" in run(update, capsys, "--model=model", "--sync=march")
+    run(update, capsys, "--model=model", "--unlearn_update=2")
+    first, second, *_ = known()
+    run(update, capsys, "--model=model", f"--relabel={first['id']},{second['id']}", "--to=odd")
+    run(update, capsys, "--model=model", f"--unlearn={first['id']}")
+    assert kcl.Learner.load("model").image_counts == {"one": 18, "two": 20, "zero": 19, "odd": 1}
+    found = json.loads(run(examples, capsys, "--model=model", "--nearest=2", second["path"]))
+    assert (len(found["nearest"]), found["nearest"][0]["label"]) == (2, "odd")
+
+    run(update, capsys, "--model=model", "--false_alarms=0.5", "--confident_precision=0.9")
+    table = run(predict, capsys, "--model=model", "--format=csv", "check")
+    rows = list(csv.DictReader(table.splitlines()))
+    assert {row["unknown"] for row in rows} == {"True", "False"}
+    assert "True" in {row["confident"] for row in rows}
+    assert "precision 0.9" in run(evaluate, capsys, "--model=model")
+
+
+def test_a_default_update_shows_each_pass_over_its_images(place, capsys, monkeypatch):
+    ticks = itertools.count(step=3)
+    monkeypatch.setattr(terminal, "time", types.SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(reading, "_MOST_PASS_ROWS", 16)
+    assert update.main([*CREATE, "--data=march"]) == 0
+    shown = capsys.readouterr().err
+    assert all(f"{title}, image " in shown for title in ("Checking", "Computing features"))
+
+
+def test_without_the_extra_the_default_backbone_names_the_fix(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    message = r'(?s)dinov2-small needs the pretrained extra.*backbone="patches"'
+    with pytest.raises(kcl.InputError, match=message):
+        kcl.Learner.create()

@@ -8,36 +8,20 @@ import pytest
 
 import kcl
 from kcl.pipelines.paths import cache_home
-from kcl.store.versions import Store
+from kcl.store.versions import Store, page_name
 from tests.helpers import ROOT, case, digits
-from tests.learner.conftest import NAMES, files_in, named, new_learner, small_network
+from tests.learner.conftest import (
+    KINDS,
+    NAMES,
+    assert_alike,
+    files_in,
+    named,
+    new_learner,
+    small_network,
+    taught,
+)
 
 TEST = named(range(5), 6, "test")[0]
-KINDS = {
-    "ridge": {},
-    "mirrored": {"mirror_images": True, "balance_classes": False},
-    "ranpac": {"method": "ranpac", "projection_width": 32},
-    "anacp": {"method": "anacp", "projection_width": 32, "projection_heads": 2},
-    "simplecil": {"method": "simplecil"},
-    "fecam": {"method": "fecam"},
-    "per_class": {"method": "fecam", "covariance": "per_class"},
-    "class_means": {"method": "fecam", "classifier": "class_means"},
-}
-
-
-def taught(*batches, **options):
-    learner = new_learner(**options)
-    for batch in batches:
-        learner.learn(batch)
-    return learner
-
-
-def assert_alike(learner, other):
-    assert learner.image_counts == other.image_counts
-    for ours, theirs in zip(
-        *(each.predict(TEST, top_k=9) for each in (learner, other)), strict=True
-    ):
-        assert dict(ours.top) == pytest.approx(dict(theirs.top), abs=2e-3)
 
 
 def random_parts(seed, count):
@@ -50,7 +34,7 @@ def random_parts(seed, count):
 
 def seeded_kinds(first_seed):
     kinds = enumerate([*KINDS, "ridge", "fecam"], first_seed)
-    return [case(seed, kind, typical=kind in ("ridge", "per_class")) for seed, kind in kinds]
+    return [case(seed, kind, typical=kind == "ridge") for seed, kind in kinds]
 
 
 @pytest.mark.parametrize(("seed", "kind"), seeded_kinds(0))
@@ -109,23 +93,23 @@ def test_nothing_of_unlearned_images_stays_and_they_can_come_again(learner, tmp_
     learner.save(tmp_path / "model")
     assert cached not in cache.read_bytes()
     [version] = Store(tmp_path / "model").versions()
-    now, then = version.arrays(), Store(tmp_path / "before").version().arrays()
-    of_images = [name for name in then if name.startswith(("held_out/", "images/"))]
-    assert all(np.array_equal(now[name], then[name]) for name in of_images)
-    assert "fingerprint" not in learner.history[1]
+    now, then = (
+        each.arrays(page_name(0)) for each in (version, Store(tmp_path / "before").version())
+    )
+    assert all(np.array_equal(now[name], then[name]) for name in then)
     for ours, theirs in zip(learner.predict(TEST), predictions, strict=True):
         assert (ours.score, ours.novelty) == pytest.approx((theirs.score, theirs.novelty), abs=2e-3)
     assert learner.learn(batch).known_images == 0
 
 
 def test_what_was_never_learned_or_is_all_there_is_is_refused(tmp_path):
-    images, labels = known = named(range(3), 5)
+    known = named(range(3), 5)
     learner = taught(known)
     for data, message in [
-        (named(range(3), 6), "never learned.*image 5, image 11"),
-        ((images[:1], ["one"]), "learned as 'zero'"),
-        ((images[[0, 0]], labels[[0, 0]]), "not as often"),
-        (named([3], 2), "does not know 'three'"),
+        (named(range(3), 6), "does not hold.*image 5, image 11"),
+        (named([3], 2)[0], "does not hold.*image 0, image 1"),
+        ("0123456789abcdef", "does not hold.*example 0123456789abcdef"),
+        ([], "Received none"),
         (known, "all that the learner knows"),
     ]:
         with pytest.raises(kcl.InputError, match=message):
@@ -158,6 +142,7 @@ def test_gradient_steps_are_neither_undone_nor_merged(learner):
     trained = taught(named([4, 5], 4), method="er", min_steps=1)
     for refused in (
         lambda: trained.unlearn(named([4], 1)),
+        lambda: trained.relabel(named([4], 1), "five"),
         lambda: trained.merge_classes("four", "five"),
         lambda: learner.merge(trained),
     ):
@@ -165,7 +150,7 @@ def test_gradient_steps_are_neither_undone_nor_merged(learner):
             refused()
 
 
-def test_unlike_learners_and_shared_images_do_not_merge():
+def test_unlike_learners_do_not_merge():
     options, other = KINDS["ranpac"], named([4], 3)
     learner = taught(named(range(2), 5), **options)
     changed = keras.Sequential([small_network(), keras.layers.ReLU()])
@@ -177,9 +162,7 @@ def test_unlike_learners_and_shared_images_do_not_merge():
         (taught(other, seed=1, **options), "projections differ"),
         (taught(other, square_roots=True, **options), "square_roots is false here and true there"),
         (taught(other), "method is ranpac here and ridge there"),
-        (taught((named([0], 2)[0], ["nought"] * 2), **options), "share 2 of their images"),
         (taught((other[0], ["Zero"] * 3), **options), "differ only in case"),
-        (learner, "share 10"),
         ("a/folder", "Expected a Learner"),
     ]:
         with pytest.raises(kcl.InputError, match=message):

@@ -21,10 +21,11 @@ def test_one_ruined_class_is_caught_where_the_mean_passes(learner):
     report = rejection.value.report
     assert learner.class_names == ["one", "two", "zero"]
     assert next(iter(report.class_changes)) == "zero"
-    assert report.confusions[0][:2] == ("zero", "nought")
+    assert {each[:2] for each in report.confusions[:2]} == {("zero", "nought"), ("nought", "zero")}
+    held_out = {example.id for example in learner.examples() if example.held_out}
     lost = [each for each in report.regressions if each.label == "zero"]
     assert 100 * len(lost) / 9 == pytest.approx(-report.class_changes["zero"])
-    assert all(each.image.endswith("held out by update 1") for each in lost)
+    assert all(each.image.split()[1] in held_out for each in lost)
     learner.learn(RUINOUS, max_class_drop=-report.class_changes["zero"])
 
 
@@ -39,11 +40,12 @@ def test_each_new_class_must_reach_the_least_accuracy(learner):
 @pytest.mark.parametrize(
     ("guard", "name"), [("max_class_drop", "zero"), ("min_new_accuracy", "one")]
 )
-def test_a_guard_that_has_nothing_to_score_is_refused(guard, name):
-    learner = new_learner()
-    learner.learn(named([0]))
+@pytest.mark.parametrize(("options", "count"), [({}, 1), ({"method": "er", "min_steps": 0}, 4)])
+def test_a_guard_that_has_nothing_to_score_is_refused(guard, name, options, count):
+    learner = new_learner(**options)
+    learner.learn(named([0], count))
     with pytest.raises(kcl.InputError, match=f"{guard} cannot be checked.*'{name}'"):
-        learner.learn(named([1]), dry_run=True, **{guard: 5})
+        learner.learn(named([1], count), dry_run=True, **{guard: 5})
 
 
 def test_regressions_are_the_images_that_predict_now_gets_wrong():

@@ -9,7 +9,7 @@ from PIL import Image
 
 import kcl
 from kcl import embed, predict
-from kcl.learner import prediction
+from kcl.learner import reading
 from kcl.pipelines.datasets.loading import load
 from kcl.pipelines.images import pixels
 from kcl.pipelines.images.image_format import FormatRequest
@@ -88,7 +88,7 @@ def test_skipping_learns_the_rest_and_lists_what_it_left_out(photos):
 
 
 def test_a_folder_streams_to_lines_and_a_failure_leaves_no_file(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(prediction, "_FILES_AT_ONCE", 4)
+    monkeypatch.setattr(reading, "_FILES_AT_ONCE", 4)
     folder = write_folder(tmp_path / "photos", named(range(2), 5)[0], ["=1+1"] * 5 + ["a,b"] * 5)
     (learner := new_learner()).learn(folder)
     learner.save(tmp_path / "model")

@@ -152,8 +152,7 @@ def test_held_out_features_check_the_limit_without_old_images(learner):
     report = learner.learn(named([3]), max_forgetting=50)
     assert report.before.counts == {"zero": 9, "one": 9, "two": 9}
     assert report.forgetting is not None
-    with pytest.raises(kcl.InputError, match="nothing to score 'three'"):
-        learner.learn(named([4]), max_forgetting=50)
+    assert learner.learn(named([4]), max_forgetting=50).before.counts["three"] == 20
 
 
 @pytest.mark.parametrize(
@@ -182,7 +181,7 @@ def test_the_previous_version_stays_and_a_stale_learner_cannot_overwrite(learner
         learner.save(tmp_path)
     with pytest.raises(kcl.InputError, match="did not start from"):
         stale.save(tmp_path)
-    assert len(list((tmp_path / "versions").iterdir())) == 2
+    assert len(list((tmp_path / "versions").iterdir())) == 3
     kcl.Learner.load(tmp_path, previous=True).save(tmp_path)
     assert kcl.Learner.load(tmp_path).class_names[3:] == ["three"]
 
@@ -272,6 +271,25 @@ def test_adopt_keeps_the_class_order_and_measures_agreement(outputs, activation,
     assert learner.agreement > 85
     with pytest.raises(kcl.InputError, match="no examples of 'one'"):
         kcl.Learner.adopt(model, names, named([0]), input_range=(0, 1))
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda: [keras.layers.Activation("sigmoid"), keras.layers.Dropout(0.1)],
+        lambda: [keras.Sequential([keras.layers.Activation("sigmoid")]), keras.layers.Flatten()],
+        lambda: [keras.layers.Identity()],
+    ],
+)
+def test_adopt_finds_a_sigmoid_that_other_layers_follow(ending):
+    images, names = named(range(2), 10)
+    features = small_network()(images / 255).numpy()
+    direction = features[10:].mean(axis=0) - features[:10].mean(axis=0)
+    weights = [0.1 * direction[:, None], [-0.1 * features.mean(axis=0) @ direction]]
+    model = keras.Sequential([small_network(), last := keras.layers.Dense(1), *ending()])
+    last.set_weights([np.array(each) for each in weights])
+    learner = kcl.Learner.adopt(model, ["zero", "one"], (images, names), input_range=(0, 1))
+    assert learner.agreement == 100
 
 
 def test_napa_vq_from_scratch_learns_later_classes_and_keeps_the_first():

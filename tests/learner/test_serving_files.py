@@ -5,8 +5,11 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+import kcl
 from kcl.exports import serving_files
 from kcl.pipelines.images.pixels import PixelReader
+from tests.helpers import write_folder
+from tests.learner.conftest import named, new_learner
 from tests.pipelines.test_pixels import COLOUR, GREY, deep, encoded
 
 PALETTE, CUT_OUT = Image.fromarray(COLOUR).quantize(7), np.dstack([COLOUR, GREY])
@@ -64,3 +67,23 @@ def test_the_same_pixels(name, decode):
 def test_a_refusal_names_the_formats(name, decode):
     with pytest.raises(tf.errors.InvalidArgumentError, match="takes JPEG, PNG and WebP"):
         decode(tf.constant(REFUSED[name]()))
+
+
+@pytest.mark.parametrize(("top", "dtype"), [(8191, np.uint16), (100, np.uint8)])
+def test_a_learner_and_its_export_remember_the_pixel_range(top, dtype, tmp_path):
+    images, names = named(range(3), 4)
+    deep = np.rint(images * (top / 255)).astype(dtype)
+    first = new_learner()
+    first.learn(write_folder(tmp_path / "photos", deep, names), pixel_range=(0, top))
+    first.save(tmp_path / "state")
+    learner, files = kcl.Learner.load(tmp_path / "state"), sorted(tmp_path.rglob("*.png"))
+    expected = first.predict(files, pixel_range=(0, top))
+    assert learner.predict(files) == expected
+    assert learner.learn((deep, names)).already_learned
+    if dtype == np.uint16:  # ordinary images stay as they are
+        assert learner.predict(images) == first.predict(images, pixel_range=(0, 255))
+
+    assert learner.export(tmp_path / "out")["pixel_range"] == (0, top)
+    serve = tf.saved_model.load(str(tmp_path / "out")).signatures["serving_bytes"]
+    served = serve(image_bytes=tf.constant([file.read_bytes() for file in files]))
+    np.testing.assert_allclose(served["score"], [each.score for each in expected], atol=1e-4)

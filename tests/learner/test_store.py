@@ -34,10 +34,13 @@ def edited(change):
 
 
 KEYS = ("method", "classes", "options", "image_format", "seed", "history", "digests", "revision")
+KEYS += ("pages", "thresholds", "former_names", "sharpness")
 DAMAGE = [
     ("state.npz", lambda path: shutil.copy(path.parents[1] / "000001/state.npz", path)),
     ("backbone.keras", lambda path: path.write_bytes(path.read_bytes() + b"\0")),
     *((name, lambda path: path.unlink()) for name in ("state.npz", "learner.json")),
+    ("rows/000000.npz", lambda path: shutil.copy(path.parents[2] / "000001/rows/000000.npz", path)),
+    ("learner.json", edited(lambda stored: stored.update(pages=0))),
     *(("learner.json", lambda path, t=text: path.write_text(t)) for text in ("", "[]", "null")),
     *(("learner.json", edited(lambda stored, k=key: stored.pop(k))) for key in KEYS),
     ("learner.json", edited(lambda stored: stored.update(seed="0"))),

@@ -1,14 +1,16 @@
 """Keeping versions, going back to any, and the commands that correct a learner."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import kcl
 from kcl import info, update
+from kcl.learner import catalogue
 from kcl.store.versions import Store
 from tests.helpers import ROOT, error_of, write_folder
-from tests.learner.conftest import named, new_learner
+from tests.learner.conftest import named, new_learner, taught
 
 
 def numbers(folder):
@@ -27,8 +29,50 @@ def test_a_folder_keeps_as_many_as_was_last_asked_and_any_can_come_back(learner,
     with pytest.raises(kcl.InputError, match="at least 1"):
         learner.save(tmp_path, keep_versions=0)
     assert update.main([f"--model={tmp_path}", "--roll_back", "--version=3"]) == 0
-    assert numbers(tmp_path) == [3, 4, 5, 6]
     assert kcl.Learner.load(tmp_path).class_names[3:] == ["three", "four"]
+    assert update.main([f"--model={tmp_path}", "--roll_back"]) == 0  # further back, not forth
+    assert kcl.Learner.load(tmp_path).class_names[3:] == ["three"]
+    assert numbers(tmp_path) == [2, 3, 4, 5, 6, 7]
+
+
+def test_versions_share_the_files_that_did_not_change(tmp_path, monkeypatch):
+    def changed_files():
+        files = Store(tmp_path / "state").version().path.rglob("*.*")
+        return sorted(path.name for path in files if path.stat().st_nlink == 1)
+
+    monkeypatch.setattr(catalogue, "ROWS_PER_PAGE", 10)
+    taught(named(range(3), 10)).save(tmp_path / "state")
+    learner = kcl.Learner.load(tmp_path / "state")
+    learner.learn(named([3], 4))
+    learner.save(tmp_path / "state")
+    assert changed_files() == ["000003.npz", "learner.json", "state.npz"]
+
+    with (tmp_path / "state/versions/000001/backbone.keras").open("ab") as shared:
+        shared.write(b"damage")
+    learner.save(tmp_path / "state")
+    assert changed_files() == ["backbone.keras", "learner.json", "state.npz"]
+    learner.save(tmp_path / "copy")
+    assert all(path.stat().st_nlink == 1 for path in (tmp_path / "copy").rglob("*.*"))
+    assert kcl.Learner.load(tmp_path / "state").class_names == learner.class_names
+
+
+def test_a_file_system_without_hard_links_gets_copies(learner, tmp_path, monkeypatch):
+    def refused(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "hardlink_to", refused)
+    for _ in range(2):
+        learner.save(tmp_path)
+    Store(tmp_path).roll_back()
+    assert kcl.Learner.load(tmp_path).examples() == learner.examples()
+
+
+def test_info_opens_nothing_but_json(learner, tmp_path, capsys):
+    learner.save(tmp_path)
+    for path in (*tmp_path.rglob("*.npz"), *tmp_path.rglob("*.keras")):
+        path.write_bytes(b"")
+    assert info.main([f"--model={tmp_path}", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["classes"] == learner.image_counts
 
 
 def test_forgetting_deletes_the_versions_that_hold_the_class_under_any_name(learner, tmp_path):
@@ -87,7 +131,7 @@ def test_the_commands_merge_unlearn_and_tell(learner, tmp_path, capsys):
     assert info.main([model, "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
     assert facts["classes"] == {"one": 42, "zero": 21}
-    assert [version["version"] for version in facts["versions"]] == [4]
+    assert [version["version"] for version in facts["versions"]] == [1, 4]
 
 
 def test_info_says_where_a_format_1_learner_has_no_count(capsys):
