@@ -21,11 +21,6 @@ def remoteness(distances: np.ndarray) -> np.ndarray:
     return least / (distances.mean(axis=-1) + 1e-30) if distances.shape[-1] > 1 else least
 
 
-def _squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    lengths = np.square(rows).sum(axis=-1, keepdims=True) + np.square(centres).sum(axis=-1)
-    return np.maximum(lengths - 2 * np.tensordot(rows, centres.T, 1), 0)
-
-
 @dataclass(frozen=True)
 class Novelty:
     """Mahalanobis distances between unit-length features, under the classes' pooled covariance."""
@@ -98,8 +93,8 @@ class Novelty:
         return Novelty(statistics, reference=inherited, inherited=inherited)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        whitening, centres = self._whitened
-        return _squared_distances(unit_length(features) @ whitening, centres) / self._allowances
+        whitening, _ = self._whitened
+        return self._squared_distances(unit_length(features) @ whitening) / self._allowances
 
     def shares(self, features: np.ndarray) -> np.ndarray:
         """For each image, the share of known images that look more familiar."""
@@ -134,10 +129,10 @@ class Novelty:
         widened = widened.astype(np.float32)
         of_queries = queries @ widened.mT
         of_centres = np.tensordot(widened, centres.T, 1)
-        distances = _squared_distances(queries, centres)
+        distances = self._squared_distances(queries)
         distances += np.square(of_queries).sum(axis=2, keepdims=True)
-        distances += np.square(of_centres).sum(axis=1, keepdims=True)
-        distances -= 2 * of_queries @ of_centres
+        distances += np.einsum("gkc,gkc->gc", of_centres, of_centres)[:, None]
+        distances -= np.einsum("gqk,gkc->gqc", 2 * of_queries, of_centres)
         distances /= self._allowances
 
         offsets = queries - centres_left[:, None]
@@ -145,6 +140,17 @@ class Novelty:
         own /= 1 + 1 / (counts - rows.shape[1])[:, None]
         distances[np.arange(len(labels)), :, columns] = own
         return np.maximum(distances, 0)
+
+    def _squared_distances(self, whitened: np.ndarray) -> np.ndarray:
+        _, centres = self._whitened
+        distances = np.tensordot(-2 * whitened, centres.T, 1)
+        distances += self._squared_lengths
+        distances += np.square(whitened).sum(axis=-1, keepdims=True)
+        return np.maximum(distances, 0, out=distances)
+
+    @cached_property
+    def _squared_lengths(self) -> np.ndarray:
+        return np.square(self._whitened[1]).sum(axis=1)
 
     @cached_property
     def _allowances(self) -> np.ndarray:

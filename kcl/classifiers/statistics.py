@@ -94,7 +94,8 @@ def leaving_out(
     offsets = rows - means[:, None]
     total = offsets.sum(axis=1)
     remaining = (counts - rows.shape[1])[:, None]
-    lost = np.concatenate([offsets, (total / np.sqrt(remaining))[:, None]], axis=1)
+    stretch = (np.sqrt(counts[:, None] / remaining) - 1) / rows.shape[1]  # as the mean moves away
+    lost = offsets + (stretch * total)[:, None]
     return lost, means - total / remaining
 
 

@@ -71,10 +71,14 @@ def _staying(old: LearnerState, new: LearnerState) -> Images:
 
 
 def _predicted(state: LearnerState, images: Images, known: Verdicts) -> np.ndarray:
-    """Most of them have just been scored."""
+    """Those that the new sample has displaced get -1, unless they are most of their class."""
     by_digest = dict(zip(known.images.digests.tolist(), known.predicted.tolist(), strict=True))
-    predicted = np.array([by_digest.get(digest, -2) for digest in images.digests.tolist()], int)
-    missing = predicted == -2
+    predicted = np.array([by_digest.get(digest, -1) for digest in images.digests.tolist()], int)
+    displaced = ~np.isin(images.digests, known.images.digests)
+    missing = (
+        displaced
+        & (2 * np.bincount(images.labels, displaced) > np.bincount(images.labels))[images.labels]
+    )
     if missing.any():
         predicted[missing] = Verdicts.of(state, images[missing]).predicted
     return predicted

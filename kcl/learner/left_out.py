@@ -164,11 +164,12 @@ class LeftOut:
         images = np.diff(members.indptr).astype(np.int64)
         rows = np.diff(leaving.indptr)
         widest = max(width, self._state.width, len(self._sizes))
+        rows_at_once = max(_VALUES_AT_ONCE // widest, 4 * _ROWS_AT_ONCE)
         for alike in rows_by_value(images[groups] << 32 | rows[groups]).values():
             alike = groups[alike]
             image_count = images[alike[0]]
             row_count = rows[alike[0]]
-            at_once = max(_VALUES_AT_ONCE // (widest * (image_count + row_count)), 1)
+            at_once = max(rows_at_once // (image_count + row_count), 1)
             for part in _in_parts(alike, at_once):
                 yield _Groups(
                     images=members.indices[members.indptr[part, None] + np.arange(image_count)],

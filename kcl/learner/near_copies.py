@@ -4,6 +4,8 @@ Two images of a class are near-copies if they lie much closer together than its 
 No fixed distance would serve, since each backbone has a scale of its own.
 """
 
+import weakref
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
@@ -23,6 +25,8 @@ MOST_SEARCHED = 100_000
 MOST_SEARCHED_PER_CLASS = 5000
 _QUERIES_AT_ONCE = 256
 
+_known_reaches = weakref.WeakKeyDictionary[Catalogue, dict[int, float]]()
+
 
 def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Between their directions. Centring keeps float32 exact enough where all are alike."""
@@ -38,6 +42,12 @@ def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def _reaches(catalogue: Catalogue) -> dict[int, float]:
     """For each class, the squared distance within which its images are near-copies."""
+    if catalogue not in _known_reaches:
+        _known_reaches[catalogue] = _measured_reaches(catalogue)
+    return _known_reaches[catalogue]
+
+
+def _measured_reaches(catalogue: Catalogue) -> dict[int, float]:
     ordered = catalogue.by_class[catalogue.has_features[catalogue.by_class]]
     sample = catalogue.sample(ordered, MOST_SEARCHED, _ROWS_FOR_A_QUARTILE)
     features = catalogue.features(sample)
@@ -60,16 +70,7 @@ def near(
     catalogue: Catalogue, features: np.ndarray, labels: np.ndarray, among: np.ndarray
 ) -> sparse.csr_array:
     """True where an image is a near-copy of the row at `among[column]`, which has its label."""
-    return _near(catalogue, _reaches(catalogue), features, labels, among)
-
-
-def _near(
-    catalogue: Catalogue,
-    reaches: dict[int, float],
-    features: np.ndarray,
-    labels: np.ndarray,
-    among: np.ndarray,
-) -> sparse.csr_array:
+    reaches = _reaches(catalogue)
     candidates = catalogue.features(among)
     columns_by_class = rows_by_value(catalogue.rows.labels[among])
     pairs = [np.zeros((2, 0), np.int64)]
@@ -107,14 +108,13 @@ def links_of(catalogue: Catalogue, at: np.ndarray) -> sparse.csr_array:
     candidates = np.append(np.flatnonzero(relevant & asked), np.flatnonzero(relevant & ~asked))
     candidates = candidates[rank_among_equals(labels[candidates]) < MOST_SEARCHED_PER_CLASS]
     found = links(at, at, shape=(len(catalogue), len(catalogue)))
-    reaches = _reaches(catalogue)
     # Whole classes at a time, so that the features in hand stay few.
     turns = np.cumsum(np.bincount(labels[candidates])) // MOST_SEARCHED
     for turn in rows_by_value(turns[labels[candidates]]).values():
         among = candidates[turn]
         images = among[asked[among]]
         features = catalogue.features(images)[:][:, 0]
-        rows, columns = _near(catalogue, reaches, features, labels[images], among).nonzero()
+        rows, columns = near(catalogue, features, labels[images], among).nonzero()
         found += links(images[rows], among[columns], shape=found.shape)
     return found
 

@@ -35,7 +35,9 @@ def test_the_walk_through_runs_with_a_local_backbone_for_the_preset(tmp_path, mo
     assert (tmp_path / "phone/class_names.json").read_text() == '["one", "zero", "roses", "four"]'
 
     for line in "".join(blocks("sh")).splitlines():
-        _, command, *flags = shlex.split(line.replace("--new", "--backbone=net.keras --input_range=0,1"))
+        _, command, *flags = shlex.split(
+            line.replace("--new", "--backbone=net.keras --input_range=0,1")
+        )
         assert import_module(f"kcl.{command}").main(flags) == 0, line
     assert (tmp_path / "serving/2/saved_model.pb").exists()
     assert kcl.Learner.load("model").class_names == ["one", "zero"]
