@@ -11,7 +11,14 @@ from dataclasses import dataclass
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.learner_summaries import print_learner
-from kcl.cli.models import READING_FIELDS, ModelOptions, Printing, reading, showing_progress
+from kcl.cli.models import (
+    READING_FIELDS,
+    TABLE_FIELDS,
+    ModelOptions,
+    Printing,
+    reading,
+    showing_progress,
+)
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
 
@@ -21,7 +28,7 @@ class EvaluateOptions(ModelOptions):
     data: str | None = option(None, "As in update; its test split, if it has one.")
 
 
-_FIELDS = fields_of(EvaluateOptions) | READING_FIELDS | fields_of(Printing)
+_FIELDS = fields_of(EvaluateOptions) | READING_FIELDS | TABLE_FIELDS | fields_of(Printing)
 
 
 @command(lambda _: help_text(__doc__, {"Flags": _FIELDS.values()}))

@@ -25,5 +25,7 @@ def local_path(path: str | os.PathLike, what: str) -> Path:
 
 def names_a_path(name: str) -> bool:
     """And so no data set of tensorflow-datasets."""
-    written_as_one = name.startswith((".", "/", "~")) or "\\" in name or name.endswith(".npz")
+    written_as_one = (
+        name.startswith((".", "/", "~")) or "\\" in name or name.endswith((".npz", ".csv", ".xlsx"))
+    )
     return written_as_one or os.path.exists(name)  # noqa: PTH110 (it never raises)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kcl.errors import InputError
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.images.jpeg_crops import crop_jpegs
 from kcl.pipelines.randomness import generator
@@ -169,6 +170,31 @@ class Data:
     fingerprint: str
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable files, with the reasons
     test_is_validation: bool = False  # by the name that the data set gives that split
+    sorted_by_name: bool = False  # its classes have no order of their own
+    # Why its `train` must not be used so: it is a held-out split, or lies beside an unlabelled one.
+    not_for_training: str | None = None
+    not_for_scoring: str | None = None
+
+    def in_order_of(self, names: Sequence[str]) -> "Data":
+        """With its classes numbered as they stand among these names."""
+        numbers = {name: number for number, name in enumerate(names)}
+        order = np.array([numbers[name] for name in self.class_names])
+        return replace(
+            self,
+            class_names=tuple(names),
+            train=self.train.relabel(order),
+            test=self.test and self.test.relabel(order),
+        )
+
+    def check_trainable(self) -> None:
+        if self.not_for_training:
+            raise InputError(f"{self.not_for_training} Give images that are meant for training.")
+
+    def for_scoring(self) -> Source:
+        """Its test split, or all of it if it has no splits."""
+        if self.not_for_scoring:
+            raise InputError(f"{self.not_for_scoring} Name the labelled images to score.")
+        return self.test or self.train
 
 
 def held_out_rows(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kcl.cli.models import READING_FIELDS
+from kcl.cli.models import READING_FIELDS, TABLE_FIELDS
 from kcl.errors import InputError
 from kcl.options.fields import Options, option
 from kcl.pipelines.paths import local_path
@@ -12,7 +12,7 @@ THRESHOLDS = ("false_alarms", "confident_precision")
 # Each other action, with the flags that it takes beside the common ones.
 EDITS = {
     "relabel": {"to", "pixel_range"},
-    "unlearn": set(READING_FIELDS),
+    "unlearn": {*READING_FIELDS, *TABLE_FIELDS},
     "unlearn_update": set(),
     "merge": set(),
     "merge_classes": {"into"},
@@ -26,7 +26,7 @@ EDITS = {
 
 @dataclass(frozen=True)
 class Action(Options):
-    data: str | None = option(None, "A folder of class folders, a CSV file or an .npz file.")
+    data: str | None = option(None, "A folder of class folders, a table or an .npz file.")
     sync: str | None = option(None, "Learn this folder, and unlearn the files that have left it.")
     new: bool = option(False, "Start a learner in --model. So does --backbone, if there is none.")
     eval_data: str | None = option(None, "Images of old and new classes to score the update on.")

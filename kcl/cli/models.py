@@ -9,7 +9,7 @@ from kcl.backend.startup import import_tensorflow_quietly, warn_of_unusable_gpu
 from kcl.display.terminal import ProgressBar, console
 from kcl.errors import InputError
 from kcl.options.fields import Options, fields_of, option
-from kcl.options.learner import UpdateOptions
+from kcl.options.learner import TABLE_OPTIONS, UpdateOptions
 from kcl.options.registry import import_user_code
 from kcl.pipelines import progress
 from kcl.pipelines.paths import local_path
@@ -20,11 +20,12 @@ if TYPE_CHECKING:
 
 _READING = ("pixel_range", "skip_unreadable")
 READING_FIELDS = {name: fields_of(UpdateOptions)[name] for name in _READING}
+TABLE_FIELDS = {name: fields_of(UpdateOptions)[name] for name in TABLE_OPTIONS}
 
 
 def reading(values: dict[str, Any]) -> dict[str, Any]:
     """The given flags that say how images are read."""
-    return {name: values[name] for name in _READING if name in values}
+    return {name: values[name] for name in (*_READING, *TABLE_OPTIONS) if name in values}
 
 
 @contextlib.contextmanager

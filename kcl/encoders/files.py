@@ -12,6 +12,7 @@ from kcl.backend.keras_internals import all_layers
 from kcl.backend.startup import check_keras
 from kcl.backend.tracing import lock_of
 from kcl.errors import InputError, first_line
+from kcl.pipelines.mistaken_files import LFS_POINTER, is_lfs_pointer
 
 CustomObjects = dict[str, Any] | None
 _RESAVE = "Load it in the program that made it, and save it from Keras 3 as a .keras file."
@@ -59,12 +60,16 @@ def _advice(path: Path) -> str:
         "Name your own layers in custom_objects, or register them in a module and give "
         "--import_module."
     )
+    if path.is_file() and is_lfs_pointer(path):
+        return f"It is {LFS_POINTER}."
     if not (path.is_file() and h5py.is_hdf5(path)):
         return f"It must be a whole .keras or .h5 model without Lambda layers. {own_layers}"
     with h5py.File(path) as file:
         if "model_config" not in file.attrs:
             return "It holds weights alone. Load them into their model, and pass that."
         version = str(file.attrs.get("keras_version", "")).lstrip("b'")
+    if path.suffix == ".keras":
+        return "It is an HDF5 file that is named .keras. Rename it to end in .h5."
     if version.startswith("2"):
         return f"Keras 2 wrote it. {_RESAVE} {own_layers}"
     return f"Its name must end in .h5, and it may hold no Lambda layer. {own_layers}"

@@ -33,6 +33,7 @@ def describe(
         "code_digest_version": source_code.DIGEST_VERSION,
         "evaluated_on": prepared.evaluated_on,
         "held_out_splits": list(prepared.held_out),
+        "natural_class_order": prepared.natural_class_order,
         "image_format": asdict(runner.method.image_encoder.format),
         "antialias_positions": spec.antialias_positions,
         "tasks": [

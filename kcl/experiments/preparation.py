@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from kcl.options.data import DataOptions
 from kcl.options.experiment import ExperimentOptions, check_scenario
 from kcl.pipelines.benchmarks import sampling, sequences, tasks
+from kcl.pipelines.datasets.columns import TableOptions
+from kcl.pipelines.datasets.names import natural_key
 from kcl.pipelines.datasets.tfds import HELD_OUT_SPLITS
 from kcl.pipelines.images.image_format import FormatRequest
 from kcl.pipelines.paths import local_path
@@ -25,6 +27,7 @@ class Prepared(NamedTuple):
     fingerprint: str
     evaluated_on: str
     held_out: tuple[str, ...]  # the splits that it would score, in order of preference
+    natural_class_order: bool  # class 2 comes before class 10
 
 
 def prepare_benchmark(
@@ -33,7 +36,7 @@ def prepare_benchmark(
     load: Loader,
     begun: dict[str, Any] | None,
 ) -> Prepared:
-    """A run keeps the resizing and the split with which it, or its base task, has `begun`."""
+    """A run keeps the resizing, split and order with which it, or its base task, has `begun`."""
     options = experiment.data
     seed = experiment.run.seed
     held_out: tuple[str, ...] = HELD_OUT_SPLITS
@@ -44,7 +47,10 @@ def prepare_benchmark(
             central_share=begun["image_format"]["central_share"],
         )
         held_out = tuple(begun["held_out_splits"])
-    parts = _load(experiment, request, load, held_out)
+    natural = begun is None or begun["natural_class_order"]
+    parts = _load(experiment, request, load, held_out, natural)
+    for data in parts.values():
+        data.check_trainable()
     split = "validation" if any(data.test_is_validation for data in parts.values()) else "test"
     fraction = options.validation_fraction
     lacking = [title for title, data in parts.items() if data.test is None]
@@ -66,11 +72,21 @@ def prepare_benchmark(
         fingerprint = data.fingerprint
     benchmark = _sampled(benchmark, options, seed)
     check_scenario(experiment.method, benchmark.kind, "this sequence of tasks")
-    return Prepared(benchmark, fingerprint, "validation" if fraction else _TITLES[split], held_out)
+    return Prepared(
+        benchmark=benchmark,
+        fingerprint=fingerprint,
+        evaluated_on="validation" if fraction else _TITLES[split],
+        held_out=held_out,
+        natural_class_order=natural,
+    )
 
 
 def _load(
-    experiment: ExperimentOptions, request: FormatRequest, load: Loader, held_out: tuple[str, ...]
+    experiment: ExperimentOptions,
+    request: FormatRequest,
+    load: Loader,
+    held_out: tuple[str, ...],
+    natural: bool,
 ) -> dict[str, Data]:
     """The data set, or each task of the user's own, under a title for messages."""
     options = experiment.data
@@ -80,7 +96,10 @@ def _load(
         root = local_path(options.dataset, "--dataset")
         return sequences.load_task_folders(root, request, options.pixel_range)
     data_dir = experiment.execution.data_dir
-    data = load(options.dataset, request, options.pixel_range, data_dir, held_out)
+    table_options = TableOptions(options.path_column, options.label_column, options.images_dir)
+    data = load(options.dataset, request, options.pixel_range, data_dir, held_out, table_options)
+    if natural and data.sorted_by_name:
+        data = data.in_order_of(sorted(data.class_names, key=natural_key))
     data = tasks.select_classes(
         data, options.class_order_seed, options.classes, options.class_order
     )

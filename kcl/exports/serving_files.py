@@ -5,12 +5,12 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from kcl.backend.graph import Tensor
-from kcl.pipelines.images.decoding import MAX_PIXELS, ORIENTATION_TAG
+from kcl.pipelines.images.decoding import MAX_AT_FULL_SCALE, ORIENTATION_TAG
 from kcl.pipelines.images.pixels import DARK, PixelRange, on_plain_ground, suits_eight_bits
 
 _TAKEN = (
     "serving_bytes takes JPEG, PNG and WebP files, uncompressed BMP of 8, 24 or 32 bits, and GIF "
-    f"without transparency, of at most {MAX_PIXELS:,} pixels. This file"
+    f"without transparency, of at most {MAX_AT_FULL_SCALE:,} pixels. This file"
 )
 _EXIF = b"Exif\0\0"
 _NOWHERE = 2**40
@@ -110,7 +110,8 @@ def _orientation(file: _File, exif: Tensor) -> Tensor:
 
 
 def _small(height: Tensor, width: Tensor) -> tuple[Tensor, str]:
-    return tf.cast(height, tf.float64) * tf.cast(width, tf.float64) <= MAX_PIXELS, "is larger"
+    pixels = tf.cast(height, tf.float64) * tf.cast(width, tf.float64)
+    return pixels <= MAX_AT_FULL_SCALE, "is larger"
 
 
 def _with_alpha(image: Tensor) -> Tensor:

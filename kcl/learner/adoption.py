@@ -32,10 +32,10 @@ def adopted(
 ) -> LearnerState:
     """The learner on the model's features, with its agreement in its history."""
     reading = Reading.of(empty, update_options.pixel_range, names)
-    data = _in_order_of(names, reading.labelled(examples))
+    data = _in_order_of(names, reading.for_update().labelled(examples))
     judged = data if eval_data is None else reading.like(data).labelled(eval_data)
     state, _ = Update(empty.build(data.train), data, None, empty.options, update_options).apply(())
-    images = judged.test or judged.train
+    images = data.test or data.train if eval_data is None else judged.for_scoring()
     held_out = state.catalogue.rows.digests[state.catalogue.rows.held_out]
     if eval_data is None and update_options.validation_fraction and len(held_out):
         images = taken_by_digest(images, held_out)
@@ -101,13 +101,7 @@ def _in_order_of(names: list[str], examples: Data) -> Data:
     ):
         if wrong:
             raise InputError(problem.format(first_few(sorted(map(repr, wrong)))))
-    order = np.array([names.index(name) for name in examples.class_names])
-    return replace(
-        examples,
-        class_names=tuple(names),
-        train=examples.train.relabel(order),
-        test=examples.test and examples.test.relabel(order),
-    )
+    return examples.in_order_of(names)
 
 
 def _agreement(original: EncoderSpec, state: LearnerState, source: Source) -> float:

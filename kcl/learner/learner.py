@@ -243,6 +243,9 @@ class Learner:
         max_class_drop: float | None = None,
         min_new_accuracy: float | None = None,
         skip_unreadable: bool = False,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        images_dir: PathLike | None = None,
         dry_run: bool = False,
         precision: str = "float32",
         strategy: str = "single",
@@ -253,8 +256,8 @@ class Learner:
         """Learns new classes, more images of known ones, or both.
 
         Args:
-            data: A folder of class folders, a CSV or `.npz` file, a pair `(images, labels)` or
-                a `tf.data.Dataset` of such pairs. The images of a pair may be paths.
+            data: A folder of class folders, a table, an `.npz` file, a pair `(images, labels)`, a
+                `tf.data.Dataset` of such pairs, or a training and a test set of the last two kinds.
             eval_data: More images to score the update on, in any of those forms.
             class_names: The names that integer labels stand for.
             pixel_range: Black and white, for images that are not 8-bit. The learner remembers it.
@@ -263,6 +266,9 @@ class Learner:
             max_class_drop: The most points that any one old class's accuracy may fall.
             min_new_accuracy: The least accuracy, in percent, that each new class must reach.
             skip_unreadable: Leave out files that cannot be read, and list them in the report.
+            path_column: A table's column of paths, if its name is unusual.
+            label_column: Its column of labels, likewise.
+            images_dir: The folder at which its paths start.
             dry_run: Report the new and the known classes, and change nothing.
             precision: `"float32"`, `"mixed_bfloat16"` or `"mixed_float16"`.
             strategy: `"single"`, or `"mirrored"` for several devices.
@@ -283,6 +289,9 @@ class Learner:
             max_class_drop=max_class_drop,
             min_new_accuracy=min_new_accuracy,
             skip_unreadable=skip_unreadable,
+            path_column=path_column,
+            label_column=label_column,
+            images_dir=None if images_dir is None else str(images_dir),
             dry_run=dry_run,
             precision=precision,
             strategy=strategy,
@@ -341,6 +350,9 @@ class Learner:
         class_names: ClassNames = None,
         pixel_range: Range = None,
         skip_unreadable: bool = False,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        images_dir: PathLike | None = None,
     ) -> None:
         """Takes images out as if they had never come. It needs a closed-form method.
 
@@ -352,13 +364,24 @@ class Learner:
             class_names: As in `learn`.
             pixel_range: As in `learn`.
             skip_unreadable: Leave out files that cannot be read, with a warning for each.
+            path_column: As in `learn`.
+            label_column: As in `learn`.
+            images_dir: As in `learn`.
         """
         if (data is None) == (update is None):
             raise InputError("Give unlearn either images or update=NUMBER.")
         with self._changing():
             state = self._taught
             if update is None:
-                reading = Reading.of(state, pixel_range, class_names, skip_unreadable)
+                reading = Reading.of(
+                    state,
+                    pixel_range,
+                    class_names,
+                    skip_unreadable,
+                    path_column=path_column,
+                    label_column=label_column,
+                    images_dir=images_dir,
+                )
                 selection = Selection.of(state, data, reading)
             else:
                 selection = Selection.of_update(state, update)
@@ -417,6 +440,9 @@ class Learner:
         class_names: ClassNames = None,
         pixel_range: Range = None,
         skip_unreadable: bool = False,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        images_dir: PathLike | None = None,
     ) -> Scores:
         """Scores the known classes. An image that was learned is scored as if it were not.
 
@@ -426,6 +452,9 @@ class Learner:
             class_names: As in `learn`.
             pixel_range: As in `learn`.
             skip_unreadable: As in `unlearn`.
+            path_column: As in `learn`.
+            label_column: As in `learn`.
+            images_dir: As in `learn`.
 
         Returns:
             `Scores`, by class.
@@ -433,7 +462,15 @@ class Learner:
         state = self._taught
         if data is None:
             return evaluation.on_examples(state)
-        reading = Reading.of(state, pixel_range, class_names, skip_unreadable)
+        reading = Reading.of(
+            state,
+            pixel_range,
+            class_names,
+            skip_unreadable,
+            path_column=path_column,
+            label_column=label_column,
+            images_dir=images_dir,
+        )
         with through_tf_data():
             return evaluation.on_data(state, reading.labelled_with_warnings(data))
 
@@ -444,7 +481,7 @@ class Learner:
 
         Args:
             images: A file, a folder, a Pillow image or a file's bytes; a list of those or of
-                arrays; or a batch.
+                arrays; a batch; or a `tf.data.Dataset`.
             top_k: How many of the best classes to list in `top`.
             pixel_range: As in `learn`.
 
@@ -602,8 +639,12 @@ class Learner:
             start = self._state
             options = options_for_update(start.entry, start.options, changes)
             reading = Reading.of(
-                start, update_options.pixel_range, class_names, update_options.skip_unreadable
-            )
+                start,
+                update_options.pixel_range,
+                class_names,
+                update_options.skip_unreadable,
+                **update_options.of_tables(),
+            ).for_update()
             train = reading.labelled(data)
             extra = None if eval_data is None else reading.like(train).labelled(eval_data)
             train = replace(train, skipped=train.skipped | (extra.skipped if extra else {}))

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
 from kcl.errors import InputError
 from kcl.learner.learner_state import EmptyState, LearnerState
 from kcl.options.learner import UpdateOptions
 from kcl.pipelines.datasets import loading
+from kcl.pipelines.datasets.arrays import images_of
+from kcl.pipelines.datasets.columns import TableOptions
 from kcl.pipelines.datasets.folders import inspect
 from kcl.pipelines.datasets.layouts import files_at
 from kcl.pipelines.datasets.names import ClassNames
@@ -36,6 +39,8 @@ class Reading:
     pixel_range: PixelRange
     class_names: ClassNames
     skip_unreadable: bool
+    table_options: TableOptions
+    held_out: tuple[str, str] = ("test", "validation")  # in order of preference
 
     @classmethod
     def of(
@@ -44,8 +49,9 @@ class Reading:
         pixel_range: PixelRange = None,
         class_names: ClassNames = None,
         skip_unreadable: bool = False,
+        **table_options: Any,
     ) -> "Reading":
-        checked = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable)
+        checked = UpdateOptions(pixel_range, skip_unreadable=skip_unreadable, **table_options)
         remembered = RememberedRange(state.pixel_range) if state.pixel_range else None
         return cls(
             state=state,
@@ -54,7 +60,12 @@ class Reading:
             pixel_range=checked.pixel_range or remembered,
             class_names=class_names,
             skip_unreadable=checked.skip_unreadable,
+            table_options=TableOptions(**checked.of_tables()),
         )
+
+    def for_update(self) -> "Reading":
+        """Guards and calibration take the validation split, so that the test split stays unseen."""
+        return replace(self, held_out=("validation", "test"))
 
     def like(self, data: Data) -> "Reading":
         """For more images beside these, which may have only just decided the format."""
@@ -64,7 +75,14 @@ class Reading:
     def labelled(self, data: Any) -> Data:
         known = {*self.state.ids_by_any_name, *self.known_names}
         return loading.load(
-            data, self.request, self.pixel_range, self.class_names, known, self.skip_unreadable
+            data,
+            self.request,
+            self.pixel_range,
+            self.class_names,
+            known,
+            self.skip_unreadable,
+            table_options=self.table_options,
+            held_out=self.held_out,
         )
 
     def labelled_with_warnings(self, data: Any) -> Data:
@@ -100,6 +118,8 @@ def _unlabelled(
         raise InputError(
             f"Expected a batch of images. For one of shape {images.shape}, pass [image]."
         )
+    if isinstance(images, tf.data.Dataset):
+        images = images_of(images)
     if is_path(images) or isinstance(images, Image.Image | bytes):
         images = [images]
     if not isinstance(images, Iterable) or getattr(images, "ndim", 1) == 0:

@@ -75,15 +75,13 @@ def of_known_classes(data: Data, state: LearnerState) -> Source:
     """The images to score on, with the learner's class ids as labels."""
     ids = state.ids_by_any_name
     refuse_look_alikes([*state.ids, *(name for name in data.class_names if name not in ids)])
-    return under_ids(data.test or data.train, data.class_names, ids)
+    return under_ids(data.for_scoring(), data.class_names, ids)
 
 
 def unknown_classes(data: Data, state: LearnerState) -> dict[str, int]:
     """The sizes of the classes that `of_known_classes` leaves out. It warns of them."""
     ids = state.ids_by_any_name
-    counts = zip(
-        data.class_names, np.bincount((data.test or data.train).labels).tolist(), strict=False
-    )
+    counts = zip(data.class_names, np.bincount(data.for_scoring().labels).tolist(), strict=False)
     unknown = {name: count for name, count in counts if count and name not in ids}
     if unknown:
         logging.getLogger("kcl").warning(

@@ -14,7 +14,8 @@ from kcl.learner.arrivals import absolute, all_images, conflicting, traced
 from kcl.learner.learner_state import LearnerState
 from kcl.learner.reading import Reading
 from kcl.learner.reports import Example
-from kcl.pipelines.datasets.spreadsheets import TABLE_SUFFIXES
+from kcl.pipelines.datasets.grids import TABLE_SUFFIXES
+from kcl.pipelines.datasets.loading import is_table, is_training_and_test
 from kcl.pipelines.images.pixels import is_path
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data, Source
@@ -38,13 +39,13 @@ class Selection:
     ) -> "Selection":
         """Examples or their ids, labelled data, or images. No label plays a part."""
         if _is_labelled(given):
-            return cls._of_data(state, reading.labelled_with_warnings(given))
+            return cls._of_data(state, reading.for_update().labelled_with_warnings(given))
         if isinstance(given, Example) or is_path(given):
             given = [given]
         if (
             isinstance(given, Iterable)
             and not hasattr(given, "ndim")
-            and not isinstance(given, bytes)
+            and not isinstance(given, bytes | tf.data.Dataset)
         ):
             given = list(given)
             if not given:
@@ -88,11 +89,13 @@ def _is_labelled(given: Any) -> bool:
         if path.is_dir():
             return any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir())
         return path.suffix.lower() in (*TABLE_SUFFIXES, ".npz")
+    if is_table(given) or is_training_and_test(given):
+        return True
     if isinstance(given, tuple | list) and len(given) == 2:
         labels = given[1]
         is_image = is_path(labels) or isinstance(labels, bytes) or getattr(labels, "ndim", 1) > 2
         return not is_image and hasattr(labels, "__len__") and _has_other_rank(*given)
-    return isinstance(given, tf.data.Dataset)
+    return isinstance(given, tf.data.Dataset) and isinstance(given.element_spec, tuple)
 
 
 def _has_other_rank(images: Any, labels: Any) -> bool:

@@ -45,6 +45,7 @@ class Update:
         update_options = self.update_options
         if update_options.validation_fraction and self.data.test is not None:
             raise InputError("The data has a test split of its own. Remove validation_fraction.")
+        self.data.check_trainable()
         old = traced(self.state, self.data)
         arrivals = Arrivals.of(self.data, old)
         if self.synced:

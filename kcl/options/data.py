@@ -13,7 +13,7 @@ OWN_TASKS = "a list of tasks"  # the name of such a data set
 @dataclass(frozen=True)
 class DataOptions(Options):
     dataset: str = option(
-        "", "A tensorflow-datasets name, mnist_sample, a folder of classes or an .npz file."
+        "", "A tensorflow-datasets name, mnist_sample, a folder, a table or an .npz file."
     )
     stream: str = option(
         "split",
@@ -49,6 +49,9 @@ class DataOptions(Options):
     pixel_range: tuple[float, ...] | None = option(
         None, "Black and white in images that are not 8-bit, such as 0,1 or 0,4095."
     )
+    path_column: str | None = option(None, "A table's column of paths, if its name is unusual.")
+    label_column: str | None = option(None, "Its column of labels, likewise.")
+    images_dir: str | None = option(None, "The folder at which its paths start.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,7 @@
 """Flagfiles: one flag a line, with comments after `#`."""
 
 import functools
+import json
 import re
 from collections.abc import Sequence
 from importlib import resources
@@ -24,7 +25,8 @@ _MAX_BYTES = 2**20
 _LINE = re.compile(
     r"""--?(?P<name>\w[\w-]*)
         (?:(?:\s*(?P<equals>=)|(?=\s))
-           \s*?(?:"(?P<double>.*)"|'(?P<single>.*)'|(?P<bare>(?:[^\s\#].*?)?)))?
+           \s*?(?:\$(?P<escaped>"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*")
+                 |"(?P<double>.*)"|'(?P<single>.*)'|(?P<bare>(?:[^\s\#].*?)?)))?
         (?:\s+\#.*)?""",
     re.VERBOSE,
 )
@@ -75,6 +77,8 @@ def read_flagfile(path: Path) -> list[str]:
         if match is None:
             raise InputError(f"{path}, line {number}: expected --name=value, found {line[:60]!r}.")
         value = match["double"] or match["single"] or match["bare"] or ""
+        if match["escaped"]:
+            value = json.loads(match["escaped"], strict=False)
         if re.search(r"\s--\w", match["bare"] or ""):
             raise InputError(f"{path}, line {number} has several flags. Write one flag a line.")
         if "\N{REPLACEMENT CHARACTER}" in value:
@@ -85,6 +89,8 @@ def read_flagfile(path: Path) -> list[str]:
 
 def flagfile_text(values: dict[str, Any]) -> str:
     def line(name: str, text: str) -> str:
+        if not text.isprintable():  # a line break, for one, is spelled as in JSON
+            return f"--{name}=${json.dumps(text)}\n"
         return f'--{name}="{text}"\n' if re.search(r"""[\s#"']""", text) else f"--{name}={text}\n"
 
     return "".join(line(name, as_text(value)) for name, value in values.items())

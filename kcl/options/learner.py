@@ -14,6 +14,7 @@ from kcl.options.network import NetworkOptions
 from kcl.options.registry import Entry, find_method
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
+TABLE_OPTIONS = ("path_column", "label_column", "images_dir")
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,17 @@ class UpdateOptions(Options):
         choices=("single", "mirrored"),
     )
     devices: int | None = redeclared(ExecutionOptions, "devices")
+    path_column: str | None = redeclared(DataOptions, "path_column")
+    label_column: str | None = redeclared(DataOptions, "label_column")
+    images_dir: str | None = redeclared(DataOptions, "images_dir")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("pixel_range", self.pixel_range)
         self.execution()
+
+    def of_tables(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in TABLE_OPTIONS}
 
     def execution(self) -> ExecutionOptions:
         """An update is too short to repay XLA's compilation."""

@@ -45,7 +45,7 @@ OPTIONS_LACKING_IN_FORMAT: dict[int, dict[str, Any]] = {
         "adapter_rank": 0,
         "mirror_images": False,
     },
-    2: {},
+    2: {"path_column": None, "label_column": None, "images_dir": None},
 }
 _EXCEPTIONS_BY_METHOD: dict[str, dict[str, Any]] = {"fecam": {"classifier": "covariance"}}
 
@@ -53,6 +53,7 @@ _EARLIEST_IMAGE_FORMAT = {"interpolation": "bilinear", "central_share": None}
 _EARLIEST_RUN = {
     "held_out_splits": ["validation", "test"],
     "antialias_positions": False,
+    "natural_class_order": False,
     "code_digest_version": 1,
 }
 _EARLIEST_PROGRESS = {"passes": None}  # format 1 did not count them

@@ -1,7 +1,6 @@
 """Tasks that the user has cut: a folder each, or a pair of training and test data each."""
 
 import hashlib
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ import numpy as np
 from kcl.errors import InputError
 from kcl.pipelines.datasets.layouts import subfolders
 from kcl.pipelines.datasets.loading import load
+from kcl.pipelines.datasets.names import natural_key
 from kcl.pipelines.images.image_format import FormatRequest
 from kcl.pipelines.images.pixels import PixelRange
 from kcl.pipelines.limits import check_limit
@@ -28,7 +28,7 @@ def load_task_folders(
     folders = subfolders(root) if root.is_dir() else []
     if not folders:
         raise InputError(f"--stream=folders needs a subfolder for each task, and {root} has none.")
-    folders.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+    folders.sort(key=lambda path: natural_key(path.name))
     loaders = {f"The task {f.name}": partial(load, f, pixel_range=pixel_range) for f in folders}
     return _in_one_format(loaders, request)
 
@@ -47,6 +47,7 @@ def _load_pair(pair: Any, pixel_range: PixelRange, request: FormatRequest) -> Da
     if not isinstance(pair, tuple | list) or len(pair) != 2 or isinstance(pair[0], np.ndarray):
         raise InputError("Expected a pair (train, test), such as ((x, y), (x_test, y_test)).")
     train = load(pair[0], request, pixel_range)
+    train.check_trainable()
     if pair[1] is None:
         return train
     test = load(
@@ -57,7 +58,7 @@ def _load_pair(pair: Any, pixel_range: PixelRange, request: FormatRequest) -> Da
     return replace(
         train,
         class_names=tuple(labels),
-        test=(test.test or test.train).relabel(new_label),
+        test=test.for_scoring().relabel(new_label),
         test_is_validation=test.test_is_validation,
         fingerprint=joint_fingerprint([train, test]),
     )

@@ -127,6 +127,16 @@ def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
         raise InputError(f"The tf.data.Dataset failed as it was read: {reason}") from error
 
 
+def images_of(dataset: tf.data.Dataset) -> Iterator[np.ndarray]:
+    """Those of a data set of images or of pairs, singly or in batches."""
+    if repeats_forever(dataset):
+        raise InputError(f"The tf.data.Dataset is infinite. {_ENDLESS}")
+    for element in dataset.as_numpy_iterator():
+        images = element[0] if isinstance(element, tuple) else element
+        single = np.ndim(images) in (0, 2) or np.shape(images)[2:] in ((1,), (3,), (4,))
+        yield from [images] if single else images
+
+
 def carried_names(dataset: tf.data.Dataset) -> list[str] | None:
     """The `class_names` of Keras's image_dataset_from_directory, which later steps drop."""
     labels_kept = True

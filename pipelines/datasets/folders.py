@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filetype
 import numpy as np
@@ -16,12 +16,16 @@ import numpy as np
 from kcl.backend.machine import usable_cores
 from kcl.errors import InputError, first_few
 from kcl.pipelines import progress
-from kcl.pipelines.datasets.layouts import Listing, named_as_image
+from kcl.pipelines.datasets.layouts import named_as_image
 from kcl.pipelines.datasets.names import refuse_look_alikes
+from kcl.pipelines.datasets.rows import Listing
 from kcl.pipelines.images.image_format import FormatRequest
 from kcl.pipelines.images.pixels import PixelRange, PixelReader, UnknownFormat
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.sources import Data, Source, digest_of
+
+_FILES_AT_ONCE = 1024
+_ENOUGH_TO_REFUSE = 1000
 
 
 class Photo(NamedTuple):
@@ -93,28 +97,35 @@ def inspect(
 ) -> tuple[list[Photo], dict[str, str]]:
     """Decode every file once. The broken ones are named in one error, or returned with reasons."""
     check_limit("images", len(paths))
-    findings: list[Photo | InputError | None] = []
+    photos = []
+    broken = {}
     look_at = functools.partial(_inspect_file, read, skip_notes)
     with ThreadPoolExecutor(min(16, usable_cores())) as pool:
-        for start in range(0, len(paths), 1024):  # map() would queue a future for every path
-            each = pool.map if len(paths) > 1 else map  # starting a thread takes longer
-            for finding in each(look_at, paths[start : start + 1024]):
-                findings.append(finding)
-                progress.tell("Checking", done=len(findings), total=len(paths))
-    pairs = zip(paths, findings, strict=True)
-    broken = {path: str(each).rstrip(".") for path, each in pairs if isinstance(each, InputError)}
+        each: Any = pool.map if len(paths) > 1 else map  # starting a thread takes longer
+        for start in range(0, len(paths), _FILES_AT_ONCE):  # map() would queue all of them
+            part = paths[start : start + _FILES_AT_ONCE]
+            for place, finding in enumerate(each(look_at, part)):
+                if isinstance(finding, Photo):
+                    photos.append(finding)
+                elif finding is not None:
+                    broken[part[place]] = finding
+                progress.tell("Checking", done=start + place + 1, total=len(paths))
+            if len(broken) >= _ENOUGH_TO_REFUSE and not skip_unreadable:
+                break
     if broken and not skip_unreadable:
         raise InputError(
             f"Unusable images: {first_few([*broken.values()])}.\nRemove or replace them."
         )
-    return [finding for finding in findings if isinstance(finding, Photo)], broken
+    return photos, broken
 
 
-def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | InputError | None:
+def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | str | None:
+    """The photo, or why it cannot be read, or None for a file that is no image."""
     try:
         image = read(path)
-    except UnknownFormat as error:
-        return error if not skip_notes or named_as_image(path) or filetype.is_image(path) else None
     except InputError as error:
-        return error
+        is_note = isinstance(error, UnknownFormat) and not named_as_image(path)
+        if skip_notes and is_note and not filetype.is_image(path):
+            return None
+        return str(error).rstrip(".")
     return Photo(digest_of(image), path, image.shape)

@@ -8,23 +8,28 @@ from typing import NamedTuple
 
 from kcl.errors import InputError, first_few
 from kcl.pipelines.datasets.names import normalize
+from kcl.pipelines.datasets.rows import (
+    HELD_OUT_WORDS,
+    SPLIT_WORD,
+    Listing,
+    Row,
+    Splits,
+    grouped,
+    split_named,
+)
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.paths import local_path
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-_TEST_WORDS = ("test", "testing", "val", "validation", "valid", "validate", "eval", "dev")
-_SPLIT = re.compile(
-    rf"(?<![a-z])(train|training|{'|'.join(_TEST_WORDS)})(?=(sets?|data|images|s)?(?![a-z]))"
-)
+# Some loaders need unlabelled images to lie in one subfolder.
+_NO_CLASS = {"unknown", "unlabeled", "unlabelled", "images", "all", "data", "test"}
 IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".heic", ".heif"),
     # These cannot be read, and must not be passed over as if they were notes.
-    *(".heic", ".heif", ".jxl", ".dcm", ".dicom", ".nii", ".fits", ".exr", ".hdr", ".svg", ".psd"),
+    *(".jxl", ".dcm", ".dicom", ".nii", ".fits", ".exr", ".hdr", ".svg", ".psd"),
     *(".tga", ".pcx", ".qoi", ".sgi", ".dds", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf"),
 }
-
-Listing = dict[str, list[str]]  # class name to file paths
 
 
 def named_as_image(path: str | Path) -> bool:
@@ -85,7 +90,7 @@ class _Split(NamedTuple):
 
 def _as_split(path: Path) -> _Split | None:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.name).lower()
-    match = _SPLIT.search(name)
+    match = SPLIT_WORD.search(name)
     if match is None:
         return None
     rest = re.sub(r"[\W_]", "", name[: match.start()] + name[match.end() :])
@@ -93,8 +98,8 @@ def _as_split(path: Path) -> _Split | None:
     return _Split(path, "train" if "train" in match[1] else match[1], rest, classes)
 
 
-def list_splits(root: Path, known: Collection[str] = ()) -> dict[str, Listing]:
-    """The split train, and then any test or validation. `known` names are surely classes."""
+def list_splits(root: Path, known: Collection[str] = ()) -> Splits:
+    """The split train, and then any test and validation. `known` names are surely classes."""
     if (root / "val" / "val_annotations.txt").is_file():
         return _list_tiny_imagenet(root)
     folders = subfolders(root)
@@ -107,7 +112,7 @@ def list_splits(root: Path, known: Collection[str] = ()) -> dict[str, Listing]:
                 f"{root} holds {first_few([split.path.name for split in paired])}, which look like "
                 "splits and not classes. Put class folders in a train folder, or name one split."
             )
-        return {"train": _list_classes(root, known)}
+        return _splits_within_classes(root, folders) or {"train": _list_classes(root, known)}
     tests = [split for split in splits if split.word != "train"]
     used = {split.path for split in (trains[0], *tests)}
     others = [path.name for path in folders if path not in used]
@@ -117,24 +122,49 @@ def list_splits(root: Path, known: Collection[str] = ()) -> dict[str, Listing]:
             "Keep only one training and one test folder there or, if it is a class, move its "
             "images up into it."
         )
-    # An unlabelled test folder often lies beside a labelled validation folder.
-    labelled = sorted((t for t in tests if t.classes), key=lambda t: _TEST_WORDS.index(t.word))
-    train = _list_classes(trains[0].path, known)
-    if not labelled:
-        return {"train": train}
-    name = "test" if "test" in labelled[0].word else "validation"
-    return {"train": train, name: _list_classes(labelled[0].path, {*known, *train})}
+    found = {"train": _list_classes(trains[0].path, known)}
+    classes = {*known, *found["train"]}
+    for test in sorted(tests, key=lambda split: HELD_OUT_WORDS.index(split.word)):
+        name = str(split_named(test.word))
+        is_labelled = any(each in classes or each.lower() not in _NO_CLASS for each in test.classes)
+        if not found.get(name):
+            found[name] = _list_classes(test.path, classes) if is_labelled else {}
+    return found
 
 
-def _list_classes(folder: Path, known: Collection[str]) -> Listing:
-    entries = visible(folder)
-    folders = [path for path in entries if path.is_dir()]
-    loose = [path.name for path in entries if path.is_file() and named_as_image(path)]
-    if loose or not folders:
+def _splits_within_classes(root: Path, classes: list[Path]) -> Splits | None:
+    """As in cat/train and cat/test. A class's other images are for training."""
+    check_limit("classes", len(classes))
+    inner = (each for folder in classes for each in subfolders(folder))
+    splits = {path: split_named(path.name) for path in inner if SPLIT_WORD.match(path.name.lower())}
+    kinds = set(splits.values())
+    if "train" not in kinds or len(kinds) < 2:
+        return None
+    if len(classes) == 1 and any(subfolders(path) for path in splits):
+        return None  # an unpacked archive, whose splits hold the classes
+    _refuse_loose_images(root)
+    rows = []
+    for folder in classes:
+        for entry in visible(folder):
+            files = find_files(entry) if entry.is_dir() else [str(entry)]
+            rows += [
+                Row(file, normalize(folder.name), splits.get(entry) or "train") for file in files
+            ]
+    return {"train": {}} | grouped(rows)
+
+
+def _refuse_loose_images(folder: Path) -> None:
+    loose = [path.name for path in visible(folder) if path.is_file() and named_as_image(path)]
+    if loose or not subfolders(folder):
         found = f"images outside any class: {first_few(loose, 3)}" if loose else "no class folders"
         raise InputError(
             f"{folder} has {found}. Put each image in a subfolder named for its class."
         )
+
+
+def _list_classes(folder: Path, known: Collection[str]) -> Listing:
+    _refuse_loose_images(folder)
+    folders = subfolders(folder)
     check_limit("classes", len(folders))
     listing: Listing = {}
     for path in folders:
@@ -154,7 +184,7 @@ def _refuse_wrapper(folder: Path, files: list[str]) -> None:
         )
 
 
-def _list_tiny_imagenet(root: Path) -> dict[str, Listing]:
+def _list_tiny_imagenet(root: Path) -> Splits:
     """Its validation images share one folder, and a table gives their classes."""
     validation: Listing = {}
     table = root / "val" / "val_annotations.txt"

@@ -1,6 +1,6 @@
 """One entry point for every kind of data set."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,17 +17,25 @@ from kcl.pipelines.datasets.arrays import (
     spool_dataset,
     spool_npz,
 )
+from kcl.pipelines.datasets.columns import TableOptions
 from kcl.pipelines.datasets.folders import load_files
-from kcl.pipelines.datasets.layouts import Listing, find_files, list_splits
+from kcl.pipelines.datasets.grids import TABLE_SUFFIXES
+from kcl.pipelines.datasets.labelled_folders import read_folder
+from kcl.pipelines.datasets.layouts import find_files
 from kcl.pipelines.datasets.names import ClassNames, as_label, names_by_label, number_labels
-from kcl.pipelines.datasets.spreadsheets import TABLE_SUFFIXES, read_table
+from kcl.pipelines.datasets.rows import Listing, Splits, grouped
+from kcl.pipelines.datasets.spool import Spool
+from kcl.pipelines.datasets.tables import TableReader
 from kcl.pipelines.datasets.tfds import HELD_OUT_SPLITS, spool_tfds
 from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
 from kcl.pipelines.images.pixels import PixelRange, is_path
+from kcl.pipelines.mistaken_files import what_it_is
 from kcl.pipelines.paths import local_path, names_a_path
 from kcl.pipelines.sources import Data
 
 _MNIST_SAMPLE = Path(__file__).parents[1] / "data" / "mnist_sample.npz"
+_NO_OPTIONS = TableOptions()
+_FORMS = "a folder of class folders, a table of paths and labels, or an .npz file"
 
 
 def load_named(
@@ -36,13 +44,14 @@ def load_named(
     pixel_range: PixelRange = None,
     data_dir: str | None = None,
     held_out: tuple[str, ...] = HELD_OUT_SPLITS,
+    table_options: TableOptions = _NO_OPTIONS,
 ) -> Data:
-    """`mnist_sample`, a folder, an `.npz` file, or else a tensorflow-datasets name."""
+    """`mnist_sample`, a folder, a table, an `.npz` file, or else a tensorflow-datasets name."""
     if name == "mnist_sample":
         return load(_MNIST_SAMPLE, request)
     path = local_path(name, "The data set")
     if names_a_path(name):
-        return load(path, request, pixel_range)
+        return load(path, request, pixel_range, table_options=table_options)
     spools, class_names = spool_tfds(name, data_dir, held_out)
     # ImageNet-style sets may give two classes one name.
     names = [f"{n} ({i})" if class_names.count(n) > 1 else n for i, n in enumerate(class_names)]
@@ -71,44 +80,124 @@ def load(
     class_names: ClassNames = None,
     known: Collection[str] = (),
     skip_unreadable: bool = False,
+    *,
+    table_options: TableOptions = _NO_OPTIONS,
+    held_out: Sequence[str] = ("test", "validation"),
 ) -> Data:
-    """A folder, a CSV or `.npz` file, a pair (images, labels) or a `tf.data.Dataset` of pairs.
+    """A folder, a table, an `.npz` file, images with labels, or a training and a test set of those.
 
-    A folder with a `known` name is a class, however its images are nested.
+    A folder with a `known` name is a class, however its images are nested. Of the `held_out`
+    splits, the first that the data has is its test split.
     """
+    tables = TableReader(table_options, known, names_by_label(class_names), skip_unreadable)
+    root = None
     if is_path(data):
         path = local_path(data, "The data")
         if path.is_dir():
-            splits = list_splits(path, {*known, *names_by_label(class_names).values()})
-            found = load_files([*splits.values()], request, pixel_range, path, skip_unreadable)
-            return replace(found, test_is_validation="validation" in splits)
-        if not path.exists():
-            raise InputError(
-                f"{path} does not exist. Give a folder of classes, a CSV or an .npz file."
-            )
-        if path.suffix.lower() in TABLE_SUFFIXES:
-            return load(read_table(path), request, pixel_range, skip_unreadable=skip_unreadable)
-        spools = spool_npz(path, pixel_range)
-    elif isinstance(data, tf.data.Dataset):
-        class_names = carried_names(data) if class_names is None else class_names
-        spools = [spool_dataset(data, pixel_range)]
-    elif isinstance(data, tuple | list) and len(data) == 2:
-        images, labels = checked_pair(*data)
-        if len(images) and all(map(is_path, images)):
-            listing = _listing(images, labels, class_names)
-            return load_files([listing], request, pixel_range, None, skip_unreadable)
-        spools = [spool_arrays(images, labels, pixel_range)]
+            root = path
+            splits = read_folder(path, tables)
+        elif _kind_of_file(path) == "table":
+            splits = grouped(tables.of_file(path))
+        else:
+            return from_spools(spool_npz(path, pixel_range), request, class_names)
+    elif is_table(data):
+        splits = grouped(tables.of_columns(data))
     else:
+        parts = list(data) if is_training_and_test(data) else [data]
+        parts = [part if isinstance(part, tf.data.Dataset) else _pair(part) for part in parts]
+        if class_names is None and isinstance(parts[0], tf.data.Dataset):
+            class_names = carried_names(parts[0])
+        if not all(map(_holds_paths, parts)):
+            return from_spools([_spool(part, pixel_range) for part in parts], request, class_names)
+        return load_files(
+            _listings(parts, class_names), request, pixel_range, None, skip_unreadable
+        )
+    return _of_splits(splits, held_out, request, pixel_range, root, skip_unreadable)
+
+
+def _of_splits(
+    splits: Splits,
+    held_out: Sequence[str],
+    request: FormatRequest,
+    pixel_range: PixelRange,
+    root: Path | None,
+    skip_unreadable: bool,
+) -> Data:
+    names = [name for name in ("train", *held_out) if splits.get(name)]
+    names = names[: 2 if "train" in names else 1]
+    data = load_files([splits[name] for name in names], request, pixel_range, root, skip_unreadable)
+    data = replace(data, test_is_validation=names[1:] == ["validation"], sorted_by_name=True)
+    unlabelled = [name for name in held_out if splits.get(name) == {}]
+    if "train" not in names:
+        return replace(data, not_for_training=f"All of the data is in its {names[0]} split.")
+    if unlabelled and data.test is None:
+        return replace(
+            data,
+            not_for_scoring=f"The data's {unlabelled[0]} split has no labels, and the others are "
+            "its training images.",
+        )
+    return data
+
+
+def _kind_of_file(path: Path) -> str:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give {_FORMS}.")
+    suffix = path.suffix.lower()
+    mistake = what_it_is(path, may_be_zip=suffix in (".npz", ".xlsx"))
+    if mistake:
+        raise InputError(f"{path} is {mistake}. The data must be {_FORMS}.")
+    if suffix not in (".npz", *TABLE_SUFFIXES):
         raise InputError(
-            "Expected a folder, an .npz file, a CSV file, a pair (images, labels) or a "
+            f"{path} is no kind of file that kcl takes as data. Give {_FORMS}. A table's name "
+            f"ends in {', '.join(TABLE_SUFFIXES)}."
+        )
+    return "arrays" if suffix == ".npz" else "table"
+
+
+def is_table(data: Any) -> bool:
+    return isinstance(data, Mapping) or hasattr(data, "columns")
+
+
+def is_training_and_test(data: Any) -> bool:
+    """As Keras's loaders return them. Two images with their two labels are not."""
+
+    def is_split(part: Any) -> bool:
+        if not (isinstance(part, tuple | list) and len(part) == 2):
+            return isinstance(part, tf.data.Dataset)
+        images = part[0]
+        if isinstance(images, tuple | list) and images:
+            return is_path(images[0]) or np.ndim(images[0]) >= 2
+        return getattr(images, "ndim", 0) >= 3
+
+    return isinstance(data, tuple | list) and len(data) == 2 and all(map(is_split, data))
+
+
+def _pair(data: Any) -> tuple[Any, Any]:
+    if not (isinstance(data, tuple | list) and len(data) == 2):
+        raise InputError(
+            "Expected a folder, an .npz file, a table, a pair (images, labels) or a "
             f"tf.data.Dataset. Received {type(data).__name__}."
         )
-    return from_spools(spools, request, class_names)
+    return checked_pair(*data)
 
 
-def _listing(paths: Sequence, labels: Sequence, class_names: ClassNames) -> Listing:
-    names, [numbers] = number_labels([np.array([*map(as_label, labels)])], class_names)
-    listing: Listing = {name: [] for name in names}
-    for path, number in zip(paths, numbers, strict=True):
-        listing[names[number]].append(str(local_path(path, "An image")))
-    return listing
+def _holds_paths(part: Any) -> bool:
+    return isinstance(part, tuple) and len(part[0]) > 0 and all(map(is_path, part[0]))
+
+
+def _spool(part: Any, pixel_range: PixelRange) -> Spool:
+    if isinstance(part, tf.data.Dataset):
+        return spool_dataset(part, pixel_range)
+    return spool_arrays(part[0], part[1], pixel_range)
+
+
+def _listings(pairs: list[tuple[Any, Any]], class_names: ClassNames) -> list[Listing]:
+    labels = [np.array([*map(as_label, of_pair)]) for _, of_pair in pairs]
+    names, numbered = number_labels(labels, class_names)
+    listings = []
+    for (paths, _), numbers in zip(pairs, numbered, strict=True):
+        listing: Listing = {names[number]: [] for number in np.unique(numbers)}
+        for path, number in zip(paths, numbers, strict=True):
+            listing[names[number]].append(str(local_path(path, "An image")))
+        listings.append(listing)
+    return listings

@@ -1,6 +1,7 @@
 """Labels, and class names: one spelling each, and no look-alikes."""
 
 import numbers
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -39,6 +40,23 @@ def refuse_look_alikes(names: Iterable[str]) -> None:
                 f"The class names {other!r} and {name!r} differ only in case or outer spaces, or "
                 "in what cannot be seen. Use one spelling, or rename one."
             )
+
+
+def whole_number(name: str) -> int | None:
+    """The integer that 1, 001, 1.0 and 1,0 all spell. 1.000 may be a thousand, and is none."""
+    match = re.fullmatch(r"(-?[0-9]{1,30})(?:[.,](?!000$)0+)?", name)
+    return int(match[1]) if match else None
+
+
+def by_number(names: Iterable[str]) -> dict[int, str]:
+    spelled = ((whole_number(name), name) for name in sorted(names))
+    return {number: name for number, name in spelled if number is not None}
+
+
+def natural_key(name: str) -> list[Any]:
+    """It puts class 2 before class 10."""
+    parts = re.split(r"([0-9]{1,30})", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
 def as_label(given: Any) -> int | str:

@@ -1,16 +1,25 @@
 """From an image file or a Pillow image to its upright samples, at their full depth."""
 
 import contextlib
+import functools
 import io
 import struct
+import threading
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile
+import pi_heif
+from PIL import Image, ImageFile, UnidentifiedImageError
 
-MAX_PIXELS = 80_000_000
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+MAX_PIXELS = 250_000_000
+MAX_AT_FULL_SCALE = 80_000_000  # a larger image is read at a quarter of its height and width
+_LARGE = 30_000_000
+_one_large_image = threading.Lock()
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000", "HEIF")
 ORIENTATION_TAG = 0x0112
+_PHOTOMETRIC_TAG = 262
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -25,16 +34,52 @@ _OTHER_BYTE = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else
 File = str | Path | io.BytesIO
 
 
-def decode(file: File) -> np.ndarray:
-    """Whatever its extension says: uint8, uint16, int32 or float32, with 1, 3 or 4 channels."""
+def decode(file: File, white: float | None = None) -> np.ndarray:
+    """Whatever its extension says: uint8, uint16, int32 or float32, with 1, 3 or 4 channels.
+
+    `white` is the top of the range that the user has stated, if any.
+    """
     with _opened(file) as image:
-        low_bytes = _as_low_bytes(image)
-        values = samples(image)
+        too_large = image.width * image.height > MAX_AT_FULL_SCALE
+        if too_large and image.format in ("JPEG", "MPO"):
+            image.draft(None, (image.width // 4, image.height // 4))
+            too_large = False
+        is_large = image.width * image.height > _LARGE
+        with _one_large_image if is_large else contextlib.nullcontext():
+            values = _at_full_depth(image, file, white)
+            return _quartered(values) if too_large else values
+
+
+def _at_full_depth(image: ImageFile.ImageFile, file: File, white: float | None) -> np.ndarray:
+    low_bytes = _as_low_bytes(image)
+    stretched_from = _stretched_from(image)
+    values = samples(image)
+    top = np.iinfo(values.dtype).max if stretched_from else 0
+    if white is not None and white < top and stretched_from < top:  # it means the file's own values
+        return np.rint(values * (stretched_from / top)).astype(values.dtype)
     if not low_bytes:
         return values
-    with _opened(file) as image:
-        image.tile = low_bytes
-        return values.astype(np.uint16) << 8 | samples(image)
+    with _opened(file) as again:
+        again.tile = low_bytes
+        return values.astype(np.uint16) << 8 | samples(again)
+
+
+def _stretched_from(image: ImageFile.ImageFile) -> int:
+    """A PGM's or PPM's largest value, where Pillow stretches that to 255 or 65,535. Else 0."""
+    if image.format != "PPM" or image.mode not in ("I", "L", "RGB"):
+        return 0
+    [tile] = image.tile
+    return int(tile.args[-1]) if tile.codec_name != "raw" and isinstance(tile.args, tuple) else 0
+
+
+def _quartered(values: np.ndarray) -> np.ndarray:
+    """The mean of each block of four by four pixels."""
+    height = len(values) // 4 * 4
+    width = values.shape[1] // 4 * 4
+    total = np.zeros((height // 4, width // 4, values.shape[2]), np.float32)
+    for row, column in np.ndindex(4, 4):
+        total += values[row:height:4, column:width:4]
+    return (total / 16 if values.dtype.kind == "f" else np.rint(total / 16)).astype(values.dtype)
 
 
 def samples(image: Image.Image) -> np.ndarray:
@@ -42,7 +87,10 @@ def samples(image: Image.Image) -> np.ndarray:
     turn = _TURNS.get(_orientation(image))
     upright = image if turn is None else image.transpose(turn)
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        return np.asarray(upright).astype(np.uint16)[..., None]
+        values = np.asarray(upright).astype(np.uint16)[..., None]
+        # Pillow turns such a TIFF round only if it has up to eight bits.
+        white_is_zero = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0
+        return ~values if white_is_zero else values
     if image.mode in ("I", "F") or (image.mode == "L" and not image.has_transparency_data):
         return np.asarray(upright)[..., None]
     mode = "RGBA" if image.has_transparency_data else "RGB"
@@ -51,8 +99,9 @@ def samples(image: Image.Image) -> np.ndarray:
 
 def plain_jpeg_size(file: File) -> tuple[int, int] | None:
     """Height and width, if this is an upright JPEG in colour or grey."""
-    with contextlib.suppress(OSError), Image.open(file, formats=["JPEG"]) as image:
-        if image.mode in ("RGB", "L") and _orientation(image) not in _TURNS:
+    with contextlib.suppress(OSError), _identified(file, ["JPEG"]) as image:
+        at_full_scale = image.width * image.height <= MAX_AT_FULL_SCALE
+        if at_full_scale and image.mode in ("RGB", "L") and _orientation(image) not in _TURNS:
             return image.height, image.width
     return None
 
@@ -66,15 +115,39 @@ def _orientation(image: Image.Image) -> int:
 
 def _opened(file: File) -> ImageFile.ImageFile:
     try:
-        image = Image.open(file, formats=FORMATS)
+        image = _identified(file, FORMATS)
     except ValueError as error:  # Pillow's limit on metadata is global, and so the host's to set
         if "MAX_TEXT" not in str(error):
             raise
-        image = Image.open(_png_without_text(file), formats=["PNG"])
+        image = _identified(_png_without_text(file), ["PNG"])
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise Image.DecompressionBombError(f"more than {MAX_PIXELS:,} pixels")
     return image
+
+
+def _identified(file: File, formats: Sequence[str]) -> ImageFile.ImageFile:
+    """`Image.open` without its limit on pixels, which is lower than ours and the host's to set."""
+    if isinstance(file, io.BytesIO):
+        start = file.getvalue()[:16]
+    else:
+        with Path(file).open("rb") as opened:
+            start = opened.read(16)
+    for format in formats:
+        opener, accepts = _openers()[format]
+        if accepts(start) is True:
+            if isinstance(file, io.BytesIO):
+                file.seek(0)
+            with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return opener(file)
+    raise UnidentifiedImageError
+
+
+@functools.cache
+def _openers() -> dict[str, Any]:
+    """HEIF is not registered with Pillow, where it would change the host program too."""
+    Image.init()
+    return {**Image.OPEN, "HEIF": (pi_heif.HeifImageFile, lambda start: start[4:8] == b"ftyp")}
 
 
 def _png_without_text(file: File) -> io.BytesIO:

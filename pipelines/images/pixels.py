@@ -10,6 +10,7 @@ from PIL import Image, UnidentifiedImageError
 
 from kcl.errors import InputError, first_line
 from kcl.pipelines.images.decoding import MAX_PIXELS, decode, samples
+from kcl.pipelines.mistaken_files import LFS_POINTER, is_lfs_pointer
 
 PixelRange = tuple[float, ...] | None
 DARK = 15  # of 255: as bright as a 12-bit image gets in a 16-bit file
@@ -47,7 +48,7 @@ class PixelReader:
             return self._of_samples(samples(image), "An image")
         if is_path(image) or isinstance(image, bytes):
             name = "An encoded image" if isinstance(image, bytes) else os.fspath(image)
-            pixels = self._of_samples(_decoded(image, name), name)
+            pixels = self._of_samples(_decoded(image, name, self._range), name)
             return pixels if pixels.shape[-1] == 3 else pixels.repeat(3, axis=-1)
         values = _as_array(image)
         if self._range is None and values.dtype != np.uint8:
@@ -101,10 +102,13 @@ class PixelReader:
             )
 
 
-def _decoded(image: Any, name: str) -> np.ndarray:
+def _decoded(image: Any, name: str, pixel_range: PixelRange) -> np.ndarray:
     try:
-        return decode(io.BytesIO(image) if isinstance(image, bytes) else image)
+        file = io.BytesIO(image) if isinstance(image, bytes) else image
+        return decode(file, white=pixel_range[1] if pixel_range else None)
     except UnidentifiedImageError:
+        if is_path(image) and is_lfs_pointer(image):
+            raise UnknownFormat(f"{name} ({LFS_POINTER})") from None
         raise UnknownFormat(f"{name} (corrupt, or in a format that cannot be read)") from None
     except Image.DecompressionBombError:
         raise InputError(f"{name} (more than {MAX_PIXELS:,} pixels)") from None

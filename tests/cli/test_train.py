@@ -131,7 +131,9 @@ def test_lines_as_people_type_them(line, argument, tmp_path):
     assert read_flagfile(tmp_path / "f.cfg") == [argument]
 
 
-@pytest.mark.parametrize("value", ["a b", "#1", 'say "x" # y', "it's", " edge ", "花", "'q'"])
+@pytest.mark.parametrize(
+    "value", ["a b", "#1", 'say "x" # y', "it's", " edge ", "花", "'q'", "a\n--b"]
+)
 def test_a_written_flagfile_reads_back(value, tmp_path):
     (tmp_path / "f.cfg").write_text(flagfile_text({"dataset": value}), "utf-8")
     assert read_flagfile(tmp_path / "f.cfg") == [f"--dataset={value}"]

@@ -168,3 +168,12 @@ def test_folders_with_the_same_classes_are_domains_in_the_order_of_their_numbers
 def test_wrong_input_is_refused_by_name(options, expected, tiny):
     with pytest.raises(kcl.InputError, match=expected):
         kcl.run(**{"dataset": tiny} | OWN | options)
+
+
+def test_numbered_classes_come_in_their_natural_order(tmp_path):
+    images, labels = digits(range(4), 5)
+    folder = write_folder(tmp_path / "data", images, np.array(["1", "2", "10", "11"])[labels])
+    flags = tiny_flags(folder, tmp_path / "run", "simplecil", "--validation_fraction=0.2")
+    train(flags)
+    tasks = json.loads((tmp_path / "run/run.json").read_text())["tasks"]
+    assert [task["classes"] for task in tasks] == [["1"], ["2"], ["10"], ["11"]]

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import kcl
@@ -53,14 +54,14 @@ def test_a_table_as_spreadsheets_save_it_equals_the_folder(
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "names the columns"),
-        (b"file,class\na.png,x", "names the columns"),
-        (b"path,label,Label\na.png,x,y", "each once"),
+        (b"", "no row that names a column of paths"),
+        (b"file,colour\na.png,x", "Say with label_column"),
+        (b"path,label,Label\na.png,x,y", "each could be meant"),
         (b"path,label\n", "lists no images"),
         (b"path,label\n\na.png,", "line 3 has no label"),
         (b"path,label\na.png,b, c", "line 2 has more cells"),
         (b'path,label\na.png,"x\nb.png,y', "line 2 has a cell that runs over"),
-        (b"path,label\na.png,x\na.png,y", "line 3 labels a.png as 'y'"),
+        (b"path,label\na.png,x\na.png,y", "line 3 gives a.png the label 'y'"),
         (b"path,label\na.png,caf\xe9", "not in UTF-8"),
         (b"path,label\na.png,x", r"a\.png \(No such file"),
     ],
@@ -127,6 +128,43 @@ def test_embed_gives_the_backbones_features(learner, tmp_path):
 def test_a_lone_photo_is_decoded_once(learner, tmp_path, monkeypatch):
     Image.fromarray(named([0], 1)[0].squeeze()).save(path := tmp_path / "zero.png")
     opened, decode = [], pixels.decode
-    monkeypatch.setattr(pixels, "decode", lambda file: opened.append(file) or decode(file))
+    monkeypatch.setattr(pixels, "decode", lambda file, white: opened.append(file) or decode(file))
     assert learner.predict(path)[0].label == "zero"
     assert opened == [str(path)]
+
+
+def test_a_pair_of_splits_learns_the_first_and_scores_the_second():
+    learner = new_learner()
+    report = learner.learn((named(range(2), 5), named(range(2), 3, "test")))
+    assert learner.image_counts == {"one": 5, "zero": 5}
+    assert report.after.per_class == learner.evaluate(named(range(2), 3, "test")).per_class
+
+
+def test_an_update_takes_the_validation_split_and_evaluate_the_test_split(tmp_path):
+    images, names = named(range(2), 4, "test")
+    write_folder(tmp_path / "train", *named(range(2), 10))
+    write_folder(tmp_path / "valid", images, names)
+    write_folder(tmp_path / "test", images[::-1], names)  # all of them wrong
+    learner = new_learner()
+    assert learner.learn(tmp_path).after.accuracy == 100
+    assert learner.evaluate(tmp_path).accuracy == 0
+
+
+def test_predict_takes_a_data_set_with_or_without_labels(learner):
+    images, names = named(range(3), 2, "test")
+    for elements in (images, (images, names)):
+        predictions = learner.predict(tf.data.Dataset.from_tensor_slices(elements).batch(4))
+        assert [each.top for each in predictions] == [each.top for each in learner.predict(images)]
+
+
+def test_predictions_are_taught_again_without_a_new_class(tmp_path, capsys):
+    images, _ = named(range(3), 4)
+    learner = new_learner()
+    learner.learn((images, np.repeat(["=a", "007", "-1"], 4)))
+    learner.save(tmp_path / "model")
+    photos = write_folder(tmp_path / "photos", named(range(3), 2, "test")[0], ["."] * 6)
+    table = tmp_path / "labels.csv"
+    assert predict.main([f"--model={tmp_path / 'model'}", f"--output={table}", str(photos)]) == 0
+    table.write_text(table.read_text().replace(",007,", ",7,"))  # as a spreadsheet saves it
+    assert not learner.learn(table).new_classes
+    assert sum(learner.image_counts.values()) == 18

@@ -110,13 +110,13 @@ def test_all_corrupt_images_are_named(folder):
         load(folder, ANY)
 
 
-@pytest.mark.parametrize("side", [9000, 20000])
+@pytest.mark.parametrize("side", [15812, 20000])
 def test_an_image_past_the_limit_is_refused_from_its_header(side, folder):
     Image.new("1", (1, 1)).save(folder / "cat/huge.bmp")
     with (folder / "cat/huge.bmp").open("r+b") as file:
         file.seek(18)
         file.write(np.int32([side, side]).tobytes())
-    with pytest.raises(InputError, match=r"huge\.bmp \(more than 80,000,000 pixels"):
+    with pytest.raises(InputError, match=r"huge\.bmp \(more than 250,000,000 pixels"):
         load(folder, ANY)
 
 

@@ -101,3 +101,24 @@ def test_too_many_classes_are_refused_before_any_is_listed(tmp_path, monkeypatch
 )
 def test_only_a_data_sets_own_name_makes_it_mnist(dataset, expected):
     assert is_mnist(dataset) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            "a/train/1.png a/test/2.png b/train/3.png",
+            {"train": {"a": 1, "b": 1}, "test": {"a": 1}},
+        ),
+        (
+            "train/a/1.png train/b/1.png valid/a/2.png test/b/3.png",
+            {"train": {"a": 1, "b": 1}, "validation": {"a": 1}, "test": {"b": 1}},
+        ),
+        ("train/a/1.png train/b/1.png test/unknown/2.png", {"train": {"a": 1, "b": 1}, "test": {}}),
+        ("train/a/1.png train/b/1.png val/2.png", {"train": {"a": 1, "b": 1}, "validation": {}}),
+    ],
+)
+def test_each_image_stays_in_its_split(files, expected, tmp_path):
+    splits = list_splits(tree(tmp_path, files))
+    sizes = {split: {name: len(of) for name, of in splits[split].items()} for split in splits}
+    assert sizes == expected

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image, PngImagePlugin
 
 from kcl import InputError
 from kcl.pipelines.datasets.loading import load
+from kcl.pipelines.images import decoding
 from kcl.pipelines.images.image_format import FormatRequest
 from kcl.pipelines.images.pixels import PixelReader
 from tests.helpers import digits, write_folder
@@ -40,9 +42,20 @@ def long_comment():
     return info
 
 
+def twelve_bit_pgm():
+    return b"P5 6 8 4095\n" + deep(GREY, 4095).astype(">u2").tobytes()
+
+
 FORMS = {
     "ppm": (lambda: encoded(COLOUR, "PPM"), None, COLOUR),
     "16-bit pgm": (lambda: encoded(deep(GREY, 65535), "PPM"), None, AS_RGB),
+    "12-bit pgm": (twelve_bit_pgm, None, AS_RGB),
+    "12-bit pgm in its range": (twelve_bit_pgm, (0, 4095), AS_RGB),
+    "16-bit white is zero": (
+        lambda: encoded(~deep(GREY, 65535), "TIFF", tiffinfo={262: 0}),
+        None,
+        AS_RGB,
+    ),
     "jpeg 2000": (lambda: encoded(COLOUR, "JPEG2000"), None, COLOUR),
     "float tiff": (lambda: encoded(GREY / np.float32(255), "TIFF"), (0, 1), AS_RGB),
     "float tiff to 255": (lambda: encoded(GREY.astype(np.float32), "TIFF"), None, AS_RGB),
@@ -118,3 +131,16 @@ def test_an_image_that_cannot_be_read_is_not_taken_for_a_note(name, content, tmp
     (write_folder(tmp_path, [GREY, GREY], "ab") / "a" / name).write_bytes(content)
     with pytest.raises(InputError, match=f"{name} .corrupt, or in a format"):
         load(tmp_path, FormatRequest())
+
+
+def test_a_heic_file():
+    """The file is `Image.fromarray(AS_RGB).resize((48, 64), 0)`, as libheif encodes it."""
+    pixels = read(Path(__file__).with_name("digit.heic"))
+    np.testing.assert_allclose(pixels[4::8, 4::8], AS_RGB, atol=4)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_very_large_photo_is_read_at_a_quarter_of_its_sides(format, monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_AT_FULL_SCALE", 1000)
+    photo = encoded(AS_RGB.repeat(8, axis=0).repeat(8, axis=1), format, quality=100)
+    np.testing.assert_allclose(read(photo), AS_RGB.repeat(2, axis=0).repeat(2, axis=1), atol=1)

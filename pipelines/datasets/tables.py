@@ -1,0 +1,182 @@
+"""From a table of paths and labels to rows."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kcl.errors import InputError, first_few
+from kcl.pipelines.datasets import columns as finding_columns
+from kcl.pipelines.datasets import grids
+from kcl.pipelines.datasets.columns import MARKS, Columns, NoLabels, TableOptions
+from kcl.pipelines.datasets.finding import Finder
+from kcl.pipelines.datasets.names import by_number, normalize, whole_number
+from kcl.pipelines.datasets.rows import Row, split_named
+from kcl.pipelines.limits import check_limit
+from kcl.pipelines.paths import local_path
+
+# What spreadsheets, pandas, R and databases write where a value is missing.
+_MISSING = re.compile(r"|#N/?A|#[A-Z/0]+[!?]|nan|NaN|NAN|<NA>|NA|[Nn]/[Aa]|NULL")
+_DATE = re.compile(r"\d{1,2}[-. ]+[^\W\d]{3}|[^\W\d]{3}-\d\d|\d+[-/.]\d+[-/.]\d+( [\d:]+)?")
+_MOST_MISSING_FILES = 10
+
+
+def _without_apostrophe(cell: str) -> str:
+    """`kcl predict` writes one before what a spreadsheet would take for a formula."""
+    return re.sub(r"^'(?=[=+@\t\r-])", "", cell)
+
+
+@dataclass(frozen=True)
+class TableReader:
+    options: TableOptions
+    known: Collection[str]  # the classes that exist already
+    names: dict[int, str]  # for integer labels
+    skip_unreadable: bool = False
+
+    def of_file(self, table: Path, split: str = "train") -> Iterator[Row]:
+        """`split` holds where no column gives one."""
+        readings = grids.of_file(table)
+        if table.suffix.lower() == ".xlsx":
+            readings = self._only_sheet(readings, table)
+        return self._rows(readings, str(table), table.parent, table.stem, split)
+
+    def of_columns(self, columns: Any) -> Iterator[Row]:
+        return self._rows([grids.of_columns(columns)], "The table", Path(), "", "train")
+
+    def has_labels(self, table: Path) -> bool:
+        """Captions and predictions are none."""
+        try:
+            _, columns = finding_columns.find(grids.of_file(table), self.options, str(table))
+        except NoLabels:
+            return False
+        return not columns.are_predictions
+
+    def _only_sheet(self, sheets: list[grids.Grid], table: Path) -> list[grids.Grid]:
+        usable = []
+        for sheet in sheets:
+            try:
+                usable.append(finding_columns.find([sheet], self.options, str(table))[0])
+            except NoLabels:
+                continue
+        if len(usable) > 1:
+            raise InputError(f"{table} has {len(usable)} sheets of labels. Keep one in each file.")
+        return usable or sheets
+
+    def _rows(
+        self, readings: list[grids.Grid], title: str, folder: Path, name: str, usual_split: str
+    ) -> Iterator[Row]:
+        """A file that is listed twice counts once."""
+        grid, columns = finding_columns.find(readings, self.options, title)
+        if self.options.images_dir:
+            folder = local_path(self.options.images_dir, "images_dir")
+            if not folder.is_dir():
+                raise InputError(f"images_dir is {folder}, which is not a folder.")
+        finder = Finder(folder, settled=bool(self.options.images_dir), title=title, table_name=name)
+        rows: dict[str, Row] = {}
+        missing = []
+        for number, cells in grid():
+            if number < columns.first_line or cells == columns.header:
+                continue
+            where = f"{title}, line {number}"
+            written, label, split = self._entry(cells, columns, where, usual_split)
+            if label is None:
+                yield Row(written, None, split)
+                continue
+            file = finder.find(written, split)
+            if file is None and not self.skip_unreadable:
+                missing.append(f"{finder.as_written(written)} (No such file)")
+                if len(missing) == _MOST_MISSING_FILES:
+                    break
+            row = Row(str(file or finder.as_written(written)), label, split)
+            earlier = rows.setdefault(row.path, row)
+            if earlier != row:
+                kind = "label" if earlier.label != label else "split"
+                raise InputError(
+                    f"{where} gives {written} the {kind} {getattr(row, kind)!r}, and an earlier "
+                    f"line {getattr(earlier, kind)!r}. Keep one."
+                )
+            check_limit("images", len(rows))
+        if missing:
+            raise InputError(
+                f"{title} lists files that are not there, such as {first_few(missing[:3])}.\n"
+                "Correct the paths, or give the folder that they start at as images_dir."
+            )
+        if not rows:
+            raise InputError(f"{title} lists no images. Give a path and a label in each row.")
+        yield from rows.values()
+
+    def _entry(self, cells: list[str], columns: Columns, where: str, usual_split: str) -> Row:
+        if any(cells[len(columns.header) :]):
+            raise InputError(
+                f"{where} has more cells than the rows before it. Put a name that holds a "
+                "delimiter in double quotes."
+            )
+        cells = cells + [""] * len(columns.header)
+        path = _without_apostrophe(cells[columns.path])
+        label = _marked(cells, columns, where) if columns.label is None else cells[columns.label]
+        split = _split(cells, columns, where) or usual_split
+        if re.search("[\r\n]", path + label):
+            raise InputError(f"{where} has a cell that runs over several lines. Close its quotes.")
+        if not path:
+            raise InputError(f"{where} has no path. Fill in or remove it.")
+        if not _MISSING.fullmatch(label) or label in self.known:
+            return Row(path, self._class_name(label, columns, where), split)
+        if split == "train":
+            written = f", but {label!r}" if label else ""
+            raise InputError(f"{where} has no label{written}. Fill in or remove it.")
+        return Row(path, None, split)
+
+    def _class_name(self, label: str, columns: Columns, where: str) -> str:
+        name = normalize(label if label in self.known else _without_apostrophe(label))
+        number = whole_number(name)
+        if number is not None and self.names:
+            if number not in self.names:
+                raise InputError(f"{where} has the label {number}, which class_names lacks.")
+            return self.names[number]
+        if name in self.known:
+            return name
+        if number is not None:
+            return self._known_numbers.get(number, str(number))
+        if columns.are_predictions and (_DATE.fullmatch(name) or self._is_known_fraction(name)):
+            raise InputError(
+                f"{where} has the label {name!r}, which a spreadsheet may have made of a class's "
+                "name. Format that column as text, and write the name again."
+            )
+        return name
+
+    @cached_property
+    def _known_numbers(self) -> dict[int, str]:
+        return by_number(self.known)
+
+    def _is_known_fraction(self, name: str) -> bool:
+        """Such as 1.5 or 1,5 where the class is 1.50."""
+        shortest = name.replace(",", ".").rstrip("0")
+        return "." in shortest and any(known.rstrip("0") == shortest for known in self.known)
+
+
+def _marked(cells: list[str], columns: Columns, where: str) -> str:
+    """The class whose column has a 1, or nothing."""
+    marks = [MARKS.get(cells[column].lower()) for column in columns.classes]
+    if None in marks or marks.count(True) > 1:
+        raise InputError(
+            f"{where} must have a 1 in one class's column, and 0 in the others. kcl takes one "
+            "label for each image."
+        )
+    return columns.header[columns.classes[marks.index(True)]] if True in marks else ""
+
+
+def _split(cells: list[str], columns: Columns, where: str) -> str | None:
+    if columns.split is None:
+        return None
+    value = cells[columns.split]
+    if columns.marks_validation and value.lower() in MARKS:
+        return "validation" if MARKS[value.lower()] else "train"
+    split = split_named(value)
+    if split is None:
+        raise InputError(
+            f"{where} has the split {value!r}. Write train, validation or test there, or rename "
+            f"the column {columns.header[columns.split]!r}."
+        )
+    return split
