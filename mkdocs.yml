@@ -41,6 +41,7 @@ nav:
   - Tutorials:
       - tutorials/compare-methods.md
       - tutorials/write-a-method.md
+      - tutorials/grow-a-network.md
       - tutorials/add-classes.md
   - Research:
       - experiments.md

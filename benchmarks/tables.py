@@ -30,6 +30,8 @@ SCORES = {
     "anytime accuracy": ("class_il", "anytime_accuracy"),
     "worst case": ("class_il", "worst_case_accuracy"),
     "task-IL accuracy": ("task_il", "average_accuracy"),
+    "domain-IL accuracy": ("domain_il", "average_accuracy"),
+    "domain-IL forgetting": ("domain_il", "forgetting"),
     "task-IL forgetting": ("task_il", "forgetting"),
 }
 

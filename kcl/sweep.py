@@ -35,7 +35,8 @@ class SweepOptions(Options):
     vary: tuple[str, ...] = option(
         (),
         "NAME=VALUE,VALUE for a flag of kcl.train, method and preset included. Repeat it for a "
-        "grid. Within one value, separate a list's items by spaces.",
+        "grid. Within one value, separate a list's items by spaces. METHOD:NAME=VALUE,VALUE holds "
+        "for that method alone.",
         repeats=True,
     )
     test_seeds: tuple[int, ...] = option(

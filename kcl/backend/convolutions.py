@@ -14,6 +14,13 @@ def is_plain_convolution(layer: keras.Layer) -> bool:
     return _inherits(layer, keras.layers.Conv2D, "convolution_op") and _is_dense(layer)
 
 
+def is_own_pointwise_convolution(layer: keras.Layer) -> bool:
+    """A strided one whose class has a `convolution_op` of its own, as for standardised weights."""
+    stock = keras.layers.Conv2D
+    own = isinstance(layer, stock) and not _inherits(layer, stock, "convolution_op")
+    return own and _is_dense(layer) and layer.kernel_size == (1, 1) and layer.strides != (1, 1)
+
+
 def is_pointwise_in_one_dimension(layer: keras.Layer) -> bool:
     """A Conv1D reaches the same kernel as a Conv2D, but not through `convolution_op`."""
     stock = _inherits(layer, keras.layers.Conv1D, "call")

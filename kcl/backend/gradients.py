@@ -8,41 +8,29 @@ import keras
 import tensorflow as tf
 
 from kcl.backend.graph import Tensor
+from kcl.backend.tensorflow_internals import with_backward_action
 
 
 class Tape(tf.GradientTape):
-    """A tape that can tell which of the tensors made under it a gradient has passed through."""
+    """A tape that notes the graph in which it was opened."""
 
     _open: contextvars.ContextVar = contextvars.ContextVar("tape", default=None)
 
     def __enter__(self) -> "Tape":
-        self._watchers: list[tuple[Tensor, Callable[[], Any]]] = []
-        self._graph = tf.compat.v1.get_default_graph()
-        self._token = self._open.set(self)
+        self._token = self._open.set(tf.compat.v1.get_default_graph())
         return super().__enter__()
 
     def __exit__(self, *exception: Any) -> None:
         self._open.reset(self._token)
         super().__exit__(*exception)
 
-    @classmethod
-    def if_differentiated(cls, tensor: Tensor, action: Callable[[], Any]) -> None:
-        """tf.custom_gradient could do this too, but keeps every graph that uses it for good."""
-        tape = cls._open.get()
-        if tape is None:
-            return
-        if tape._graph is tf.compat.v1.get_default_graph():
-            tape._watchers.append((tensor, action))
-        else:  # within a loop or a branch, where the tape cannot look
-            action()
 
-    def gradient(self, target: Tensor, sources: Any) -> Any:
-        watched = [tensor for tensor, _ in self._watchers]
-        gradients, reached = super().gradient(target, (sources, watched))
-        for (_, action), passed in zip(self._watchers, reached, strict=True):
-            if passed is not None:
-                action()
-        return gradients
+def noting_backward_passes(tensor: Tensor, action: Callable[[], Any]) -> Tensor:
+    """The tensor, with an action for each gradient that any tape takes through it."""
+    if Tape._open.get() in (None, tf.compat.v1.get_default_graph()):
+        return with_backward_action(tensor, action)
+    action()  # within a loop or a branch, where the tape cannot look
+    return tensor
 
 
 def value_and_gradient(

@@ -20,6 +20,10 @@ def traced(function: Callable, *specs: Any) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
+def is_eager_tensor(value: Any) -> bool:
+    return isinstance(value, tf.Tensor) and not tf.is_symbolic_tensor(value)
+
+
 def under_a_strategy() -> bool:
     return bool(tf.distribute.has_strategy())
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from kcl.backend.graph import Tensor, as_written
+from kcl.backend.graph import Tensor, as_written, map_tensors
 
 Network = Callable[[Tensor], Tensor]
 
@@ -48,3 +48,18 @@ def on_local_devices(strategy: tf.distribute.Strategy, network: Network, images:
     )
     features = strategy.run(as_written(lambda own: network(own)), (shards,))
     return tf.concat(strategy.experimental_local_results(features), axis=0)[:given]
+
+
+def summed(shares: list[Tensor | None]) -> list[Tensor | None]:
+    """Within a step: each replica gets the sums over all of them."""
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return shares
+    sums = iter(context.all_reduce("sum", [share for share in shares if share is not None]))
+    return [None if share is None else next(sums) for share in shares]
+
+
+def shared_out(values: list[Tensor | None]) -> list[Tensor | None]:
+    """The reverse of `summed`."""
+    replicas = tf.distribute.get_strategy().num_replicas_in_sync
+    return values if replicas == 1 else list(map_tensors(lambda each: each / replicas, values))

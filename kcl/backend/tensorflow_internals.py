@@ -2,11 +2,11 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, record
 from tensorflow.python.framework import config
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -19,6 +19,19 @@ _BOUNDED_STEPS = ("_TakeDataset", "_TakeWhileDataset", "_ZipDataset")
 def is_deterministic() -> bool:
     """Whether TensorFlow has been asked for repeatable kernels."""
     return bool(config.is_op_determinism_enabled())
+
+
+def with_backward_action(tensor: Any, action: Callable[[], Any]) -> Any:
+    """tf.custom_gradient could do this too, but keeps every graph that uses it for good."""
+
+    def backward(gradient: Any) -> list[Any]:
+        action()
+        return [gradient]
+
+    with record.stop_recording():
+        same = tf.identity(tensor)
+    record.record_operation("BackwardAction", [same], [tensor], backward)
+    return same
 
 
 def with_constant_weights(concrete_function: Any) -> Any:

@@ -57,10 +57,20 @@ def fast_paths(
             if convolutions.is_plain_convolution(layer) and not accelerators():
                 convolve = functools.partial(convolutions.convolve, layer)
                 patches.enter_context(_patched(layer, "convolution_op", convolve))
+            if convolutions.is_own_pointwise_convolution(layer) and not accelerators():
+                unstrided = functools.partial(_without_stride, layer)
+                patches.enter_context(_patched(layer, "convolution_op", unstrided))
             if convolutions.is_pointwise_in_one_dimension(layer) and not accelerators():
                 call = functools.partial(convolutions.call_pointwise, layer)
                 patches.enter_context(_patched(layer, "call", call))
         yield
+
+
+def _without_stride(layer: keras.Layer, inputs: Tensor, kernel: Tensor) -> Tensor:
+    """A subclass's own 1x1 `convolution_op`, on the pixels that its stride would take."""
+    taken = inputs[:, *(slice(None, None, stride) for stride in layer.strides)]
+    with _patched(layer, "strides", (1,) * len(layer.strides)):
+        return type(layer).convolution_op(layer, taken, kernel)
 
 
 def _batch_norm_call(layer: keras.Layer, backbone: keras.Model, replicas: int) -> Callable:
@@ -88,6 +98,19 @@ def recording_inputs(layers: Iterable[keras.Layer]) -> Iterator[list[tuple[keras
             call = functools.partial(record, layer, layer.call)
             patches.enter_context(_patched(layer, "call", call))
         yield recorded
+
+
+def before_each_call(
+    layer: keras.Layer, action: Callable[[], None]
+) -> contextlib.AbstractContextManager:
+    call = layer.call
+
+    @functools.wraps(call)
+    def watched(*arguments: Any, **keywords: Any) -> Any:
+        action()
+        return call(*arguments, **keywords)
+
+    return _patched(layer, "call", watched)
 
 
 @contextlib.contextmanager

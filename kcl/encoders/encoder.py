@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.backend import graph, tracing
-from kcl.backend.gradients import Tape
+from kcl.backend.gradients import noting_backward_passes
 from kcl.backend.graph import Tensor
 from kcl.backend.keras_internals import activity_losses
 from kcl.backend.machine import accelerators, has_avx512
@@ -25,6 +25,7 @@ from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch, Part
 from kcl.pipelines.streams.reading import arrays_in_order, rows_per_pass
+from kcl.pipelines.streams.task_stream import TaskStream
 
 Inputs = Batch | Part | Any  # rows of a batch, or a tensor of images
 Embedded = tuple[np.ndarray, np.ndarray]  # features and their labels
@@ -46,6 +47,8 @@ class Encoder:
         self.workers = Workers()
         self._replicas = self.strategy.num_replicas_in_sync
         self._caching: str | None = None
+        self.has_uncounted_passes = False
+        self._counting_passes = 0
         self._passes_between_steps = 0
         self._passes_in_steps = tf.Variable(  # every replica counts the global batch
             np.zeros(2, np.int64),
@@ -74,6 +77,22 @@ class Encoder:
         """How many images have gone through the backbone so far: forwards, and backwards."""
         return self._passes_in_steps.numpy() + np.array([self._passes_between_steps, 0])
 
+    def watching_for_uncounted_passes(self) -> contextlib.AbstractContextManager:
+        """In here, a direct call of the backbone sets `has_uncounted_passes`."""
+
+        def note() -> None:
+            self.has_uncounted_passes |= not self._counting_passes
+
+        return tracing.before_each_call(self.backbone, note)
+
+    @contextlib.contextmanager
+    def _counting(self) -> Iterator[None]:
+        self._counting_passes += 1  # replicas are traced in turns
+        try:
+            yield
+        finally:
+            self._counting_passes -= 1
+
     def traced(self, function: Callable, *specs: Any, precision: str = "float32") -> Any:
         """The function as a graph, with the backbone on its fast paths."""
         with tracing.fast_paths(self.backbone, precision=precision, replicas=self._replicas):
@@ -98,11 +117,8 @@ class Encoder:
             inputs = inputs.images
         if network is None:
             network = self.embed if self.frozen else self._in_training
-        return self._counted(over_replicas(network, inputs))
-
-    def inference_features(self, images: Tensor) -> Tensor:
-        """The float32 features in inference mode, on one replica."""
-        return self._counted(tf.cast(self.embed(images), tf.float32))
+        with self._counting():
+            return self._counted(over_replicas(network, inputs))
 
     def embed(self, images: Tensor) -> Tensor:
         """The backbone in inference mode, which is not counted among the passes."""
@@ -119,8 +135,9 @@ class Encoder:
     def _counted(self, features: Tensor) -> Tensor:
         rows = tf.shape(features, tf.int64)[0]
         self._passes_in_steps.assign_add(rows * [1, 0])
-        Tape.if_differentiated(features, lambda: self._passes_in_steps.assign_add(rows * [0, 1]))
-        return features
+        return noting_backward_passes(
+            features, lambda: self._passes_in_steps.assign_add(rows * [0, 1])
+        )
 
     # Between steps
 
@@ -141,8 +158,12 @@ class Encoder:
             progress.tell("Computing features", done=done, total=len(source))
             yield features, labels
 
-    def embed_in_turn(self, own: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Embedded]:
-        """The same for batches of (images, labels), of which each worker has read every nth."""
+    def embed_augmented(
+        self, stream: TaskStream, purpose: str, change: Callable[[Tensor, Tensor], tuple]
+    ) -> Iterator[Embedded]:
+        """The same for a task's augmented images, with a change to each (images, labels)."""
+        batches = stream.one_pass(purpose, augmented=True, shard=self.workers.shard)
+        own = (change(images, labels) for images, labels in batches)
         embedded = ((self._embed_array(images), np.asarray(labels)) for images, labels in own)
         return self._from_all_workers(embedded)
 
@@ -175,7 +196,8 @@ class Encoder:
         return shared_cache(self.backbone) if self._caching == "shared" else FeatureCache()
 
     def _embed_array(self, images: Tensor) -> np.ndarray:
-        return self.in_few_sizes(self._traced_embed, images)
+        with self._counting():
+            return self.in_few_sizes(self._traced_embed, images)
 
     @tracing.traced_once
     def _traced_embed(self) -> Any:

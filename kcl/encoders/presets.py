@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,19 +34,24 @@ def load_preset(
         f"Loading {options.backbone}, which is downloaded the first time."
     )
     try:
-        load = keras_hub.models.Backbone.from_preset
         converter = keras_hub.layers.ImageConverter.from_preset(options.backbone)
         if converter:
-            network = load(options.backbone)
+            network = keras_hub.models.Backbone.from_preset(options.backbone)
             trained_with = _from_converter(converter, network) | _crop_of_timm(options.backbone)
         else:
             trained_with = _from_image_processor(_config(options.backbone, _PROCESSOR))
             side = options.image_size or trained_with["image_size"]
-            changes: dict[str, Any] = {"image_shape": (side, side, 3)}
-            if antialias_positions and side < trained_with["image_size"] and _is_dinov2(options):
-                changes["antialias_in_interpolation"] = True
-            network = load(options.backbone, **changes)
+            network = _at_size(
+                options.backbone, side, trained_with["image_size"], antialias_positions
+            )
+    except InputError:
+        raise
     except Exception as error:  # each hub's client raises errors of its own
+        if "has no converter" in str(error):
+            raise InputError(
+                f"keras-hub has no converter for the architecture of {options.backbone}.\n"
+                "Choose DINOv2 or ViT from Transformers, or a ResNet from timm."
+            ) from error
         raise InputError(
             f"Cannot load {options.backbone} with its preprocessing ({first_line(error)}).\n"
             f"Check the name and the network. {_OFFLINE}"
@@ -65,9 +71,38 @@ def _config(preset: str, name: str) -> dict[str, Any]:
     return dict(json.loads(Path(path).read_text("utf-8")))
 
 
-def _is_dinov2(options: NetworkOptions) -> bool:
-    """It samples its position embeddings down to the image, which aliases on a small grid."""
-    return _config(options.backbone, "config.json").get("model_type") == "dinov2"
+def _at_size(preset: str, side: int, trained_side: int, antialias_positions: bool) -> keras.Model:
+    """A Transformers model, with its position embeddings resampled to this size of image."""
+    from keras_hub.models import Backbone
+
+    family = _config(preset, "config.json").get("model_type")
+    if family == "vit" and side != trained_side:
+        return _resampled_vit(Backbone.from_preset(preset), side)
+    changes: dict[str, Any] = {"image_shape": (side, side, 3)}
+    if family == "dinov2" and antialias_positions and side < trained_side:
+        changes["antialias_in_interpolation"] = True  # or a small grid would alias
+    return Backbone.from_preset(preset, **changes)
+
+
+def _resampled_vit(vit: Any, side: int) -> keras.Model:
+    config = vit.get_config()
+    patch = int(np.max(config["patch_size"]))
+    if side % patch:
+        raise InputError(
+            f"This ViT takes patches of {patch} pixels. Give a multiple as image_size."
+        )
+    resized = vit.from_config(config | {"image_shape": (side, side, 3)})
+    for new, old in zip(resized.weights, vit.weights, strict=True):
+        new.assign(old if new.shape == old.shape else _on_grid(old.numpy(), side // patch))
+    return resized
+
+
+def _on_grid(positions: np.ndarray, side: int) -> np.ndarray:
+    """The class token's embedding, and then those of a square grid of patches with this side."""
+    old_side = math.isqrt(len(positions) - 1)
+    grid = positions[1:].reshape(old_side, old_side, -1)
+    grid = keras.ops.image.resize(grid, (side, side), interpolation="bicubic", antialias=True)
+    return np.concatenate([positions[:1], np.reshape(grid, (side * side, -1))])
 
 
 def _crop_of_timm(preset: str) -> dict[str, Any]:

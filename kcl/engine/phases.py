@@ -41,7 +41,9 @@ def _main_phase(phases: list[Phase]) -> Phase | None:
 
 
 def end_task(method: Method, task: TaskStream) -> None:
+    method.memory_values.give_to(task.memory)
     method.end_task(task)
+    method.trace_prediction_anew()
     method.prepare_prediction(task.source if task.memory is None else task.memory.source())
     check_variables(method)
     refuse_untrained_head(method)
@@ -78,7 +80,7 @@ def _stream_of(phase: Phase, task: TaskStream, main: bool) -> TaskStream:
 
 def _begin_phase(method: Method, phase: Phase, stream: TaskStream, resuming: bool) -> TaskStream:
     """Returns the stream with the changes of the learning rates."""
-    unknown = sorted({*(phase.groups or ())} - {*method.groups})
+    unknown = sorted({*(phase.groups or ())} - {*method.optimizer_groups})
     if unknown:
         raise InputError(
             f"The phase {phase.name} names the group {unknown[0]}, which variable_groups lacks."
@@ -86,11 +88,11 @@ def _begin_phase(method: Method, phase: Phase, stream: TaskStream, resuming: boo
     method.current_phase = phase
     method.train_function = None  # fit() holds an earlier phase's step
     # The one that Keras's callbacks for the learning rate act on.
-    first_group = method.groups[next(iter(phase.groups or method.groups))]
+    first_group = method.optimizer_groups[next(iter(phase.groups or method.optimizer_groups))]
     method.optimizer = first_group.optimizer(method.first_task)
-    rates = {name: rates_by_step(method, name, stream) for name in method.groups}
+    rates = {name: rates_by_step(method, name, stream) for name in method.optimizer_groups}
     if not resuming:
-        for name, group in method.groups.items():
+        for name, group in method.optimizer_groups.items():
             group.restart()
             first_rate = group.rate(0, method.first_task, phase.rate_factor)
             if stream.steps:
@@ -109,7 +111,7 @@ def _changes(rates: np.ndarray) -> np.ndarray:
 
 
 def rates_by_step(method: Method, group_name: str, stream: TaskStream) -> np.ndarray:
-    group = method.groups[group_name]
+    group = method.optimizer_groups[group_name]
     factor = method.current_phase.rate_factor
     by_epoch = [group.rate(epoch, method.first_task, factor) for epoch in range(stream.epochs)]
     within_epochs = group.configs[method.first_task].factors(stream.steps)

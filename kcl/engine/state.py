@@ -9,6 +9,7 @@ import numpy as np
 
 from kcl.encoders.encoder import Encoder
 from kcl.methods.base import Method
+from kcl.methods.growth import grown_for_next_task
 from kcl.methods.variables import Arrays, Variables, get_state, set_state
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
@@ -38,11 +39,14 @@ class State:
         *,
         seed: int,
         precision: str = "float32",
+        tasks_begun: int = 0,
         **fields: Any,
     ) -> Self:
-        """A state that has learned nothing, with room for these classes."""
+        """A state that has learned nothing, with room for these classes and so many tasks."""
         capacity = max(len(names), 1)  # no layer can have an empty axis
-        method = entry.method_class()(encoder, options, capacity, seed, precision)
+        method_class = entry.method_class()
+        task = max(tasks_begun - 1, 0) if method_class.overrides("grow") else 0
+        method = method_class(encoder, options, capacity, seed, precision, grown_for_task=task)
         plan = options.memory_plan
         memory = ReplayMemory(plan.capacity, plan.policy, encoder.format) if plan.capacity else None
         return cls(entry=entry, method=method, memory=memory, names=list(names), **fields)
@@ -67,6 +71,10 @@ class State:
     @property
     def seed(self) -> int:
         return self.method.seed
+
+    def grow_for(self, task: int) -> None:
+        while self.method.overrides("grow") and self.method.grown_for_task < task:
+            self.method = grown_for_next_task(self.method)
 
     def stream(self, source: Source, task: int, outside: Source | None = None) -> TaskStream:
         """The batches in which the method is taught these images."""

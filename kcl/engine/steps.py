@@ -14,7 +14,7 @@ from kcl.backend.machine import accelerators
 from kcl.backend.step_loop import StepLoop
 from kcl.backend.strategies import Cluster
 from kcl.methods.base import Method
-from kcl.methods.mistakes import check_variables
+from kcl.methods.mistakes import check_variables, refuse_head_beyond_the_step
 from kcl.methods.python_state import TracedAttributes
 from kcl.options.execution import ExecutionOptions
 from kcl.pipelines.streams.batch import Batch
@@ -72,13 +72,15 @@ class StepRunner:
     def __init__(
         self, method: Method, steps_per_call: int, xla: bool, static_shapes: bool = False
     ) -> None:
-        self.method = method
         self.steps_per_call = steps_per_call
         self.xla = xla
         self.static_shapes = static_shapes
+        self.take(method)
+
+    def take(self, method: Method) -> None:
+        self.method = method
         self._loops: dict[tuple, StepLoop] = {}
         self._traced_attributes: dict[tuple, TracedAttributes] = {}
-        self._last_used: tuple = ()
 
     def __call__(self, batches: Batch, usual: bool) -> dict[str, np.ndarray]:
         """Trains on batches stacked along the first axis. Returns each step's logs."""
@@ -87,14 +89,12 @@ class StepRunner:
         replayed_rows = spec.read_slots.shape[1]
         scheduled_groups = tuple(spec.new_rates or ())
         kind = (method.current_phase.name, method.first_task, replayed_rows, scheduled_groups)
-        if kind not in self._loops:
+        if kind not in self._loops or self._traced_attributes[kind].have_changed():
             self._traced_attributes[kind] = TracedAttributes(method)
             with self._traced_attributes[kind].recording():
                 self._loops[kind] = self._trace(spec)
             check_variables(method)  # tracing builds whatever layer was not built yet
-        if self._last_used != (kind, method.tasks_begun):
-            self._traced_attributes[kind].refuse_changes()
-            self._last_used = (kind, method.tasks_begun)
+            refuse_head_beyond_the_step(method)
         return self._loops[kind].run(batches, steps=len(batches.labels), xla=self.xla and usual)
 
     def _trace(self, spec: Batch) -> StepLoop:
@@ -103,7 +103,9 @@ class StepRunner:
             self._step,
             stacked=spec,
             most_steps=self.steps_per_call,
-            trace=functools.partial(method.image_encoder.traced, precision=method.precision),
+            trace=functools.partial(
+                method.image_encoder.traced, precision=method.backbone_precision
+            ),
         )
 
     def _step(self, batch: Batch) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ import numpy as np
 from kcl.engine.phases import end_task, phase_streams
 from kcl.engine.steps import StepRunner
 from kcl.errors import Diverged, InputError
+from kcl.methods.base import Method
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import Call, TaskStream
@@ -40,7 +41,6 @@ class Engine:
         pauses: Pauses | None = None,
     ) -> None:
         self._runner = runner
-        self._method = runner.method
         self._pauses = pauses
         self.progress = progress or Progress()
         listed = isinstance(callbacks, Sequence)
@@ -51,6 +51,15 @@ class Engine:
         self._callbacks = keras.callbacks.CallbackList(list(callbacks), model=self._method)
         self._begun = self._method.stop_training = False
         self._logs: dict[str, float] = {}
+
+    @property
+    def _method(self) -> Method:
+        return self._runner.method
+
+    def introduce_method(self) -> None:
+        """To the callbacks, since one that grows is another model in each task."""
+        self._method.stop_training = False
+        self._callbacks.set_model(self._method)
 
     def teach(self, task: TaskStream, last: bool = True) -> None:
         """One task, or the rest of it from `progress`. `stop_training` skips its other steps."""
@@ -138,6 +147,8 @@ class Engine:
         progress.step += steps
         progress.total_steps += steps
         progress.train_seconds += self._clock - clock
+        if self._method.image_encoder.has_uncounted_passes:
+            progress.passes = None
         if progress.passes is not None:
             progress.passes = (progress.passes + self._passes - passes).tolist()
 

@@ -60,6 +60,10 @@ def anytime_scores(points: Sequence[Point]) -> dict[str, Any]:
         "anytime_accuracy": fmean(accuracy for _, accuracy in curve),
         "worst_case_accuracy": fmean(lowest),
         "anytime_curve": curve,
+        "anytime_points": [
+            {"step": step, "tasks_done": tasks_done, "accuracies": list(row)}
+            for step, tasks_done, row in points
+        ],
     }
 
 

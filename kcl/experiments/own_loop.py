@@ -15,6 +15,7 @@ from kcl.experiments.keywords import read_keywords
 from kcl.experiments.result import Result
 from kcl.experiments.run import Run
 from kcl.experiments.scoring import Scores
+from kcl.methods.base import Method
 from kcl.pipelines.streams.task_stream import TaskStream
 
 
@@ -42,7 +43,7 @@ class Experiment:
         **options: As in `kcl.run`, without `run_dir`, `evaluate_every` and `strategy`.
 
     Attributes:
-        model: The method, a compiled `keras.Model`.
+        model: The method, a compiled `keras.Model`. One that grows is another for each task.
         tasks: Those to train, in order, each with an `index` and its `classes`. `joint` has one.
 
     Example:
@@ -69,7 +70,6 @@ class Experiment:
         run = Run(read_keywords({"preset": preset, "flagfile": flagfile} | options | alone))
         run.restore(None)
         self._run = run
-        self.model = run.method
         self._in_hand: TaskStream | None = None
         names = run.benchmark.class_names
         tasks = run.benchmark.tasks
@@ -80,6 +80,10 @@ class Experiment:
             for stage in run.stages_left
         }
         self.tasks = tuple(self._stages)
+
+    @property
+    def model(self) -> Method:
+        return self._run.method
 
     def phases(self, task: Task) -> Iterator[tf.data.Dataset]:
         """Begins a task, and ends it when the loop over its phases does.
@@ -97,6 +101,7 @@ class Experiment:
         if [self._stages.get(task)] != run.stages_left[:1]:
             raise InputError("Take each of experiment.tasks once, and in order.")
         stage = self._stages[task]
+        run.grow_for(stage.start)
         self._in_hand = stream = run.stream(stage)
         for phase in phase_streams(self.model, stream, run.progress):
             if phase.steps:

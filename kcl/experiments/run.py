@@ -26,6 +26,7 @@ from kcl.experiments.run_directory import RunDirectory
 from kcl.experiments.scoring import Scores, Scoring
 from kcl.learner.learner import Learner
 from kcl.learner.learner_state import LearnerState, event
+from kcl.methods.base import Method
 from kcl.methods.variables import (
     Arrays,
     Variables,
@@ -55,8 +56,8 @@ def run_experiment(
         run.train(callbacks)
         return run
     directory = RunDirectory(path)
-    directory.check_settings(experiment)
-    run = Run(experiment, load, directory.description())
+    experiment = directory.check_settings(experiment)
+    run = Run(experiment, load, directory.begun())
     cluster = run.cluster
     busy = f"Another process is running in {path}. Wait for it, or give another --run_dir."
     lock = exclusive(path, busy) if cluster.is_chief else contextlib.nullcontext()
@@ -117,7 +118,6 @@ class Run:
                 seed=settings.seed,
                 precision=settings.precision,
             )
-        self.method = self.state.method
         self.memory = self.state.memory
         if self.memory is not None:
             classes_by_task = [np.union1d(task.classes, task.train.labels) for task in tasks]
@@ -139,6 +139,17 @@ class Run:
             cluster=self.cluster,
             runner=self.runner,
         )
+
+    @property
+    def method(self) -> Method:
+        return self.state.method
+
+    def grow_for(self, task: int) -> None:
+        """Puts a larger method in place of one that grows, unless it has this task's size."""
+        with self.cluster.strategy.scope():
+            self.state.grow_for(task)
+        if self.runner.method is not self.method:
+            self.runner.take(self.method)
 
     def _lender(self) -> RunDirectory:
         return RunDirectory(local_path(self.experiment.run.init_from or "", "--init_from"))
@@ -180,18 +191,25 @@ class Run:
             )
         engine = Engine(self.runner, callbacks, progress=self.progress, pauses=pauses)
         with through_tf_data(), contextlib.ExitStack() as watching:
-            watching.enter_context(self.method.image_encoder.shared_among(self.cluster.team))
             for watcher in watchers:
                 watching.enter_context(watcher.watching(self))
             for stage in self.stages_left:
-                for watcher in watchers:
-                    watcher.on_task_begin(stage)
-                engine.teach(self.stream(stage), last=stage == self.stages[-1])
-                evaluation = scoring.after_task(stage)
+                self.grow_for(stage.start)
+                with self.method.image_encoder.shared_among(self.cluster.team):
+                    self._teach(stage, engine, watchers)
                 if self.method.stop_training:
                     return
-                for watcher in watchers:
-                    watcher.on_task_end(stage, evaluation)
+
+    def _teach(self, stage: range, engine: Engine, watchers: Sequence[RunCallback]) -> None:
+        engine.introduce_method()
+        for watcher in watchers:
+            watcher.on_task_begin(stage)
+        with self.method.image_encoder.watching_for_uncounted_passes():
+            engine.teach(self.stream(stage), last=stage == self.stages[-1])
+        evaluation = self.scoring.after_task(stage)
+        if not self.method.stop_training:
+            for watcher in watchers:
+                watcher.on_task_end(stage, evaluation)
 
     def scores(self) -> Scores:
         return self.scoring.scores()
@@ -213,6 +231,7 @@ class Run:
     def restore(self, checkpoint: Checkpoint | None) -> None:
         """Gets ready to train: from the checkpoint, another run's base task, or the start."""
         if checkpoint is not None:
+            self.grow_for(int(checkpoint.arrays["tasks_begun"]) - 1)
             variables = all_variables(self.method)
             arrays = migrations.state_arrays(
                 checkpoint.arrays, checkpoint.format_version, self.state.entry.name, variables
@@ -232,7 +251,7 @@ class Run:
         pretrained = self.experiment.network.backbone_kind != "built in"
         shared = pretrained and self.experiment.execution.feature_cache
         self.method.image_encoder.cache_features("shared" if shared else "private")
-        if self.method.options.protocol == "online":
+        if self.method.options.loss_classes == "all":
             self.method.declare(range(self.method.capacity))
         if not self.method.tasks_begun:
             self.scoring.before_training()

@@ -39,16 +39,24 @@ class RunDirectory:
     def results(self) -> dict[str, Any] | None:
         return _read(self._results)
 
-    def check_settings(self, experiment: ExperimentOptions) -> None:
-        """Refuse a folder that holds another experiment, or someone else's files."""
-        stored = self.description()
-        if stored is None:
+    def begun(self) -> dict[str, Any] | None:
+        """The description of a run that has saved something. Any other may begin afresh."""
+        saved = self.checkpoints.exist() or self._results.exists() or self.model.exists()
+        return self.description() if saved else None
+
+    def check_settings(self, experiment: ExperimentOptions) -> ExperimentOptions:
+        """The experiment as it began here. Refuses another one, and someone else's files."""
+        if self.description() is None:
             ours = {LOCK, self._description.name + PARTIAL}
             if self.path.is_dir() and {path.name for path in self.path.iterdir()} - ours:
                 raise InputError(
                     f"{self.path} holds files that are no run's. Give another --run_dir."
                 )
-            return
+        stored = self.begun()
+        if stored is None:
+            return experiment
+        former = migrations.former_defaults(stored["settings"], experiment.method)
+        experiment = experiment.with_defaults(former)
         then = migrations.run_settings(stored["settings"], experiment.method)
         now = experiment.settings()
         changed = differences(then, now, ["method"]) or differences(then, now, now)
@@ -56,10 +64,11 @@ class RunDirectory:
             self._refuse(changed)
         if not migrations.has_outdated_code_digest(stored):
             self.check_inputs(experiment.method.fingerprints)
+        return experiment
 
     def check_inputs(self, now: Mapping[str, str | None]) -> None:
         """Refuse data, a backbone file or a method whose fingerprint has changed."""
-        stored = self.description()
+        stored = self.begun()
         if stored is None:
             return
         then = stored["fingerprints"]
@@ -81,7 +90,7 @@ class RunDirectory:
 
     def begin(self, description: dict[str, Any]) -> None:
         """Record a new run, or warn of a change in how an old one is executed."""
-        stored = self.description()
+        stored = self.begun()
         if stored is None:
             stored = {"format_version": FORMAT_VERSION, **description}
             write_json(self._description, stored)

@@ -69,6 +69,8 @@ class Scoring:
             if scenario == "domain_il":
                 transfer = metrics.forward_transfer(progress.ahead, progress.untrained)
                 scores[scenario]["forward_transfer"] = transfer
+                scores[scenario]["accuracy_before_task"] = list(progress.ahead)
+                scores[scenario]["accuracy_before_training"] = list(progress.untrained)
         return scores
 
     def curves(self) -> dict[str, float]:

@@ -87,13 +87,13 @@ def renamed(old: LearnerState, label: int, name: str) -> LearnerState:
 
 
 def with_classes_merged(old: LearnerState, label: int, into: int) -> LearnerState:
-    whole = require_closed_form(old, "merge_classes").predictor
+    whole = require_closed_form(old, "merge_classes").predicting_classifier
     if label == into:
         raise InputError("A class cannot be merged into itself. Name two classes.")
     ids = np.arange(len(old.names), dtype=np.int32)
     ids[label] = into
     new = old.copy()
-    predictor = require_closed_form(new, "merge_classes").predictor
+    predictor = require_closed_form(new, "merge_classes").predicting_classifier
     predictor.clear()
     predictor.absorb(whole, ids)
     new.novelty = old.novelty and old.novelty.relabelled(ids, len(ids))

@@ -112,7 +112,7 @@ class Draft:
             self._adjust(emptied)
         state.forget(emptied.tolist())
         if isinstance(state.method, ClosedForm):
-            state.method.predictor.refresh()
+            state.method.predicting_classifier.refresh()
         state.former_names = {
             name: label for name, label in state.former_names.items() if state.names[label]
         }
@@ -135,7 +135,7 @@ class Draft:
             return True
         taken = sum(map(len, self._taken))
         method = state.method
-        exact = not isinstance(method, ClosedForm) or method.predictor.subtracts_exactly
+        exact = not isinstance(method, ClosedForm) or method.predicting_classifier.subtracts_exactly
         staying = len(state.catalogue)
         negligible = (
             staying >= _FEWEST_TO_SUBTRACT_FROM and taken < _LARGEST_SHARE_TO_SUBTRACT * staying
@@ -147,7 +147,7 @@ class Draft:
         state.novelty = Novelty.none(len(state.names), state.width)
         if isinstance(state.method, ClosedForm):
             state.method.count_as_learned(state.labels)
-            state.method.predictor.clear()
+            state.method.predicting_classifier.clear()
         self._add_to_sums([state.catalogue], sign=1.0)
 
     def _adjust(self, emptied: np.ndarray) -> None:
@@ -160,7 +160,7 @@ class Draft:
         for images in self._taken_from_bare_sums:
             views = Source.join([images, images.mirrored()][: state.views])
             if isinstance(state.method, ClosedForm):
-                state.method.predictor.add(embedded(views), sign=-1.0)
+                state.method.predicting_classifier.add(embedded(views), sign=-1.0)
             if state.novelty is not None:
                 state.novelty = state.novelty.adding(embedded(images), sign=-1.0)
         if state.novelty is not None:
@@ -176,7 +176,7 @@ class Draft:
         if not any(map(len, parts)):
             return
         if isinstance(state.method, ClosedForm):
-            state.method.predictor.add(all_views(batches()), sign)
+            state.method.predicting_classifier.add(all_views(batches()), sign)
         if state.novelty is not None:
             state.novelty = state.novelty.adding(_first_views(batches()), sign)
 

@@ -96,7 +96,9 @@ class LearnerState(State):
         counts = self.class_sizes()
         if isinstance(self.method, ClosedForm):
             untraced = list(self.untraced)
-            counts[untraced] = self.method.predictor.class_sizes()[untraced] / self.views
+            counts[untraced] = (
+                self.method.predicting_classifier.class_sizes()[untraced] / self.views
+            )
         return {
             name: int(counts[label]) if np.isfinite(counts[label]) else None
             for name, label in self.ids.items()
@@ -148,14 +150,14 @@ class LearnerState(State):
         """Gradient steps change its backbone, or did so in the first update."""
         if isinstance(self.method, ClosedForm):
             return self.method.adapts
-        return not self.method.image_encoder.frozen
+        return not self.features_are_final
 
     @property
     def features_are_final(self) -> bool:
         """No later update will change an image's feature."""
         if isinstance(self.method, ClosedForm):
             return self.method.features_are_final
-        return self.method.image_encoder.frozen
+        return self.method.image_encoder.frozen and not self.method.overrides("grow")
 
     @property
     def next_update_shapes_features(self) -> bool:
@@ -234,7 +236,15 @@ class LearnerState(State):
         self, encoder: Encoder, options: MethodOptions, names: list[str | None], precision: str
     ) -> "LearnerState":
         """A copy whose method and memory are new, and have learned nothing."""
-        new = State.build(self.entry, encoder, options, names, seed=self.seed, precision=precision)
+        new = State.build(
+            self.entry,
+            encoder,
+            options,
+            names,
+            seed=self.seed,
+            precision=precision,
+            tasks_begun=self.method.tasks_begun,
+        )
         return replace(self, **vars(new))
 
 

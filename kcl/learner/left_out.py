@@ -81,7 +81,9 @@ class LeftOut:
         searched = _searched(catalogue, own[with_row])
         self._rows = catalogue.rows[searched]
         self._features = catalogue.features(searched)
-        linked = near_copies.near(catalogue, images.features, homes, searched)
+        linked = near_copies.near(
+            catalogue, images.features, homes, searched, state.trains_features
+        )
         own_columns = np.searchsorted(self._rows.digests, images.digests[with_row])
         linked += near_copies.links(with_row, own_columns, shape=linked.shape)
 
@@ -106,8 +108,8 @@ class LeftOut:
         possible = np.flatnonzero(self._leaves_some & ~trained_on)
         if not len(possible):
             return
-        if isinstance(method.predictor, RidgeReadout):
-            yield from self._by_formula(method.predictor, possible)
+        if isinstance(method.predicting_classifier, RidgeReadout):
+            yield from self._by_formula(method.predicting_classifier, possible)
         else:
             yield from self._by_folds(method, possible)
 
@@ -149,7 +151,9 @@ class LeftOut:
             rows = rows[stays[self._rows.labels[rows]]]
             rows = rows[np.argsort(self._rows.labels[rows], kind="stable")]
 
-            for ours, whole in zip(classifier.weights, method.predictor.weights, strict=True):
+            for ours, whole in zip(
+                classifier.weights, method.predicting_classifier.weights, strict=True
+            ):
                 ours.assign(whole.value)
             parts = ((self._features[part], self._rows.labels[part]) for part in _in_parts(rows))
             classifier.add(all_views(parts), sign=-1.0)

@@ -28,7 +28,7 @@ def merged(old: LearnerState, other: LearnerState) -> LearnerState:
     ids = np.array([now_known.get(name or "", -1) for name in other.names], np.int32)
     method = require_closed_form(new, "merge")
     method.count_as_learned(new.labels)
-    method.predictor.absorb(their_method.predictor, ids)
+    method.predicting_classifier.absorb(their_method.predicting_classifier, ids)
     if new.novelty is not None:
         new.novelty = other.novelty and new.novelty + other.novelty.relabelled(ids, len(new.names))
     if not old.classes_beyond_scoring().any():

@@ -17,6 +17,7 @@ from kcl.pipelines.sources import rank_among_equals, rows_by_value
 # Of the lower quartile of the squared distances within a class. A mean would follow wrong labels,
 # and would take each kind of a class that has two kinds for a burst.
 _CLOSE = 0.3
+_ONCE_TRAINED = 0.01  # of that; training draws a class's different images together too
 _ROWS_FOR_A_QUARTILE = 48
 _FEW = 12  # so small a class may be a single burst, and is also measured by the other classes
 
@@ -67,10 +68,21 @@ def _measured_reaches(catalogue: Catalogue) -> dict[int, float]:
 
 
 def near(
-    catalogue: Catalogue, features: np.ndarray, labels: np.ndarray, among: np.ndarray
+    catalogue: Catalogue,
+    features: np.ndarray,
+    labels: np.ndarray,
+    among: np.ndarray,
+    trained: bool = False,
 ) -> sparse.csr_array:
-    """True where an image is a near-copy of the row at `among[column]`, which has its label."""
-    reaches = _reaches(catalogue)
+    """True where an image is a near-copy of the row at `among[column]`, which has its label.
+
+    `trained` says that gradient steps have shaped the features, on the rows that are so marked.
+    """
+    reaches = dict(_reaches(catalogue))
+    if trained:
+        trained_on = catalogue.rows.labels[catalogue.rows.shaped_features]
+        for label in reaches.keys() & {*np.unique(trained_on).tolist()}:
+            reaches[label] *= _ONCE_TRAINED
     candidates = catalogue.features(among)
     columns_by_class = rows_by_value(catalogue.rows.labels[among])
     pairs = [np.zeros((2, 0), np.int64)]
@@ -100,7 +112,7 @@ def first_columns(matrix: sparse.csr_array) -> np.ndarray:
     return first
 
 
-def links_of(catalogue: Catalogue, at: np.ndarray) -> sparse.csr_array:
+def links_of(catalogue: Catalogue, at: np.ndarray, trained: bool = False) -> sparse.csr_array:
     """Between positions: from each of these rows to itself and to its near-copies."""
     labels = catalogue.rows.labels
     asked = catalogue.mask(at)
@@ -114,7 +126,7 @@ def links_of(catalogue: Catalogue, at: np.ndarray) -> sparse.csr_array:
         among = candidates[turn]
         images = among[asked[among]]
         features = catalogue.features(images)[:][:, 0]
-        rows, columns = near(catalogue, features, labels[images], among).nonzero()
+        rows, columns = near(catalogue, features, labels[images], among, trained).nonzero()
         found += links(images[rows], among[columns], shape=found.shape)
     return found
 

@@ -172,7 +172,7 @@ def duplicates(
     """The groups of copies and near-copies that the update's new images belong to."""
     catalogue = state.catalogue
     new = catalogue.holding(arrivals.rows.digests[arrivals.changing])
-    groups = near_copies.groups(near_copies.links_of(catalogue, new))
+    groups = near_copies.groups(near_copies.links_of(catalogue, new, state.trains_features))
     digests = catalogue.rows.digests[np.concatenate([np.zeros(0, int), *groups])]
     names = dict(zip(digests.tolist(), captions.names(digests), strict=True))
     copies = dict(arrivals.copies)

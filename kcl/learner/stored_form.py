@@ -118,12 +118,14 @@ def read_state(
             thresholds = Thresholds(**stored["thresholds"])
         except InputError as error:
             raise ValueError(error) from error
+    arrays = version.arrays()
     state = LearnerState.build(
         entry,
         Encoder(backbone, format),
         options,
         stored["classes"],
         seed=stored["seed"],
+        tasks_begun=int(arrays.get("tasks_begun", 0)),
         untraced=frozenset(stored["untraced"]),
         former_names=stored["former_names"],
         history=stored["history"],
@@ -134,7 +136,6 @@ def read_state(
         custom_objects=custom_objects,
         loaded_events=len(stored["history"]),
     )
-    arrays = version.arrays()
     state.catalogue = read_catalogue(version, arrays)
     path = version.path / STATE
     try:

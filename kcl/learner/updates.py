@@ -60,6 +60,7 @@ class Update:
             new = old.copy(
                 arrivals.new_names, self.options, update_options.precision, for_training=True
             )
+            new.grow_for(new.method.tasks_begun)
         new.pixel_range = update_options.pixel_range or old.pixel_range
         if update_options.validation_fraction or not isinstance(new.method, ClosedForm):
             new.method.image_encoder.cache_features("private")  # they are needed twice

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from kcl.backend import replicas
 from kcl.backend.graph import Spec, either, under_a_strategy
 from kcl.backend.keras_internals import clear_activity_losses
 from kcl.backend.tracing import fast_paths, in_float32, traced_once
@@ -18,15 +19,16 @@ from kcl.classifiers.linear import LinearHead
 from kcl.classifiers.ridge_readout import RidgeReadout
 from kcl.encoders.encoder import Encoder, Inputs, Teacher
 from kcl.methods import building, mistakes
+from kcl.methods.memory_values import MemoryValues
 from kcl.methods.phase import Phase
-from kcl.methods.python_state import NotesReads
+from kcl.methods.python_state import NotesReads, PlainAttributes, TaskIndex
 from kcl.methods.variables import tracked_variables
 from kcl.nn.losses import Observed, Tensor, Terms, cross_entropy, masked, total
 from kcl.nn.optimization import Gradients, Group, Groups, OptimizerConfig
 from kcl.nn.per_class import PerClass
 from kcl.nn.stored_names import stored_as
 from kcl.options.methods import MethodOptions
-from kcl.pipelines.randomness import Noise
+from kcl.pipelines.randomness import Noise, generator
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.batch import Batch, Part
 from kcl.pipelines.streams.task_stream import TaskStream
@@ -35,14 +37,15 @@ from kcl.pipelines.streams.task_stream import TaskStream
 class Method(NotesReads, keras.Model):
     """A continual learner. A subclass supplies `loss_terms` and, if it needs to, other hooks.
 
-    A step may branch on `first_task` in Python. Whatever else changes must be a variable, so that
-    later tasks trace nothing new. kcl constructs a method; you name its class.
+    kcl constructs a method; you name its class. Its step becomes a graph, which is traced again
+    when a plain attribute that it reads has changed.
 
     Attributes:
         options_class: The dataclass of its options, which become flags.
         has_teacher: Provides `teacher`, the backbone as the previous task left it.
         takes_stored_features: Under a frozen backbone and no augmentation, batches hold `features`
             that were computed once, and no `images`.
+        task_index: The number of the task in hand, from 0.
 
     Example:
 
@@ -50,8 +53,7 @@ class Method(NotesReads, keras.Model):
     class Plain(kcl.Method):
         def loss_terms(self, batch):
             logits = self.training_logits(self.features(batch.images))
-            losses = ops.sparse_categorical_crossentropy(batch.labels, logits, from_logits=True)
-            return {"cross_entropy": ops.mean(losses)}
+            return {"cross_entropy": kcl.cross_entropy(logits, batch.labels)}
     ```
     """
 
@@ -61,6 +63,7 @@ class Method(NotesReads, keras.Model):
     relearns_known_images: ClassVar[bool] = False  # in a Learner, beside new ones
     needs_originals: ClassVar[bool] = False  # fills `batch.originals`
     reads_replay_apart: ClassVar[bool] = True  # false saves a trace, but breaks `batch.has_replay`
+    task_index = TaskIndex()
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class Method(NotesReads, keras.Model):
         capacity: int,
         seed: int = 0,
         precision: str = "float32",
+        grown_for_task: int = 0,
     ) -> None:
         mistakes.refuse_hidden_properties(type(self))
         super().__init__(dtype="float32")
@@ -78,7 +82,8 @@ class Method(NotesReads, keras.Model):
         self.options = options
         self.capacity = capacity
         self.seed = seed
-        self.precision = precision
+        self.backbone_precision = precision
+        self.grown_for_task = grown_for_task
         self.tasks_begun = 0
         self.current_phase = Phase("learning")
         self.active = self._add_class_mask("active")  # the classes that the loss covers
@@ -87,25 +92,31 @@ class Method(NotesReads, keras.Model):
         self.teacher: Any = Teacher(encoder, "teacher") if self.has_teacher else None
         self.task_weights: dict[str, keras.Variable] = {}
         self._task_starts: dict[str, np.ndarray] = {}
+        self.memory_values = MemoryValues()
         self.head: Any = None
-        self.base_attributes = frozenset(vars(self))
-        with building.seeded(seed), in_float32():
-            self.build_parts()
-            own_parts = mistakes.own_parts(self)
-            building.build_lazy_layers(self)
-        self.predictor = self.make_classifier()
-        self.average: Any = building.weight_average(self) if options.averaging_rate else None
-        self.groups = Groups(self.variable_groups(), precision)
+        own_parts = self._build_own_parts()
+        self.predicting_classifier = self.make_classifier()
+        self.weight_average: Any = building.weight_average(self) if options.averaging_rate else None
+        self.optimizer_groups = Groups(self.variable_groups(), precision)
         self.state_names = frozenset(tracked_variables(self))
         self.built = True
         self.compile(optimizer=None, jit_compile=False)
         mistakes.refuse_replaced_parts(self, own_parts)
-        if self.predicts_by_classifier:
-            mistakes.refuse_foreign_head(self)
+        mistakes.refuse_unable_to_predict(self)
+        self.plain_attributes = PlainAttributes(self, own_names=own_parts)
 
     def _add_class_mask(self, name: str) -> keras.Variable:
         mask = self.add_weight((self.capacity,), "zeros", trainable=False, name=name)
         return stored_as(name, mask)
+
+    def _build_own_parts(self) -> dict[str, Any]:
+        """Returns the attributes that `build_parts` has added."""
+        before = dict(vars(self))
+        with building.seeded(self.seed, self.grown_for_task), in_float32():
+            self.build_parts()
+            mistakes.refuse_wrong_outputs(self)
+            building.build_lazy_layers(self)
+        return mistakes.added_parts(self, before)
 
     # Hooks
 
@@ -125,16 +136,20 @@ class Method(NotesReads, keras.Model):
         """A task's phases. Asked again before each, and on resuming: it must not change state."""
         return [Phase("learning")]
 
+    def grow(self) -> keras.Model:
+        """The backbone for the next task, from pixels to features. `build_parts` then runs anew."""
+        return self.backbone
+
     def begin_task(self, stream: TaskStream) -> None:
         """Runs before a task's first phase. Call the inherited one first."""
-        if self.average is not None and self.tasks_begun:
-            self.average.swap_out()
-        self.declare(stream.classes)
+        if self.weight_average is not None and self.tasks_begun:
+            self.weight_average.swap_out()
         self.old.assign(self.learned.value)
-        self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(stream.classes)))
+        self.count_as_learned(stream.classes)
         self.tasks_begun += 1
-        for name, values in self._task_starts.items():
-            self.task_weights[name].assign(values)
+        for name, weight in self.task_weights.items():
+            weight.assign(self._task_starts.get(name, np.zeros(weight.shape, weight.dtype)))
+        self.memory_values.take_from(stream.memory)
         if self.teacher is not None:
             self.teacher.take_snapshot()
 
@@ -148,12 +163,15 @@ class Method(NotesReads, keras.Model):
     def update(self, batch: Batch) -> Terms:
         """One step of learning. Returns the terms to record."""
         loss_terms = self.current_phase.loss or self.loss_terms
-        terms, gradients = self.gradients(lambda: loss_terms(batch))
-        self.descend(gradients)
+        terms, shares = self._gradient_shares(lambda: loss_terms(batch))
+        self._apply(shares)
         return terms
 
-    def make_classifier(self) -> Classifier:
-        """What predicts: by default the head, or the classifier that the options choose."""
+    def after_step(self, batch: Batch) -> None:
+        """Runs within the graph, after each `update`."""
+
+    def make_classifier(self) -> Any:
+        """The layer that predicts: by default the head, or what the options choose."""
         if self.options.classifier == "class_means":
             return ClassMeans(self.capacity, self.feature_width)
         if self.options.classifier == "covariance":
@@ -164,7 +182,10 @@ class Method(NotesReads, keras.Model):
 
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class of the capacity, for prediction."""
-        return self.predictor.class_logits(features)
+        classifier = self.predicting_classifier
+        if isinstance(classifier, Classifier):
+            return classifier.class_logits(features)
+        return classifier(features, training=False)
 
     def epochs(self, first_task: bool) -> int:
         """The number of passes over a task."""
@@ -172,13 +193,14 @@ class Method(NotesReads, keras.Model):
 
     def prepare_prediction(self, source: Source) -> None:
         """A classifier of statistics takes them afresh from the memory, or else adds the task's."""
-        if self.average is not None:
-            self.average.swap_in()
-        if self.predictor is self.head:
+        if self.weight_average is not None:
+            self.weight_average.swap_in()
+        classifier = self.predicting_classifier
+        if classifier is self.head or not isinstance(classifier, Classifier):
             return
         if self.options.memory_plan.capacity:
-            self.predictor.reset(np.ones(self.capacity, bool))
-        self.predictor.include(self.image_encoder.embed_batches(source))
+            classifier.reset(np.ones(self.capacity, bool))
+        classifier.include(self.image_encoder.embed_batches(source))
 
     def forget(self, labels: Sequence[int]) -> None:
         """Removes all that it holds of these classes."""
@@ -187,54 +209,77 @@ class Method(NotesReads, keras.Model):
         for mask in (self.active, self.learned, self.old):
             mask.assign(mask.numpy() * ~forgotten)
 
-    # Helpers
+    # Helpers within a step
 
     @property
     def first_task(self) -> bool:
-        return self.tasks_begun <= 1
+        return vars(self)["tasks_begun"] <= 1  # unnoted, since all later tasks can share a trace
 
-    def features(self, images: Inputs) -> Tensor:
-        """The backbone in training mode, on images or on a batch or one of its parts."""
-        return self.image_encoder.features(images)
+    def features(self, images: Inputs, training: bool = True) -> Tensor:
+        """The backbone's features of images, or of a batch or one of its parts."""
+        encoder = self.image_encoder
+        return encoder.features(images, network=None if training else encoder.embed)
 
-    def embed_now(self, images: Tensor) -> np.ndarray:
-        """Features in inference mode as an array, between steps."""
-        return self.image_encoder.embed_now(images)
-
-    def training_logits(self, features: Tensor) -> Tensor:
+    def training_logits(self, features: Tensor, training: bool = True) -> Tensor:
         """The head, masked to the classes that the loss covers."""
-        return masked(self.head(features), self.active > 0)
+        return masked(self.head(features, training=training), self.active > 0)
 
-    def logits(self, images: Inputs) -> Tensor:
-        """Backbone and head in training mode."""
-        return self.training_logits(self.features(images))
-
-    def inference_logits(self, images: Tensor) -> Tensor:
-        """The same in inference mode, which leaves BatchNorm's statistics alone."""
-        return self.training_logits(self.image_encoder.inference_features(images))
+    def logits(self, images: Inputs, training: bool = True) -> Tensor:
+        """Backbone and head. Without `training`, BatchNorm's statistics are left alone."""
+        return self.training_logits(self.features(images, training), training)
 
     def classification_loss(self, rows: Batch | Part) -> Tensor:
         """The cross-entropy of `logits`."""
         return cross_entropy(self.logits(rows), rows.labels)
 
     def gradients(self, loss_terms: Callable[[], Terms]) -> tuple[Terms, Gradients]:
-        """The terms, with the layers' own penalties, and their gradient for the phase's groups."""
+        """The terms, and their sum's gradient for each of `trainable_variables`.
 
-        def with_penalties() -> Terms:
-            clear_activity_losses(self)
-            self.image_encoder.activity_losses = []
-            terms = loss_terms()
-            clear_activity_losses(self.backbone)  # the encoder has kept those that count
-            penalties = [*self.image_encoder.activity_losses, *self.losses]
-            penalty = sum(ops.sum(ops.cast(each, "float32")) for each in penalties)
-            return terms | {"layer_penalties": penalty} if penalties else terms
-
-        return self.groups.gradients(with_penalties, self.current_phase.groups or self.groups)
+        It is None for a variable that the loss does not reach, or that the phase does not train.
+        """
+        terms, shares = self._gradient_shares(loss_terms)
+        return terms, replicas.summed(shares)
 
     def descend(self, gradients: Gradients) -> None:
-        """One step of each group's optimizer."""
-        for name, of_group in gradients.items():
-            self.groups[name].apply(of_group, self.first_task)
+        """One step of the optimizers, along a gradient or None for each trainable variable."""
+        self._apply(replicas.shared_out(gradients))
+
+    def virtual_step(
+        self, gradients: Gradients, rate: Tensor = None
+    ) -> contextlib.AbstractContextManager:
+        """Within it, the weights are as a step of SGD would leave them, and no variable changes."""
+        rate = self.optimizer.learning_rate if rate is None else rate
+        pairs = zip(self.trainable_variables, gradients, strict=True)
+        return keras.StatelessScope(
+            [
+                (weight, weight - rate * gradient)
+                for weight, gradient in pairs
+                if gradient is not None
+            ]
+        )
+
+    def remember(self, rows: Part, **values: Tensor) -> None:
+        """Keeps values beside those images of `batch.stream` or `batch.replay` that are stored."""
+        self.memory_values.write(rows, values)
+
+    # Helpers between steps
+
+    def embed_now(self, images: Tensor | Source) -> np.ndarray:
+        """Features in inference mode as an array, of images or of a whole source."""
+        encoder = self.image_encoder
+        return (
+            encoder.embed_all(images) if isinstance(images, Source) else encoder.embed_now(images)
+        )
+
+    def random(self, purpose: str) -> np.random.Generator:
+        """Numbers that depend on the seed, the purpose and the task alone."""
+        return generator(self.seed, purpose, self.tasks_begun - 1)
+
+    def class_mask(self, classes: Sequence[int] | np.ndarray) -> np.ndarray:
+        """True for each of these class ids, and false for the rest of the capacity."""
+        return np.isin(np.arange(self.capacity), classes)
+
+    # Helpers for building
 
     def group_from_options(self, variables: Sequence[keras.Variable]) -> Group:
         """A group with the optimizer and the schedule that the options give."""
@@ -249,7 +294,7 @@ class Method(NotesReads, keras.Model):
     def add_task_weight(
         self, name: str, shape: tuple[int, ...], dtype: str = "float32"
     ) -> keras.Variable:
-        """A variable that only checkpoints hold, so `begin_task` must fill it."""
+        """An untrained variable that each task starts at zero, and that only checkpoints hold."""
         self.task_weights[name] = self.add_weight(shape, "zeros", dtype, trainable=False)
         return self.task_weights[name]
 
@@ -260,15 +305,16 @@ class Method(NotesReads, keras.Model):
             self._task_starts[f"{name}/{index}"] = np.array(variable.numpy())
         return layer
 
-    def class_mask(self, classes: Sequence[int] | np.ndarray) -> np.ndarray:
-        """True for each of these class ids, and false for the rest of the capacity."""
-        return np.isin(np.arange(self.capacity), classes)
+    def add_memory_values(self, name: str, shape: tuple[int, ...] = (), blank: float = 0.0) -> None:
+        """Gives each stored image float values, which are `blank` until `remember` sets them."""
+        slots = self.options.memory_plan.capacity
+        self.memory_values.add(name, self.add_task_weight(name, (slots + 1, *shape)), blank)
 
     # What the engine, the Learner and Keras call
 
-    @property
-    def predicts_by_classifier(self) -> bool:
-        return type(self).class_logits is Method.class_logits
+    @classmethod
+    def overrides(cls, *hooks: str) -> bool:
+        return any(getattr(cls, hook) is not getattr(Method, hook) for hook in hooks)
 
     def train_step(self, batch: Batch) -> Terms:
         """`update`, undone if it overflows. Returns the terms and their sum."""
@@ -279,20 +325,44 @@ class Method(NotesReads, keras.Model):
                 lambda: self.train_step(batch.without_replay()),
             )
         for name, rate in (batch.new_rates or {}).items():
-            self.groups[name].change_rate(rate, self.first_task)
-        with self._on_fast_paths(), self.groups.undone_on_overflow(self):
+            self.optimizer_groups[name].change_rate(rate, self.first_task)
+        batch = self.memory_values.begin_step(batch)
+        with self._on_fast_paths(), self.optimizer_groups.undone_on_overflow(self):
             terms = self.update(batch)
-            if self.average is not None:
-                self.average.follow()
+            self.after_step(batch)
+            if self.weight_average is not None:
+                self.weight_average.follow()
         observed = {name: term.value for name, term in terms.items() if isinstance(term, Observed)}
         losses = {f"loss/{name}": term for name, term in terms.items() if name not in observed}
         return {"loss": total(terms)} | losses | observed
+
+    def _gradient_shares(self, loss_terms: Callable[[], Terms]) -> tuple[Terms, Gradients]:
+        """With the layers' own penalties. The replicas' gradients add up to the whole."""
+
+        def with_penalties() -> Terms:
+            clear_activity_losses(self)
+            self.image_encoder.activity_losses = []
+            terms = loss_terms()
+            clear_activity_losses(self.backbone)  # the encoder has kept those that count
+            penalties = [*self.image_encoder.activity_losses, *self.losses]
+            penalty = sum(ops.sum(ops.cast(each, "float32")) for each in penalties)
+            return terms | {"layer_penalties": penalty} if penalties else terms
+
+        groups = self.optimizer_groups
+        return groups.gradients(with_penalties, self.trainable_variables, self._phase_groups())
+
+    def _apply(self, shares: Gradients) -> None:
+        groups = self.optimizer_groups
+        groups.apply(shares, self.trainable_variables, self._phase_groups(), self.first_task)
+
+    def _phase_groups(self) -> Sequence[str]:
+        return self.current_phase.groups or list(self.optimizer_groups)
 
     def _on_fast_paths(self) -> contextlib.AbstractContextManager:
         """Replicas are traced in threads of their own, while the engine holds the fast paths."""
         if under_a_strategy():
             return contextlib.nullcontext()
-        return fast_paths(self.backbone, precision=self.precision)
+        return fast_paths(self.backbone, precision=self.backbone_precision)
 
     def call(self, images: Tensor) -> Tensor:
         return self.learned_logits(self.image_encoder.embed(images))
@@ -308,6 +378,11 @@ class Method(NotesReads, keras.Model):
     def _traced_logits(self) -> Any:
         return self.image_encoder.traced(self.learned_logits, Spec([None, self.feature_width]))
 
+    def trace_prediction_anew(self) -> None:
+        """A `class_logits` of the user's may read plain attributes, which a graph holds fixed."""
+        if self.overrides("class_logits"):
+            self.__dict__.pop("_traced_logits", None)
+
     def save(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
         """What it predicts by, as a model of stock layers with a score for each learned class."""
         building.portable_model(self).save(filepath, *args, **kwargs)
@@ -317,6 +392,10 @@ class Method(NotesReads, keras.Model):
         active = self.active.numpy() > 0
         self._reset_classes(self.class_mask(classes) & ~active)
         self.active.assign(self.class_mask(classes) | active)
+
+    def count_as_learned(self, classes: np.ndarray) -> None:
+        self.declare(classes)
+        self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(classes)))
 
     def _reset_classes(self, classes: np.ndarray) -> None:
         if not classes.any():

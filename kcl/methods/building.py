@@ -19,11 +19,11 @@ from kcl.pipelines.streams.batch import Batch
 
 
 @contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int, task: int = 0, purpose: str = "own layers") -> Iterator[None]:
     """Keras's layers draw from global generators. The host gets its own back afterwards."""
     of_python = random.getstate()
     of_numpy = np.random.get_state()
-    derived = int(generator(seed, "own layers").integers(2**31))
+    derived = int(generator(seed, f"{purpose} {task}" if task else purpose).integers(2**31))
     random.seed(derived)
     np.random.seed(derived)
     try:
@@ -48,9 +48,13 @@ def build_lazy_layers(method: Any) -> None:
         write_slots=rows,
         read_slots=rows,
     )
-    for tasks_begun in (2, 0):
-        method.tasks_begun = tasks_begun
-        method.image_encoder.traced(method.loss_terms, batch)
+    tasks = [method.grown_for_task] if method.overrides("grow") else [1, 0]
+    for task in tasks:
+        method.tasks_begun = task + 1
+        method.image_encoder.traced(
+            lambda batch: method.loss_terms(method.memory_values.begin_step(batch)), batch
+        )
+    method.tasks_begun = 0
 
 
 def weight_average(method: Any) -> WeightAverage:

@@ -8,11 +8,16 @@ import keras
 
 from kcl.backend.graph import UntrackedVariable
 from kcl.backend.keras_internals import own_attributes
+from kcl.classifiers.classifier import Classifier
 from kcl.classifiers.linear import LinearHead
 from kcl.errors import InputError, first_few
 from kcl.methods.variables import parts_of, tracked_variables
 
-_SET_AFTER_BUILDING = {"predictor", "average", "groups", "state_names", "optimizer"}
+_KEPT_BY_KCL = ("active", "learned", "old", "backbone", "capacity", "tasks_begun", "task_weights")
+_HOOKS_THAT_MAY_SET_THE_HEAD = (
+    *("phases", "begin_task", "end_task", "prepare_prediction"),
+    *("update", "after_step"),
+)
 
 
 def refuse_hidden_properties(method_class: type) -> None:
@@ -22,15 +27,21 @@ def refuse_hidden_properties(method_class: type) -> None:
             raise _taken(method_class, name)
 
 
-def own_parts(method: Any) -> dict[str, Any]:
-    """The attributes that `build_parts` has added."""
+def added_parts(method: Any, before: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that `build_parts` has added. It must have left kcl's own alone."""
     attributes = own_attributes(method)
-    return {name: attributes[name] for name in attributes.keys() - method.base_attributes}
+    for name in _KEPT_BY_KCL:
+        if attributes[name] is not before[name]:
+            raise _taken(type(method), name)
+    return {name: attributes[name] for name in attributes.keys() - before.keys()}
 
 
 def refuse_replaced_parts(method: Any, parts: dict[str, Any]) -> None:
-    for name in sorted(parts.keys() & _SET_AFTER_BUILDING):
-        if getattr(method, name) is not parts[name]:
+    for name, part in sorted(parts.items()):
+        if not name.startswith("_") and getattr(method, name) is not part:
+            raise _taken(type(method), name)
+    for name in sorted(vars(method).keys() - parts.keys() - {*dir(keras.Model)}):
+        if inspect.isfunction(getattr(type(method), name, None)):  # a helper called loss, say
             raise _taken(type(method), name)
 
 
@@ -38,31 +49,57 @@ def _taken(method_class: type, name: str) -> InputError:
     return InputError(f"{method_class.__name__} uses the name {name}, which is taken. Rename it.")
 
 
-def refuse_foreign_head(method: Any) -> None:
-    if not hasattr(method.predictor, "class_logits"):
+def refuse_unable_to_predict(method: Any) -> None:
+    name = type(method).__name__
+    if method.overrides("grow") and method.weight_average is not None:
+        raise InputError(f"{name} grows, so its weights have no average. Remove weight_averaging.")
+    has_a_layer = isinstance(method.predicting_classifier, keras.Layer)
+    if not (has_a_layer or method.overrides("class_logits")):
         raise InputError(
-            f"{type(method).__name__} has no head that kcl can predict with.\n"
-            "Call the inherited build_parts, and leave self.head as it makes it."
+            f"{name} has no head to predict with.\nCall the inherited build_parts, set self.head "
+            "to a Keras layer, or define class_logits."
         )
 
 
-def refuse_untrained_head(method: Any) -> None:
-    """At a task's end. A head that was set by hand, or trained before resuming, has changed."""
-    head = method.predictor
-    if not (method.predicts_by_classifier and isinstance(head, LinearHead)):
+def refuse_wrong_outputs(method: Any) -> None:
+    """Of a head that is a plain Keras layer, which this builds."""
+    head = method.head
+    own = isinstance(head, keras.Layer) and not isinstance(head, Classifier)
+    if not own or method.overrides("class_logits"):
         return
-    reached = {identity for group in method.groups.values() for identity in group.reached}
+    shape = tuple(head(keras.ops.zeros((1, method.feature_width))).shape[1:])
+    if shape != (method.capacity,):
+        raise InputError(
+            f"The head of {type(method).__name__} gives logits of shape {shape}. Give it "
+            "self.capacity outputs."
+        )
+
+
+def refuse_head_beyond_the_step(method: Any) -> None:
+    """Once the step is traced, if nothing but that step could train the head."""
+    if not method.overrides(*_HOOKS_THAT_MAY_SET_THE_HEAD):
+        refuse_untrained_head(method)
+
+
+def refuse_untrained_head(method: Any) -> None:
+    """A head that was set by hand, or trained before resuming, has changed."""
+    head = method.predicting_classifier
+    if method.overrides("class_logits") or not isinstance(head, LinearHead):
+        return
+    reached = {identity for group in method.optimizer_groups.values() for identity in group.reached}
     if reached and id(head.kernel) not in reached and head.is_as_initialised():
         raise InputError(
             f"{type(method).__name__} never trained the head that predicts, so its scores would "
-            "mean nothing.\nTake the loss's logits from self.training_logits(features), or "
-            "choose a --classifier that needs no head."
+            "mean nothing.\nTake the loss's logits from self.training_logits(features), "
+            "make your own classifier self.head, or choose a --classifier that needs no head."
         )
 
 
 def check_variables(method: Any) -> None:
     """Refuse a variable that would never be trained, and warn of one that is never saved."""
-    held = {id(variable) for group in method.groups.values() for variable in group.variables}
+    held = {
+        id(variable) for group in method.optimizer_groups.values() for variable in group.variables
+    }
     idle = {id(variable) for variable in method.trainable_variables} - held
     named = tracked_variables(method)
     names = [name for name, variable in named.items() if id(variable) in idle]

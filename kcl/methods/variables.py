@@ -65,13 +65,22 @@ def lasting_variables(method: Any) -> Variables:
     return {name: variable for name, variable in tracked.items() if name in method.state_names}
 
 
+def own_variables(method: Any) -> Variables:
+    """The lasting ones that are not the backbone's."""
+    of_backbone = set(map(id, method.backbone.variables))
+    lasting = lasting_variables(method)
+    return {name: variable for name, variable in lasting.items() if id(variable) not in of_backbone}
+
+
 def all_variables(method: Any) -> Variables:
     """The lasting variables, and those that each task makes afresh."""
-    numbered = {f"optimizer/{name}": group.state() for name, group in method.groups.items()}
+    numbered = {
+        f"optimizer/{name}": group.state() for name, group in method.optimizer_groups.items()
+    }
     for _, part in parts_of(method):
         if isinstance(part, Teacher):
             numbered[part.stored_name] = part.variables
-    loss_scale = method.groups.loss_scale
+    loss_scale = method.optimizer_groups.loss_scale
     if loss_scale:
         numbered["loss_scale"] = [loss_scale.scale, loss_scale.good_steps]
     variables = lasting_variables(method)
@@ -82,7 +91,7 @@ def all_variables(method: Any) -> Variables:
 
 def get_state(method: Any, variables: Variables) -> Arrays:
     arrays = {name: np.array(variable.numpy()) for name, variable in variables.items()}
-    return arrays | {"tasks_begun": np.array(method.tasks_begun)}
+    return arrays | method.plain_attributes.arrays() | {"tasks_begun": np.array(method.tasks_begun)}
 
 
 def mismatches(variables: Variables, arrays: Arrays) -> list[str]:
@@ -110,17 +119,22 @@ def set_state(method: Any, variables: Variables, arrays: Arrays) -> None:
     for name, variable in variables.items():
         variable.assign(arrays[name])
     method.tasks_begun = int(arrays["tasks_begun"])
+    method.plain_attributes.restore(arrays)
+    method.trace_prediction_anew()
 
 
 def grown(variables: Variables, arrays: Arrays) -> Arrays:
-    """The state of the same method at a smaller capacity, with initial values for new classes.
+    """The state of the same method when it was smaller, with initial values for what is new.
 
-    Nothing else differs between the two, so an axis that is longer here is a class axis.
+    Each array fills the leading entries of its variable.
     """
     spare = spare_names(variables, arrays)
     filled = {name: array for name, array in arrays.items() if name not in spare}
     for name, variable in variables.items():
         filled[name] = np.array(variable.numpy())
         if name in arrays:
+            old_shape = arrays[name].shape
+            if len(old_shape) != variable.ndim or np.greater(old_shape, variable.shape).any():
+                raise InputError(f"{name} cannot grow from {old_shape} to {tuple(variable.shape)}.")
             filled[name][_leading(arrays[name].shape)] = arrays[name]
     return filled

@@ -16,11 +16,13 @@ from kcl.backend.graph import map_tensors
 from kcl.nn.losses import Tensor, Terms, total
 from kcl.options.methods import MethodOptions
 
-Gradients = dict[str, list[Tensor]]  # by group, in the order of its variables
+Gradients = list[Tensor | None]  # in the order of some variables
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
+    """An optimizer and its schedule. The fields mean what the flags of the same names do."""
+
     optimizer: str
     learning_rate: float
     decay_epochs: Sequence[int] = ()
@@ -181,22 +183,37 @@ class Groups(UserDict[str, Group]):
         self.loss_scale = LossScale() if precision == "mixed_float16" else None
 
     def gradients(
-        self, loss_terms: Callable[[], Terms], names: Iterable[str]
+        self,
+        loss_terms: Callable[[], Terms],
+        variables: Sequence[keras.Variable],
+        names: Iterable[str],
     ) -> tuple[Terms, Gradients]:
-        """The terms, and the gradient of their sum. On a replica, that replica's share of it."""
+        """The terms, and this replica's share of their sum's gradient, within the named groups."""
+        sources = {id(each): each.value for name in names for each in self[name].variables}
         scale = self.loss_scale.scale if self.loss_scale else 1.0
         with Tape() as tape:
+            tape.watch(sources)  # within a virtual step, they are no variables
             terms = loss_terms()
             # Every replica computes the whole loss, and their gradients are summed.
             share = total(terms) * scale / tf.distribute.get_strategy().num_replicas_in_sync
-        sources = {name: [variable.value for variable in self[name].variables] for name in names}
         gradients = tape.gradient(share, sources)
 
         def unscaled(gradient: Tensor) -> Tensor:
             dense = tf.convert_to_tensor(gradient)  # that of a lookup comes as slices
             return dense / scale if self.loss_scale else dense
 
-        return terms, map_tensors(unscaled, gradients)
+        return terms, map_tensors(unscaled, [gradients.get(id(each)) for each in variables])
+
+    def apply(
+        self,
+        gradients: Gradients,
+        variables: Sequence[keras.Variable],
+        names: Iterable[str],
+        first_task: bool,
+    ) -> None:
+        by_id = dict(zip(map(id, variables), gradients, strict=True))
+        for name in names:
+            self[name].apply([by_id.get(id(each)) for each in self[name].variables], first_task)
 
     @contextlib.contextmanager
     def undone_on_overflow(self, model: keras.Model) -> Iterator[None]:

@@ -41,7 +41,7 @@ class PerClass(keras.layers.Layer):
         variable.assign(value)
         return variable
 
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def __call__(self, inputs: Tensor, training: bool = False) -> Tensor:
         """A Functional model gets this layer's operations, and so loads without its class."""
         symbolic = isinstance(inputs, keras.KerasTensor)
         return self.call(inputs) if symbolic else super().__call__(inputs)

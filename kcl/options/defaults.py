@@ -9,6 +9,7 @@ overrides them all.
     run_on_photos             a run on any data but MNIST
     from_scratch              a Learner on a backbone that is not pretrained
     fine_tuning               a Learner that trains a pretrained backbone
+    adaptive                  the optimizer that results from all this is not sgd
 """
 
 import re
@@ -40,9 +41,16 @@ def defaults_of(
     values = {name: field.default for name, field in fields.items()}
     protocol = fields["protocol"].check(chosen.get("protocol", values["protocol"]))
     adapter = ["adapter"] if chosen.get("adapter_rank") else []
+
+    def in_situation(situation: str) -> Values:
+        tables = (vars(ancestor).get("defaults", {}) for ancestor in reversed(options.__mro__))
+        return {name: value for table in tables for name, value in table.get(situation, {}).items()}
+
     for situation in (protocol, *adapter, *situations):
-        for ancestor in reversed(options.__mro__):
-            values |= vars(ancestor).get("defaults", {}).get(situation, {})
+        values |= in_situation(situation)
+    optimizers = {(values | chosen)[name] for name in ("optimizer", "base_optimizer")}
+    if optimizers - {"sgd", None}:
+        values |= in_situation("adaptive")
     return values | {"protocol": protocol}
 
 

@@ -1,7 +1,7 @@
 """Everything that defines a run: data, network, method and how it is executed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kcl.backend.machine import usable_cores
@@ -65,6 +65,7 @@ class ExperimentOptions:
     method: Entry
     options: MethodOptions
     given: Given
+    chosen: frozenset[str] = frozenset()  # the method's options that are not left to defaults
 
     @classmethod
     def from_values(cls, values: dict[str, Any], given: Given) -> "ExperimentOptions":
@@ -82,6 +83,7 @@ class ExperimentOptions:
             method=method,
             options=defaults.resolve(method, chosen, defaults.situations_of_run(data.dataset)),
             given=given,
+            chosen=frozenset(chosen),
         )
 
     def __post_init__(self) -> None:
@@ -89,6 +91,11 @@ class ExperimentOptions:
             raise InputError(
                 f"XLA cannot compile {self.run.method}'s step. Run it without --xla or a TPU."
             )
+
+    def with_defaults(self, values: dict[str, Any]) -> "ExperimentOptions":
+        """With these values for those of the method's options that the user has not chosen."""
+        left = {name: value for name, value in values.items() if name not in self.chosen}
+        return replace(self, options=replace(self.options, **left))
 
     def thread_pools(self) -> tuple[int, int]:
         """Threads for one operation, and operations at once. Unset ones are chosen by rule."""

@@ -43,6 +43,9 @@ class MethodOptions(Options):
     """
 
     defaults: ClassVar[Defaults] = {
+        "online": {"loss_classes": "all"},
+        # It would push the classes that are still to come down at its full rate, task after task.
+        "adaptive": {"loss_classes": "seen"},
         "offline": {
             "epochs": 100,
             "batch_size": 64,
@@ -68,10 +71,14 @@ class MethodOptions(Options):
     compiles: ClassVar[bool] = True  # under XLA, which needs every shape to be known
 
     protocol: str = option(
-        "online",
-        "Chooses the method's defaults. Under online the loss covers all of a benchmark's classes "
-        "from the start; otherwise those seen so far.",
-        choices=("online", "offline", "update"),
+        "online", "Chooses the method's defaults.", choices=("online", "offline", "update")
+    )
+    loss_classes: str = option(
+        "seen",
+        "The loss covers the classes seen so far, or all of a run's from the start. The default "
+        "is all under online with sgd, and otherwise seen.",
+        choices=("seen", "all"),
+        tuned=True,
     )
     augmentation: str = option(
         "none",
@@ -203,7 +210,15 @@ class ReplayOptions(ReplayBatchOptions):
         "each class of each task, in equal shares.",
         choices=("reservoir", "ring"),
     )
+    store_every_epoch: bool = option(
+        False, "Offer images to the memory in every epoch, as Mammoth does, and not just in one."
+    )
 
     @property
     def memory_plan(self) -> MemoryPlan:
-        return MemoryPlan(self.buffer_size, self.buffer_policy, self.replay_batch_size)
+        return MemoryPlan(
+            self.buffer_size,
+            self.buffer_policy,
+            rows=self.replay_batch_size,
+            offered_every_epoch=self.store_every_epoch,
+        )

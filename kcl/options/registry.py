@@ -37,6 +37,8 @@ _BUILT_IN = {
     "scr": "kcl.methods.replay.scr:Scr",
     "derpp": "kcl.methods.replay.derpp:Derpp",
     "er_ace": "kcl.methods.replay.er_ace:ErAce",
+    "mir": "kcl.methods.replay.mir:Mir",
+    "si": "kcl.methods.exemplar_free.si:Si",
     "ewc": "kcl.methods.exemplar_free.ewc:Ewc",
     "lwf_mc": "kcl.methods.exemplar_free.lwf_mc:LwfMc",
     "lwf": "kcl.methods.exemplar_free.lwf:Lwf",
@@ -45,9 +47,10 @@ _BUILT_IN = {
     "er_mkd": "kcl.methods.replay.er_mkd:ErMkd",
     "icarl": "kcl.methods.replay.icarl:Icarl",
     "eeil": "kcl.methods.replay.eeil:Eeil",
+    "bic": "kcl.methods.replay.bic:Bic",
     "ucir": "kcl.methods.replay.ucir:Ucir",
 }
-_DECLARATION = re.compile(r"^    (\w+): .* = (?:option|redeclared)\(", re.MULTILINE)
+_DECLARATION = re.compile(r"^    (\w+): .* = (?:kcl\.option|option|redeclared)\(", re.MULTILINE)
 
 
 @dataclass(frozen=True)

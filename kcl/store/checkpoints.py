@@ -68,6 +68,9 @@ class Checkpoints:
     def _all(self) -> list[Path]:
         return sorted(self.folder.glob("done*-step*.npz"))
 
+    def exist(self) -> bool:
+        return bool(self._all())
+
     def save(self, checkpoint: Checkpoint) -> None:
         """Keeps this one, the one before it and the base task's."""
         progress = checkpoint.progress

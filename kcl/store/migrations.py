@@ -45,8 +45,10 @@ OPTIONS_LACKING_IN_FORMAT: dict[int, dict[str, Any]] = {
         "adapter_rank": 0,
         "mirror_images": False,
     },
-    2: {"path_column": None, "label_column": None, "images_dir": None},
+    2: {"path_column": None, "label_column": None, "images_dir": None, "store_every_epoch": False},
 }
+# The defaults that have changed since format 2, by method and option.
+_FORMER_DEFAULTS = {("pass", "prototype_weight"): 10.0, ("ewc", "consolidation_weight"): 1000.0}
 _EXCEPTIONS_BY_METHOD: dict[str, dict[str, Any]] = {"fecam": {"classifier": "covariance"}}
 
 _EARLIEST_IMAGE_FORMAT = {"interpolation": "bilinear", "central_share": None}
@@ -59,7 +61,7 @@ _EARLIEST_RUN = {
 _EARLIEST_PROGRESS = {"passes": None}  # format 1 did not count them
 
 _BESIDE_THE_METHOD = (
-    *("tasks_begun", "memory/", "novelty/", "held_out/", "images/"),
+    *("tasks_begun", "attributes/", "memory/", "novelty/", "held_out/", "images/"),
     *("calibration/scores", "calibration/hits", "inherited_calibration/"),
 )
 _NUMBERED_BY_KERAS = r"variable(_\d+)?"
@@ -91,7 +93,20 @@ def method_options(stored: dict[str, Any], entry: Entry) -> dict[str, Any]:
     names = list(fields_of(entry.options))
     if entry.name not in METHODS:
         names = [name for name in names if name in fields_of(ReplayOptions)]
-    return _completed(stored, names, entry.name)
+    covered = "all" if stored.get("protocol") == "online" else "seen"  # as up to format 2
+    return {"loss_classes": covered} | _completed(stored, names, entry.name)
+
+
+def former_defaults(stored: dict[str, Any], entry: Entry) -> dict[str, Any]:
+    """Those of a run's settings that were the defaults when it began, and may no longer be."""
+    if "loss_classes" in stored or stored["method"] != entry.name:
+        return {}
+    former = {
+        name: value
+        for (method, name), value in _FORMER_DEFAULTS.items()
+        if method == entry.name and stored.get(name) == value
+    }
+    return former | {"loss_classes": method_options(stored, entry)["loss_classes"]}
 
 
 def _completed(stored: dict[str, Any], names: Iterable[str], method: str) -> dict[str, Any]:
@@ -217,7 +232,18 @@ def state_arrays(
         arrays = _arrays_of_format_1(arrays, method, variables)
     if format_version < 3:
         arrays = _with_declared_names(arrays, variables)
+        arrays = _without_unused_columns(arrays, method)
     return arrays
+
+
+def _without_unused_columns(arrays: Arrays, method: str) -> Arrays:
+    """Every memory of format 2 had logits and scores."""
+    used = {"memory/logits": ("derpp", "fdr"), "memory/scores": ("gss",)}
+    return {
+        name: array
+        for name, array in arrays.items()
+        if method in used.get(name, (method,)) or (name in used and array.any())
+    }
 
 
 def _with_declared_names(arrays: Arrays, variables: Mapping[str, Any]) -> Arrays:

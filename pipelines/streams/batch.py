@@ -1,12 +1,13 @@
 """One training step's input."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from kcl.backend.graph import map_tensors
+from kcl.pipelines.streams.memory import NOT_STORED
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Part:
     images: tf.Tensor
     labels: tf.Tensor
     features: tf.Tensor = None
+    slots: tf.Tensor = None  # where the memory holds each after this step, or NOT_STORED
+    values: dict[str, tf.Tensor] = field(default_factory=dict)  # the method's own, if replayed
 
     def __iter__(self) -> Iterator[tf.Tensor]:
         """For `images, labels = batch.stream`."""
@@ -37,6 +40,7 @@ class Batch(NamedTuple):
     read_slots: tf.Tensor = None  # where each replayed row came from
     features: tf.Tensor = None  # stored ones, if the method asked for them and they can serve
     new_rates: dict[str, tf.Tensor] | None = None  # by optimizer group; NaN for no change
+    replay_values: dict[str, tf.Tensor] | None = None  # the method's own for the replayed rows
     may_lack_replay: tf.Tensor = None  # set for fit(), whose one trace serves both kinds of step
 
     @property
@@ -45,11 +49,30 @@ class Batch(NamedTuple):
 
     @property
     def stream(self) -> Part:
-        return Part(self.images, self.labels, self.features).rows(slice(self.stream_rows))
+        rows = Part(self.images, self.labels, self.features).rows(slice(self.stream_rows))
+        return replace(rows, slots=self.write_slots)
 
     @property
     def replay(self) -> Part:
-        return Part(self.images, self.labels, self.features).rows(slice(self.stream_rows, None))
+        rows = Part(self.images, self.labels, self.features).rows(slice(self.stream_rows, None))
+        if self.replay_values is None:
+            return rows
+        evicted = tf.reduce_any(self.read_slots[:, None] == self.write_slots, axis=1)
+        slots = tf.where(evicted, NOT_STORED, self.read_slots)
+        return replace(rows, slots=slots, values=self.replay_values)
+
+    def replaying(self, chosen: tf.Tensor) -> "Batch":
+        """With only those of `replay`'s rows that these numbers name."""
+        chosen = tf.cast(chosen, tf.int32)
+        rows = tf.concat([tf.range(self.stream_rows), self.stream_rows + chosen], axis=0)
+        of_all = {
+            name: getattr(self, name) for name in ("images", "labels", "originals", "features")
+        }
+        of_replay = {"read_slots": self.read_slots, "replay_values": self.replay_values}
+        return self._replace(
+            **map_tensors(lambda column: tf.gather(column, rows), of_all),
+            **map_tensors(lambda column: tf.gather(column, chosen), of_replay),
+        )
 
     @property
     def unaugmented(self) -> Part:
@@ -62,7 +85,7 @@ class Batch(NamedTuple):
 
     def step(self, index: int | tf.Tensor) -> "Batch":
         """One of several that are stacked along a first axis."""
-        return map_tensors(lambda field: tf.gather(field, index), self)
+        return map_tensors(lambda column: tf.gather(column, index), self)
 
     def without_replay(self) -> "Batch":
         """This batch, which has no replayed rows, with a shape that says so."""

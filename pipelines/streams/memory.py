@@ -16,10 +16,11 @@ class ReplayMemory:
     """Holds real copies of images between tasks. Within a task, `SlotHistory` stands in for it.
 
     Under the policies reservoir and ring, the stream writes to it. Under chosen, a method does,
-    with `keep` and `add`. A method may store `logits` and a score with each image.
+    with `keep` and `add`. `values` holds a method's own arrays, with a row for each image.
     """
 
-    _BY_SLOT = ("images", "labels", "tasks", "logits", "scores")
+    _BY_SLOT = ("images", "labels", "tasks")
+    OWN_NAMES = (*_BY_SLOT, "offered")
 
     def __init__(self, capacity: int, policy: str, format: ImageFormat) -> None:
         self.capacity = capacity
@@ -28,8 +29,8 @@ class ReplayMemory:
         self.images = np.zeros((0, *format.shape), np.uint8)
         self.labels = np.zeros(0, np.int32)
         self.tasks = np.zeros(0, np.int32)
-        self.logits = np.zeros((0, 0), np.float32)
-        self.scores = np.zeros(0, np.float32)
+        self.values: dict[str, np.ndarray] = {}
+        self.blanks: dict[str, float] = {}  # a new image's values, where they are not zero
         self.offered = 0
         self.quota = capacity
 
@@ -54,6 +55,7 @@ class ReplayMemory:
     def keep(self, kept: np.ndarray) -> None:
         for name in self._BY_SLOT:
             setattr(self, name, getattr(self, name)[kept])
+        self.values = {name: column[kept] for name, column in self.values.items()}
 
     def keep_first(self, count: int, groups: np.ndarray) -> None:
         """Of the slots that have the same value in `groups`, keep the first `count`."""
@@ -67,8 +69,10 @@ class ReplayMemory:
         self._blank_new_slots()
 
     def _blank_new_slots(self) -> None:
-        self.logits = np.pad(self.logits, ((0, len(self) - len(self.logits)), (0, 0)))
-        self.scores = np.pad(self.scores, (0, len(self) - len(self.scores)))
+        for name, column in self.values.items():
+            shape = (len(self) - len(column), *column.shape[1:])
+            blank = np.full(shape, self.blanks.get(name, 0), column.dtype)
+            self.values[name] = np.concatenate([column, blank])
 
     def write_slots(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """The slot of each of a task's images, given in the order in which they are offered."""
@@ -101,13 +105,16 @@ class ReplayMemory:
         self.offered += history.offers
 
     def state(self) -> dict[str, np.ndarray]:
-        names = *self._BY_SLOT, "offered"
-        return {f"memory/{name}": np.asarray(getattr(self, name)) for name in names}
+        arrays = {name: np.asarray(getattr(self, name)) for name in self.OWN_NAMES} | self.values
+        return {f"memory/{name}": array for name, array in arrays.items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
+        stored = (name for name in state if name.startswith("memory/"))
+        arrays = {name.removeprefix("memory/"): state[name] for name in stored}
         for name in self._BY_SLOT:
-            setattr(self, name, state[f"memory/{name}"])
-        self.offered = int(state["memory/offered"])
+            setattr(self, name, arrays.pop(name))
+        self.offered = int(arrays.pop("offered"))
+        self.values = arrays
         if self.policy != "ring":  # the capacity may have been lowered; a ring shares anew
             self.keep(np.arange(len(self)) < self.capacity)
 

@@ -13,6 +13,7 @@ class MemoryPlan:
     draws: int = 1  # independent replay batches a step
     finished_tasks_only: bool = False  # a task's images are not replayed until it has ended
     offered_early: bool = False  # images are offered in a task's first epoch, not its last
+    offered_every_epoch: bool = False  # so an image may take several slots
     mixed_in: bool = False  # stored images are shuffled in among the task's own
 
     @property

@@ -185,15 +185,21 @@ class TaskStream:
 
     @property
     def offering_epoch(self) -> int:
-        """Each image is offered to the memory once, as it passes in this epoch."""
-        return 0 if self.plan.offered_early else max(self.epochs - 1, 0)
+        """The first in which images are offered to the memory as they pass."""
+        early = self.plan.offered_early or self.plan.offered_every_epoch
+        return 0 if early else max(self.epochs - 1, 0)
+
+    @property
+    def _offering_epochs(self) -> range:
+        count = max(self.epochs, 1) if self.plan.offered_every_epoch else 1
+        return range(self.offering_epoch, self.offering_epoch + count)
 
     @cached_property
     def _writes(self) -> tuple[np.ndarray, np.ndarray]:
         """The offered rows in order, and their slots."""
         if self.memory is None or not self.offers:
             return np.zeros(0, int), np.zeros(0, int)
-        rows = self._order(self.offering_epoch)
+        rows = np.concatenate([self._order(epoch) for epoch in self._offering_epochs])
         random = generator(self.seed, "reservoir", self.task)
         return rows, self.memory.write_slots(self._pool.labels[rows], random)
 
@@ -204,8 +210,9 @@ class TaskStream:
     def _lasting_slots(self, epoch: int) -> np.ndarray:
         """Each image's slot, unless a later image of its own batch takes that slot over."""
         lasting = np.full(self.images_per_epoch, NOT_STORED)
-        slots = self._writes[1]
-        if epoch == self.offering_epoch:
+        if epoch in self._offering_epochs:
+            first = self._offered_before(epoch * self.steps_per_epoch)
+            slots = self._writes[1][first : first + self.images_per_epoch]
             written = np.flatnonzero(slots != NOT_STORED)[::-1]
             pairs = written // self.batch_size << 32 | slots[written]
             last = written[np.unique(pairs, return_index=True)[1]]
@@ -218,7 +225,8 @@ class TaskStream:
         return np.clip(self._offered_before(steps), 0, shown)
 
     def _offered_before(self, steps: np.ndarray | int) -> np.ndarray | int:
-        return (steps - self.offering_epoch * self.steps_per_epoch) * self.batch_size
+        epochs, within = divmod(steps, max(self.steps_per_epoch, 1))
+        return (epochs - self.offering_epoch) * self.images_per_epoch + within * self.batch_size
 
     def _replay_rows(self, steps: np.ndarray) -> np.ndarray:
         filled = self._history.filled[self._moments(steps)]

@@ -112,8 +112,19 @@ class OwnConvolution(keras.layers.Conv2D):
         return 2 * super().call(images)
 
 
+class StandardisedConvolution(keras.layers.Conv2D):
+    def convolution_op(self, images, kernel):
+        centred = kernel - keras.ops.mean(kernel, axis=(0, 1, 2))
+        return tf.nn.conv2d(images, centred, self.strides, "VALID")
+
+
 @pytest.mark.parametrize(
-    ("kind", "shape"), [(OwnConvolution, (9, 9, 4)), (keras.layers.Conv1D, (9, 4))]
+    ("kind", "shape"),
+    [
+        (OwnConvolution, (9, 9, 4)),
+        (StandardisedConvolution, (9, 9, 4)),
+        (keras.layers.Conv1D, (9, 4)),
+    ],
 )
 def test_other_strided_pointwise_convolutions_avoid_the_stride_too(kind, shape):
     layer = kind(16, 1, 2, activation="tanh", bias_initializer="ones")

@@ -63,7 +63,8 @@ def test_a_flagfile_takes_steps_in_a_later_task(name, tmp_path):
     after = flat_weights(run.method.backbone)
     assert np.isfinite(after).all()
     assert (after != before).any()
-    assert [int(g.optimizer(False).iterations) for g in run.method.groups.values()][0] == 2  # noqa: RUF015
+    first_group, *_ = run.method.optimizer_groups.values()
+    assert int(first_group.optimizer(False).iterations) == 2
 
 
 @pytest.mark.parametrize("name", CLOSED_FORM)

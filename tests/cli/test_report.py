@@ -10,6 +10,7 @@ from kcl import report
 from kcl.experiments.metrics import summarize
 from kcl.experiments.reports import formats
 from kcl.experiments.reports.comparisons import compare, find_runs
+from kcl.experiments.reports.latex import latex
 from kcl.experiments.reports.published import _defining_settings, _rows
 from kcl.experiments.reports.tables import Mean, Table, headline_tables, tables_of
 from kcl.train import read_experiment
@@ -115,8 +116,8 @@ def test_the_rivals_flagfiles_are_the_published_settings(tmp_path):
 def test_a_name_stays_text_in_every_format():
     table = Table("", "", ["Method", "Score"], [[AWKWARD, Mean(-1.0, 0.5)]])
     assert r"=\<b\>50% a_b\|c\</b\> \$x^\$ \\" in formats.markdown(table)
-    assert r"50\% a\_b" in formats.latex(table)
-    assert r"\$x\^{}\$ \textbackslash{}" in formats.latex(table)
+    assert r"50\% a\_b" in latex(table)
+    assert r"\$x\^{}\$ \textbackslash{}" in latex(table)
     assert "<b>" not in formats.html(table)
     assert list(csv.reader(formats.comma_separated(table).splitlines())) == [
         ["Method", "Score", "Score, sd"],

@@ -1,8 +1,9 @@
+import os
 import signal
 
 import pytest
 
-from kcl import sweep
+from kcl import InputError, sweep
 from kcl.backend.machine import visible_gpus
 from kcl.experiments.reports.comparisons import compare, find_runs
 from kcl.experiments.reports.figures import figures_of
@@ -183,3 +184,24 @@ def test_the_winner_on_validation_is_scored_on_the_test_set_with_fresh_seeds(
     assert {"anytime", "by_stored_bytes"} <= {
         p.name for p in figures_of(tested, "average_accuracy")
     }
+
+
+def test_one_method_can_have_values_of_its_own():
+    runs = planned(
+        "--vary=method=er,derpp", "--learning_rate=0.2", "--vary=derpp:learning_rate=1,2"
+    )
+    assert {folder: settings["learning_rate"] for folder, settings in runs.items()} == {
+        "er/seed0": 0.2,
+        "derpp/learning_rate=1.0/seed0": 1,
+        "derpp/learning_rate=2.0/seed0": 2,
+    }
+    for axis, expected in [("gem:epochs=2", "does not run"), ("er:logit_weight=1", "not apply")]:
+        with pytest.raises(InputError, match=expected):
+            planned("--vary=method=er,derpp", f"--vary={axis}")
+
+
+@pytest.mark.system
+def test_workers_print_nothing_of_tensorflows(tiny, tmp_path):
+    untouched = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    flags = tiny_flags(tiny, tmp_path, "er", "--tasks=1", "--xla=true")
+    assert finish(start("kcl.sweep", *flags, env=untouched))[1] == ""

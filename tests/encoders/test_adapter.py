@@ -53,10 +53,12 @@ def test_it_helps_and_changes_dense_kernels_by_its_rank_in_the_first_task_alone(
         )
         for rank in (0, 2)
     )
-    reports = [
-        each.learn(named(range(4), 60), validation_fraction=0.3) for each in (plain, adapted)
-    ]
-    assert reports[1].new_accuracy > reports[0].new_accuracy + 10
+    for learner in (plain, adapted):
+        learner.learn(named(range(4), 60))
+    unseen = named(range(4), 150, skip=60)
+    scores = adapted.evaluate(unseen)
+    assert scores.accuracy > plain.evaluate(unseen).accuracy + 10
+    assert sum(scores.unscorable.values()) <= 6  # training has not made near-copies of them
     before, after = stored_state(plain), stored_state(adapted)
     changes = [after[name] - before[name] for name in before if name.startswith("weights/")]
     ranks = [np.linalg.matrix_rank(change.reshape(len(change), -1), 1e-5) for change in changes]

@@ -78,3 +78,20 @@ def test_stored_bytes_count_the_weights_and_the_memory(small):
     cost = kcl.run(**small | {"tasks": 1}, method="er", buffer_size=50).cost
     weights, masks, counters = 65 * 16 + 17 * 16 + 17 * 8, 3 * 8, 2 * 8
     assert cost["stored_bytes"] == 4 * (weights + masks) + 50 * (64 + 3 * 4) + counters
+
+
+def test_transfer_and_the_worst_case_follow_from_the_results(tiny, tmp_path):
+    flags = tiny_flags(tiny, tmp_path, "finetune", "--stream=permuted", "--tasks=3")
+    scores = train([*flags, "--evaluate_every=8"])["domain_il"]
+    gains = np.subtract(scores["accuracy_before_task"], scores["accuracy_before_training"])
+    assert (len(gains), gains.mean()) == (2, pytest.approx(scores["forward_transfer"]))
+    points = scores["anytime_points"]
+    lowest = [
+        min(
+            each["accuracies"][task]
+            for each in points
+            if each["tasks_done"] > task or each is points[-1]
+        )
+        for task in range(3)
+    ]
+    assert np.mean(lowest) == pytest.approx(scores["worst_case_accuracy"])

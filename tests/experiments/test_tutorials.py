@@ -30,3 +30,10 @@ def test_write_a_method(tutorial):
 def test_add_classes(tutorial, tmp_path):
     assert tutorial("add_classes")["accuracy"] > 80
     assert (tmp_path / "serving/1/saved_model.pb").exists()
+
+
+def test_grow_a_network(tutorial, tmp_path, capsys):
+    result = tutorial("grow_a_network")["result"]
+    assert result.scores["class_il"]["average_accuracy"] > 70
+    assert "(1, 500)" in capsys.readouterr().out
+    assert (tmp_path / "exported/model.keras").exists()

@@ -91,4 +91,4 @@ def test_after_an_early_stop_stored_logits_belong_to_their_images():
     learner = new_learner("derpp", buffer_size=6)
     learner.learn(DATA, callbacks=[callbacks.EarlyStopping("loss", 9, patience=1, mode="min")])
     method, memory = stored_method(learner)
-    np.testing.assert_allclose(memory.logits, method(memory.images), atol=1e-5)
+    np.testing.assert_allclose(memory.values["logits"], method(memory.images), atol=1e-5)

@@ -110,3 +110,17 @@ def test_swin_gives_the_mean_of_its_tokens():
     learner.learn((images, names))
     expected = np.mean(swin(images.repeat(3, -1) / np.float32(255)), axis=1)
     np.testing.assert_allclose(learner.embed(images), expected, atol=1e-4)
+
+
+def test_vit_takes_another_size():
+    images = named(range(2), 2)[0]
+    learner = kcl.Learner.create("hf://google/vit-base-patch16-224", image_size=112)
+    learner.learn(named(range(2), 2))
+    assert learner.embed(images).shape == (4, 768)
+    with pytest.raises(kcl.InputError, match="patches of 16 pixels"):
+        kcl.Learner.create("hf://google/vit-base-patch16-224", image_size=100)
+
+
+def test_a_preset_without_a_converter_is_refused_for_that_reason():
+    with pytest.raises(kcl.InputError, match="no converter"):
+        kcl.Learner.create("hf://microsoft/resnet-50")

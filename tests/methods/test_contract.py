@@ -11,7 +11,7 @@ import tensorflow as tf
 import kcl
 from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.learner.learner_state import LearnerState
-from kcl.methods.variables import get_state, lasting_variables
+from kcl.methods.variables import all_variables, get_state, lasting_variables
 from kcl.options.registry import METHODS, find_method
 from kcl.store.checkpoints import Checkpoints
 from kcl.store.versions import Store
@@ -68,6 +68,10 @@ def check_contract(flags_for, tmp_path):
     assert sum(watch.traces[2:]) == 0
 
     method, name = watch.run.method, results["settings"]["method"]
+    # A GPU cannot hold an int32 variable.
+    assert [key for key, each in all_variables(method).items() if each.dtype == "int32"] == []
+    assert method.plain_attributes.arrays() == {}
+    assert None not in results["cost"].values()
     learner = kcl.Learner.load(tmp_path / "unbroken/model", method=name)
     loaded = LearnerState.read(
         Store(tmp_path / "unbroken/model").version(), find_method(name)
@@ -99,6 +103,8 @@ OWN_FLAGS = {
     "agem": ["--replay_batch_size=100"],
     "fdr": ["--function_distance_weight=5"],
     "ewc": ["--consolidation_weight=100", "--learning_rate=0.03"],
+    "si": ["--surrogate_weight=100", "--learning_rate=0.03"],
+    "bic": ["--correction_steps=10"],
     "abd": ["--generator_steps=12", "--generator_width=8"],
     "lwf": ["--cross_entropy_classes=new"],
     "ranpac": ["--projection_width=64"],
@@ -154,6 +160,7 @@ def test_plain_fit_trains_as_the_engine_does(method, tiny, needs, tmp_path):
         for dataset in experiment.phases(task):
             history = experiment.model.fit(dataset, verbose=0).history
             assert np.isfinite(history["loss"]).all()
+    assert experiment.model.plain_attributes.arrays() == {}
     expected = stored_state(kcl.Learner.load(tmp_path / "run/model"))
     assert_same_arrays(stored_state(experiment.result().learner), expected, 1e-3)
 

@@ -144,7 +144,7 @@ def check_step(run, method, case, noise):
     close(loss, case["loss_total"])
     close(gradients[0], case["grad_features"])
     same_edges(method.graph.edges.numpy(), case["edges_after"])
-    group = method.groups["coding_vectors"]
+    group = method.optimizer_groups["coding_vectors"]
     close(group.without_old_rows(gradients[1])[:rows], case["grad_coding_vectors"])
     group.optimizer(method.first_task).learning_rate = float(case["cv_learning_rate"])
     run(lambda: group.apply([gradients[1]], method.first_task))

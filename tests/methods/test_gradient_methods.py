@@ -122,10 +122,10 @@ def test_hal_holds_the_outputs_at_its_anchors(after_tasks):
     anchors, weights = 255 * method.anchors.numpy()[-2:], method.get_weights()
     plain = gradient_of(method, batch.images, batch.labels)
     descend_along(method, plain)
-    ahead = method.inference_logits(anchors)
+    ahead = method.logits(anchors, training=False)
     method.set_weights(weights)
     drift = flat_gradient(
-        method, lambda: 20 * tf.reduce_mean((ahead - method.inference_logits(anchors)) ** 2)
+        method, lambda: 20 * tf.reduce_mean((ahead - method.logits(anchors, training=False)) ** 2)
     )
     assert np.abs(drift).max() > 0.01
     np.testing.assert_allclose(step_direction(method, batch), plain + drift, atol=1e-4)

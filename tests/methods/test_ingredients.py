@@ -91,7 +91,7 @@ def test_er_mkd_learns_from_its_trailing_weights_and_predicts_halfway(after_task
     batch = first_batch(run, stream)
     student, logits = flat_weights(method), method.logits(batch.images)
     loss = float(method.loss_terms(batch)["distillation"])
-    for weight, average in method.average.pairs():
+    for weight, average in method.weight_average.pairs():
         weight.assign(average.value)
     np.testing.assert_allclose(predicting, (student + flat_weights(method)) / 2, atol=1e-6)
     divergence = rel_entr(softmax(method.logits(batch.images) / 4, 1), softmax(logits / 4, 1))

@@ -1,7 +1,6 @@
 """A mistake in a user's method is refused by name, and never gives a plausible score."""
 
 import keras
-import numpy as np
 import pytest
 from keras import ops
 
@@ -28,9 +27,19 @@ class OwnClassifier(Plain):
         return {"cross_entropy": ops.mean(losses)}
 
 
-def test_a_head_that_nothing_trained_gives_no_score(run):
+class NoStep(keras.callbacks.Callback):
+    def on_train_batch_end(self, batch, logs):
+        raise AssertionError("It trained.")
+
+
+def test_a_head_that_nothing_trains_is_refused_before_the_first_step(run):
     with pytest.raises(kcl.InputError, match="never trained the head"):
-        run(OwnClassifier)
+        run(OwnClassifier, callbacks=[NoStep()])
+
+
+def test_a_head_that_a_hook_could_have_set_is_refused_after_the_first_task(run):
+    with pytest.raises(kcl.InputError, match="never trained the head"):
+        run(type("Ending", (OwnClassifier,), {"end_task": lambda self, stream: None}))
 
 
 def test_the_head_may_stay_untrained_if_another_classifier_predicts(run):
@@ -42,58 +51,46 @@ def with_part(name):
     class WithPart(Plain):
         def build_parts(self):
             super().build_parts()
-            setattr(self, name, keras.layers.Dense(self.capacity))
+            setattr(self, name, keras.layers.Dense(self.capacity + 1))
 
     return WithPart
 
 
-@pytest.mark.parametrize("name", ["predictor", "average", "groups", "optimizer", "head"])
+@pytest.mark.parametrize("name", ["optimizer", "old", "backbone", "head"])
 def test_a_part_under_a_name_of_kcls_is_refused(name, run):
     with pytest.raises(kcl.InputError, match=name):
         run(with_part(name))
 
 
-@pytest.mark.parametrize("name", ["losses", "weights", "metrics"])
+@pytest.mark.parametrize("name", ["losses", "weights", "metrics", "loss", "teacher"])
 def test_a_helper_under_a_name_of_kerass_is_refused(name, run):
     with pytest.raises(kcl.InputError, match=f"name {name}, which is taken"):
         run(type("Helped", (Plain,), {name: lambda self, batch: None}))
 
 
-def counting(start, advance, *, in_the_step):
-    class Counting(Plain):
-        def build_parts(self):
-            super().build_parts()
-            self.done = start()
+class CountsSteps(Plain):
+    def build_parts(self):
+        super().build_parts()
+        self.steps = 0
 
-        def loss_terms(self, batch):
-            offset = 0.0 * ops.sum(ops.array(self.done, "float32")) if in_the_step else 0.0
-            return {name: term + offset for name, term in super().loss_terms(batch).items()}
-
-        def end_task(self, stream):
-            advance(self)
-
-    return Counting
+    def after_step(self, batch):
+        self.steps += 1
 
 
-CHANGES = {
-    "number": (int, lambda method: setattr(method, "done", method.done + 1)),
-    "list": (lambda: [0], lambda method: method.done.append(1)),
-    "array": (lambda: np.zeros(2), lambda method: np.add(method.done, 1, out=method.done)),
-    "tensor": (lambda: ops.zeros(2), lambda method: setattr(method, "done", method.done + 1)),
-}
+def test_a_step_may_not_change_a_plain_attribute(run):
+    with pytest.raises(kcl.InputError, match=r"changes self\.steps"):
+        run(CountsSteps, callbacks=[NoStep()])
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_step_is_not_used_after_an_attribute_that_it_read_has_changed(change, run):
-    with pytest.raises(kcl.InputError, match=r"reads self\.done"):
-        run(counting(*CHANGES[change], in_the_step=True))
+class SwapsFunctions(Plain):
+    def begin_task(self, stream):
+        super().begin_task(stream)
+        self.weigh = lambda term: len(stream.classes) * term
+
+    def loss_terms(self, batch):
+        return {name: self.weigh(term) for name, term in super().loss_terms(batch).items()}
 
 
-def test_an_attribute_may_change_if_the_step_does_not_read_it(run):
-    result = run(counting(*CHANGES["number"], in_the_step=False))
-    assert result.scores == run(Plain).scores
-
-
-def test_an_attribute_may_be_set_again_to_the_same_value(run):
-    same = counting(int, lambda method: setattr(method, "done", np.ones(2)), in_the_step=True)
-    assert run(same).scores == run(Plain).scores
+def test_a_step_may_not_read_what_changes_and_cannot_be_saved(run):
+    with pytest.raises(kcl.InputError, match=r"reads self\.weigh"):
+        run(SwapsFunctions)

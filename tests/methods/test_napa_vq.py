@@ -126,14 +126,14 @@ def test_optimizers_restart_with_each_task_on_schedules_of_their_own(tiny, tmp_p
 
     def rates(epoch):
         stream = replace(run.stream(range(1)), epochs=epoch + 1)
-        return [rates_by_step(method, group, stream)[-1] for group in method.groups]
+        return [rates_by_step(method, group, stream)[-1] for group in method.optimizer_groups]
 
     teach(run.runner, run.stream(range(1)))
     assert rates(0) == pytest.approx([0.01, 4])  # 5, capped for a task of two classes
     assert rates(45) == pytest.approx([0.001, 0.05])
     teach(run.runner, run.stream(range(1, 2)))
     assert rates(20) == pytest.approx([1e-4, 0.05])
-    adam = method.groups["backbone"].optimizer(first_task=False)
+    adam = method.optimizer_groups["backbone"].optimizer(first_task=False)
     moments = [variable for variable in adam.variables if len(variable.shape)]
     assert int(adam.iterations) == 2
     assert all(moment.numpy().any() for moment in moments)

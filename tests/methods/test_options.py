@@ -20,7 +20,7 @@ def second_task(tiny, tmp_path):
         first.update_memory()
         end_task(run.method, first)
         if run.memory is not None:
-            run.memory.logits[:] = 0  # which steps would have recorded
+            run.memory.values["logits"][:] = 0  # which steps would have recorded
         return run, run.stream(run.stages[1])
 
     return make
@@ -93,7 +93,7 @@ def test_the_first_task_has_a_schedule_and_a_decay_of_its_own(tiny, tmp_path):
     flags = ["--decay_epochs=2", "--base_decay_epochs=1,3", "--decay_factor=0.5"]
     flags += ["--learning_rate=1", "--base_weight_decay=0.25"]
     method = build_run(tiny_flags(tiny, tmp_path, "finetune", *flags)).method
-    group = method.groups["network"]
+    group = method.optimizer_groups["network"]
     assert rates(group, first_task=True) == [1, 0.5, 0.5, 0.25]
     assert rates(group, first_task=False) == [1, 1, 0.5, 0.5]
     before = method.head.kernel.numpy()
@@ -105,11 +105,11 @@ def test_the_first_task_has_a_schedule_and_a_decay_of_its_own(tiny, tmp_path):
 def test_coding_vectors_and_side_heads_have_schedules_of_their_own(tiny, outside, tmp_path):
     flags = "--coding_decay_every=2", "--coding_learning_rate=1"
     napa = build_run(tiny_flags(tiny, tmp_path, "napa_vq", *flags)).method
-    assert rates(napa.groups["coding_vectors"], False) == pytest.approx([1, 1, 0.1, 0.1])
+    assert rates(napa.optimizer_groups["coding_vectors"], False) == pytest.approx([1, 1, 0.1, 0.1])
     flags = f"--outside_dataset={outside}", "--side_decay_epochs=3"
     muc = build_run(tiny_flags(tiny, tmp_path, "muc", *flags)).method
-    assert rates(muc.groups["side_heads"], False) == pytest.approx([0.1, 0.1, 0.1, 0.01])
-    assert rates(muc.groups["network"], False) == pytest.approx([0.1] * 4)
+    assert rates(muc.optimizer_groups["side_heads"], False) == pytest.approx([0.1, 0.1, 0.1, 0.01])
+    assert rates(muc.optimizer_groups["network"], False) == pytest.approx([0.1] * 4)
 
 
 def test_eeil_keeps_so_many_exemplars_and_balances_at_its_own_rate(second_task):
@@ -183,7 +183,7 @@ def test_anacp_draws_so_many_samples_of_each_class(second_task):
     run, _ = second_task(
         "anacp", "--projection_width=8", "--samples_per_class=6", "--freeze_backbone"
     )
-    classifier = run.method.predictor
+    classifier = run.method.predicting_classifier
     drawn = classifier.pseudo_replay(classifier.kept[0].read().present())
     assert [len(samples) for samples, _ in drawn] == [6, 6]
 

@@ -15,7 +15,7 @@ from tests.learner.conftest import named, new_learner
 def test_fdr_shares_its_memory_among_tasks_and_never_refreshes_the_logits(after_tasks):
     run, stream = after_tasks("fdr", 1, "--buffer_size=12")
     method, memory = run.method, run.memory
-    first = memory.logits.copy()
+    first = memory.values["logits"].copy()
     np.testing.assert_allclose(first, method.logits(memory.images), atol=1e-5)
 
     batch, weights = first_batch(run, stream), method.get_weights()
@@ -29,14 +29,14 @@ def test_fdr_shares_its_memory_among_tasks_and_never_refreshes_the_logits(after_
 
     method.end_task(stream)
     assert memory.tasks.tolist() == [0] * 6 + [1] * 6
-    np.testing.assert_array_equal(memory.logits[:6], first[:6])
+    np.testing.assert_array_equal(memory.values["logits"][:6], first[:6])
 
 
 def test_derpp_stores_each_images_own_logits_and_replays_two_batches(after_tasks):
     # The network stands still, so that its logits at any step can be worked out afterwards.
     run, stream = after_tasks("derpp", 2, "--buffer_size=12", "--learning_rate=1e-12")
     method, memory = run.method, run.memory
-    np.testing.assert_allclose(memory.logits, method.logits(memory.images), atol=1e-5)
+    np.testing.assert_allclose(memory.values["logits"], method.logits(memory.images), atol=1e-5)
     batch = first_batch(run, stream)
     first, second = np.split(batch.read_slots.numpy(), 2)
     assert len({*first}) == len({*second}) == 10
@@ -52,9 +52,9 @@ def test_stored_logits_follow_their_images_as_a_learner_forgets_and_grows():
     learner.learn(named([3], 5), buffer_size=9)
     method, memory = stored_method(learner)
     assert memory.labels.tolist().count(3) == 3
-    assert ((memory.logits[:, 3] == MASKED) == (memory.labels < 3)).all()
+    assert ((memory.values["logits"][:, 3] == MASKED) == (memory.labels < 3)).all()
     expected = method.logits(memory.images)[:, 1:3]
-    np.testing.assert_allclose(memory.logits[:, 1:3], expected, atol=1e-5)
+    np.testing.assert_allclose(memory.values["logits"][:, 1:3], expected, atol=1e-5)
 
 
 def test_er_aces_new_images_leave_the_rows_of_absent_known_classes_alone(after_tasks):

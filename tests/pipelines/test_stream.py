@@ -209,3 +209,16 @@ def test_a_dropped_pipeline_frees_its_features_and_leaves_the_encoder_working():
         for _ in range(3):  # each frees what holds the next
             gc.collect()
         assert encoded[-1]() is None
+
+
+def test_a_memory_can_be_offered_every_epochs_images():
+    source = numbered_source([0] * 7)
+    stream = with_replay(source, capacity=30, rows=30, epochs=3)
+    stream = replace(stream, plan=replace(stream.plan, offered_every_epoch=True))
+    passed = []
+    for batch in steps_of(stream):
+        assert sorted(ids(batch, replayed=True)) == sorted(passed)
+        passed += ids(batch, replayed=False)
+    stream.update_memory()
+    assert stream.stored.images[:, 0, 0, 0].tolist() == passed
+    assert stream.stored.offered == 21

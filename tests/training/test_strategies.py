@@ -261,7 +261,7 @@ def test_an_overflow_skips_both_optimizers_and_halves_the_scale(
     more = (*own_backbone(), "--precision=mixed_float16", *strategy)
     run = build_run(tiny_flags(tiny, tmp_path, "napa_vq", *more))
     begin(run.method, stream := run.stream(range(1)))
-    run.method.groups.loss_scale.scale.assign(2.0**30)
+    run.method.optimizer_groups.loss_scale.scale.assign(2.0**30)
     before = run.checkpoint().arrays
     run.runner(next(iter(stream.stacked_batches())), True)
     assert_same_arrays(run.checkpoint().arrays, before | {"loss_scale/0": 2.0**29})

@@ -119,7 +119,7 @@ class TensorBoard(RunCallback):
         }
         rates = {
             f"learning_rate/{name}": group.optimizer(self.model.first_task).learning_rate.numpy()
-            for name, group in self.model.groups.items()
+            for name, group in self.model.optimizer_groups.items()
         }
         anytime = {
             f"anytime/{scenario}": fmean(points[-1][2])

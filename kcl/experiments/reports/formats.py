@@ -44,10 +44,6 @@ def markdown(table: Table) -> str:
     return _tabulate(table, "github", plain_markdown)
 
 
-def latex(table: Table) -> str:
-    return _tabulate(table, "latex_booktabs").replace("±", r"$\pm$")
-
-
 def html(table: Table) -> str:
     return str(html_table(table.headings, text_rows(table)))
 

@@ -13,11 +13,12 @@ from kcl.experiments.reports import formats
 from kcl.experiments.reports.comparisons import Comparison
 from kcl.experiments.reports.embeddings import embeddings_of
 from kcl.experiments.reports.figures import figures_of
+from kcl.experiments.reports.latex import latex
 from kcl.experiments.reports.tables import tables_of
 
 Files = dict[str, bytes]
 
-_WRITERS = {".md": formats.markdown, ".csv": formats.comma_separated, ".tex": formats.latex}
+_WRITERS = {".md": formats.markdown, ".csv": formats.comma_separated, ".tex": latex}
 
 
 @dataclass

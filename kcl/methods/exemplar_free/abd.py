@@ -139,7 +139,7 @@ class Abd(WithOldHead):
         """The backbone is still as the last task left it."""
         images, pixels = self.dream(batch)
         with recording_inputs(batch_norms(self.backbone)) as inputs:
-            logits = self.old_head(self.image_encoder.inference_features(pixels))
+            logits = self.old_head(self.features(pixels, training=False))
         logits = masked(logits, self.old > 0)
         old_classes = ops.maximum(ops.sum(self.old), 2.0)
         shares = ops.mean(ops.softmax(logits), axis=0)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from keras import ops
 
@@ -13,8 +13,7 @@ from kcl.nn.averaging import Shadow
 from kcl.nn.losses import Tensor, Terms, cross_entropy
 from kcl.nn.stored_names import stored_as
 from kcl.options.fields import option
-from kcl.options.methods import MethodOptions
-from kcl.pipelines.randomness import generator
+from kcl.options.methods import Defaults, MethodOptions
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.reading import arrays_in_order
 from kcl.pipelines.streams.task_stream import TaskStream
@@ -22,6 +21,9 @@ from kcl.pipelines.streams.task_stream import TaskStream
 
 @dataclass(frozen=True)
 class EwcOptions(MethodOptions):
+    # One pass ends far from a minimum, where gradients are large and so is the Fisher information.
+    defaults: ClassVar[Defaults] = {"online": {"consolidation_weight": 10.0}}
+
     consolidation_weight: float = option(1000.0, "lambda: weight of the penalty.", at_least=0)
     fisher_decay: float = option(
         1.0, "gamma: multiplies earlier tasks' Fisher information.", at_least=0, at_most=1
@@ -65,7 +67,7 @@ class Ewc(Finetune):
             image = images[row][None]
             label = labels[row][None]
             loss, gradients = value_and_gradient(
-                lambda: cross_entropy(self.inference_logits(image), label), variables
+                lambda: cross_entropy(self.logits(image, training=False), label), variables
             )
             pairs = zip(sums, gradients, strict=True)
             return [total + ops.exp(-loss) * ops.square(gradient) for total, gradient in pairs]
@@ -79,7 +81,7 @@ class Ewc(Finetune):
         return encoder.traced(self.information, encoder.images_spec, graph.Spec([None], "int32"))
 
     def end_task(self, stream: TaskStream) -> None:
-        order = generator(self.seed, "fisher", stream.task).permutation(len(stream.source))
+        order = self.random("fisher").permutation(len(stream.source))
         sample = stream.source.take(order[: self.options.fisher_images])
         for fisher in self.fisher.weights:
             fisher.assign(self.options.fisher_decay * fisher)

@@ -94,8 +94,8 @@ class Il2a(Method):
         pair_head = layers.Dense(outputs, kernel_initializer="zeros")
         pair_head.build((None, self.feature_width))
         self.pair_head = self.add_task_layer("pair_head", pair_head)
-        self.places = self.add_task_weight("places", (self.capacity,), "int32")  # within the task
-        self.pairs = self.add_task_weight("pairs", (), "int32")
+        self.places = self.add_task_weight("places", (self.capacity,), "int64")  # within the task
+        self.pairs = self.add_task_weight("pairs", (), "int64")
 
     def noise(self) -> dict[str, Noise]:
         rounds = self.options.mixing_rounds
@@ -120,7 +120,7 @@ class Il2a(Method):
         shares = ops.reshape(mixing_shares(batch.noise["share"][:, :rows]), [-1, 1, 1, 1])
         mixed = shares * ops.take(images, first, 0) + (1 - shares) * ops.take(images, second, 0)
 
-        places = ops.take(self.places, batch.labels)
+        places = ops.cast(ops.take(self.places, batch.labels), "int32")
         first_class = ops.take(places, first)
         second_class = ops.take(places, second)
         labels = self.capacity + pair_numbers(first_class, second_class) % _MOST_PAIRS
@@ -135,7 +135,7 @@ class Il2a(Method):
         scale = options.logit_scale
         images, labels = self.with_mixed_classes(batch)
         features = self.features(images)
-        pairs_in_use = ops.arange(self.pair_head.units, dtype="int32") < self.pairs
+        pairs_in_use = ops.arange(self.pair_head.units, dtype="int64") < self.pairs
         of_classes = masked(scale * self.head(features), self.learned > 0)
         of_pairs = masked(scale * self.pair_head(features), pairs_in_use)
         logits = ops.concatenate([of_classes, of_pairs], axis=1)
@@ -161,6 +161,5 @@ class Il2a(Method):
     def end_task(self, stream: TaskStream) -> None:
         new_classes = np.flatnonzero(self.learned > self.old).tolist()
         self.gaussians.fit(
-            (label, self.image_encoder.embed_all(stream.source.of_class(label)))
-            for label in new_classes
+            (label, self.embed_now(stream.source.of_class(label))) for label in new_classes
         )

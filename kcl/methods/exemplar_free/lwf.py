@@ -49,8 +49,6 @@ class Lwf(WithOldHead):
         distilled = distillation(now, then, self.options.distillation_temperature)
         return terms | {"distillation": self.options.distillation_weight * distilled}
 
-    def update(self, batch: Batch) -> Terms:
-        terms = super().update(batch)
+    def after_step(self, batch: Batch) -> None:
         if self.options.cross_entropy_classes == "new":
             self.restore_old_rows()
-        return terms

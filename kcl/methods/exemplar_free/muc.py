@@ -104,7 +104,7 @@ class Muc(WithOldHead):
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
         self.previous.assign(self.current * self.old)
-        self.old_share.assign(1 - 1 / self.tasks_begun)
+        self.old_share.assign(1 - 1 / (self.task_index + 1))
         self.current.assign(self.class_mask(stream.classes))
 
     def phases(self, stream: TaskStream) -> list[Phase]:
@@ -120,7 +120,7 @@ class Muc(WithOldHead):
     def with_outside_images(self, stream: TaskStream) -> Source:
         """The task's images, and as many from outside."""
         assert stream.outside is not None
-        order = generator(self.seed, "outside", stream.task).permutation(len(stream.outside))
+        order = self.random("outside").permutation(len(stream.outside))
         outside = stream.outside.take(np.resize(order, len(stream.source)))
         return stream.source + replace(outside, labels=np.full(len(outside), _OUTSIDE, np.int32))
 
@@ -154,7 +154,7 @@ class Muc(WithOldHead):
         }
 
     def side_terms(self, batch: Batch) -> Terms:
-        features = ops.stop_gradient(self.image_encoder.features(batch, self.image_encoder.embed))
+        features = ops.stop_gradient(self.features(batch, training=False))
         heads = self.side_logits(features, self.current)
         outside = batch.labels == _OUTSIDE
         errors = sum(cross_entropies(logits, batch.labels) for logits in heads)

@@ -16,7 +16,11 @@ from kcl.options.methods import (
 class PassOptions(RehearsalOptions):
     # The weight acts as a prior for the old classes. At the authors' 10, it outweighs whatever
     # a small network's features say of a new one.
-    defaults: ClassVar[Defaults] = {"offline": {"prototype_weight": 0.5}}
+    defaults: ClassVar[Defaults] = {
+        "offline": {"prototype_weight": 0.5},
+        "online": {"prototype_weight": 1.0},
+        "update": {"prototype_weight": 1.0},
+    }
 
 
 class Pass(PrototypeRehearsal):

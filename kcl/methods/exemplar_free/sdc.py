@@ -111,7 +111,7 @@ class Sdc(Finetune):
             for images, _ in arrays_in_order(source)
         ]
         then = unit_length(np.concatenate(old_features))
-        now = unit_length(self.image_encoder.embed_all(source))
+        now = unit_length(self.embed_now(source))
         drift = drift_at(self.prototypes.means.numpy(), then, now, self.options.drift_radius)
         present = self.prototypes.sizes.numpy() > 0
         self.prototypes.means.assign_add(drift * present[:, None])

@@ -105,7 +105,7 @@ class Ssre(Method):
         options = self.options
         means = self.prototypes.means
         features = self.branches.features(batch)
-        old_features = self.image_encoder.features(batch, self.image_encoder.embed)
+        old_features = self.features(batch, training=False)
         drifts = norm(features - ops.stop_gradient(old_features), axis=1)
         to_prototypes = cosines(ops.stop_gradient(features), means)
         likeness = ops.max(masked(to_prototypes, self.old > 0), axis=1)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from keras import ops
 
-from kcl.backend import graph
-from kcl.methods.shared.stored_logits import WithStoredLogits
+from kcl.methods.base import Method
 from kcl.nn.losses import (
     MASKED,
     Tensor,
@@ -39,31 +38,33 @@ def squared_error(logits: Tensor, stored: Tensor) -> Tensor:
     return mean_where(covered, ops.square(ops.where(covered, logits - stored, 0.0)))
 
 
-class Derpp(WithStoredLogits):
+class Derpp(Method):
     """Replays one batch against its stored logits, and another against its labels."""
 
     options_class = DerppOptions
+    takes_stored_features = True
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        self.add_memory_values("logits", (self.capacity,), blank=MASKED)
 
     def loss_terms(self, batch: Batch) -> Terms:
         logits = self.logits(batch.stream)
         terms = {"cross_entropy": cross_entropy(logits, batch.stream.labels)}
         if batch.has_replay:
-            half = ops.size(batch.read_slots) // 2
+            half = ops.size(batch.replay.labels) // 2
             for_logits = batch.replay.rows(slice(None, half))
             for_labels = batch.replay.rows(slice(half, None))
-            stored = self.stored_logits(batch.read_slots[:half])
-            error = squared_error(self.logits(for_logits), stored)
+            error = squared_error(self.logits(for_logits), for_logits.values["logits"])
             replayed = self.classification_loss(for_labels)
             terms["logits"] = self.options.logit_weight * error
             terms["replay_cross_entropy"] = self.options.label_weight * replayed
-        slots = batch.write_slots % self.logits_by_slot.shape[0]
-        graph.assign_rows(self.logits_by_slot, slots, ops.stop_gradient(logits))
+        self.remember(batch.stream, logits=logits)
         return terms
 
     def end_task(self, stream: TaskStream) -> None:
         memory = stream.stored
-        memory.logits = np.array(self.logits_by_slot.numpy()[: len(memory)])
         if self.stop_training:  # no step has reached some of the images that were stored
             new = np.flatnonzero(memory.tasks == stream.task)
-            features = self.image_encoder.embed_all(memory.source().take(new))
-            memory.logits[new] = self.training_logits(features)
+            features = self.embed_now(memory.source().take(new))
+            memory.values["logits"][new] = self.training_logits(features)

@@ -19,7 +19,6 @@ from kcl.nn.losses import (
 from kcl.nn.stored_names import stored_as
 from kcl.options.fields import option, redeclared
 from kcl.options.methods import Defaults, MethodOptions
-from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source, rank_among_equals
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import TaskStream
@@ -64,7 +63,7 @@ class Eeil(WithExemplars, WithOldHead):
 
     def build_parts(self) -> None:
         super().build_parts()
-        first_of_task = self.add_weight((self.capacity,), "zeros", "int32", trainable=False)
+        first_of_task = self.add_weight((self.capacity,), "zeros", "int64", trainable=False)
         self.first_of_task = stored_as("first_of_task", first_of_task)
         self.unbalanced = Teacher(self.image_encoder, "unbalanced")
         self.unbalanced_head = self.head_copy("unbalanced_head")
@@ -72,7 +71,7 @@ class Eeil(WithExemplars, WithOldHead):
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
         new = self.learned > self.old
-        self.first_of_task.assign(ops.where(new, ops.argmax(new), self.first_of_task))
+        self.first_of_task.assign(np.where(new, np.argmax(new), self.first_of_task.numpy()))
 
     def phases(self, stream: TaskStream) -> list[Phase]:
         if self.first_task:
@@ -90,7 +89,7 @@ class Eeil(WithExemplars, WithOldHead):
     def balanced_subset(self, stream: TaskStream) -> Source:
         """The exemplars, and as many images of each new class as an old one has."""
         images = stream.stored.source() + stream.source
-        order = generator(self.seed, "balanced subset", stream.task).permutation(len(images))
+        order = self.random("balanced subset").permutation(len(images))
         share = np.bincount(stream.stored.labels).max()
         return images.take(order[rank_among_equals(images.labels[order]) < share])
 
@@ -115,7 +114,7 @@ class Eeil(WithExemplars, WithOldHead):
 
     def distillation(self, logits: Tensor, taught: Tensor, classes: Tensor) -> Tensor:
         """The sum over the tasks of these classes, each under a softmax of its own."""
-        tasks = ops.where(classes, self.first_of_task, self.capacity)
+        tasks = ops.where(classes, ops.cast(self.first_of_task, "int32"), self.capacity)
         temperature = self.options.distillation_temperature
         now = log_softmax_by_task(logits / temperature, tasks)
         then = log_softmax_by_task(taught / temperature, tasks)

@@ -49,9 +49,10 @@ class ErMkd(Er):
         }
 
     def teacher_logits(self, batch: Batch) -> Tensor:
-        begun = self.average.steps > 0  # until then, the teacher is the student
+        begun = self.weight_average.steps > 0  # until then, the teacher is the student
         trailing = [
-            (weight, ops.where(begun, average, weight)) for weight, average in self.average.pairs()
+            (weight, ops.where(begun, average, weight))
+            for weight, average in self.weight_average.pairs()
         ]
         with keras.StatelessScope(trailing):
             return ops.stop_gradient(self.logits(batch))

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from keras import ops
 
-from kcl.methods.shared.stored_logits import WithStoredLogits
-from kcl.methods.variables import fill
+from kcl.methods.base import Method
 from kcl.nn.losses import MASKED, Terms, norm
 from kcl.options.fields import option
 from kcl.options.methods import ReplayBatchOptions
-from kcl.pipelines.randomness import generator
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.memory_plan import MemoryPlan
 from kcl.pipelines.streams.task_stream import TaskStream
@@ -27,17 +25,22 @@ class FdrOptions(ReplayBatchOptions):
         return MemoryPlan(self.buffer_size, "chosen", rows=self.replay_batch_size)
 
 
-class Fdr(WithStoredLogits):
+class Fdr(Method):
     """After each step on the stream, a second one pulls stored images' outputs back."""
 
     options_class = FdrOptions
+    takes_stored_features = True
+
+    def build_parts(self) -> None:
+        super().build_parts()
+        self.add_memory_values("logits", (self.capacity,), blank=MASKED)
 
     def loss_terms(self, batch: Batch) -> Terms:
         return {"cross_entropy": self.classification_loss(batch.stream)}
 
     def distance_terms(self, batch: Batch) -> Terms:
         now = self.logits(batch.replay)
-        then = self.stored_logits(batch.read_slots)
+        then = batch.replay.values["logits"]
         distance = ops.mean(norm(ops.softmax(now) - ops.softmax(then), axis=1))
         return {"function_distance": self.options.function_distance_weight * distance}
 
@@ -52,16 +55,13 @@ class Fdr(WithStoredLogits):
     def end_task(self, stream: TaskStream) -> None:
         """Every task so far gets an equal share of the memory."""
         memory = stream.stored
-        share = max(1, self.options.buffer_size // self.tasks_begun)
+        share = max(1, self.options.buffer_size // (self.task_index + 1))
         memory.keep_first(share, memory.tasks)
         # With more tasks than slots, the oldest images make room.
         ages = np.arange(len(memory))[::-1]
         memory.keep(ages < memory.capacity - share)
 
-        fill(self.logits_by_slot, memory.logits, blank=MASKED)  # now with a column for every class
-        earlier_logits = self.logits_by_slot.numpy()[: len(memory)]
-        order = generator(self.seed, "exemplars", stream.task).permutation(len(stream.source))
+        order = self.random("exemplars").permutation(len(stream.source))
         chosen = stream.source.take(order[:share])
         memory.add(chosen, stream.task)
-        new_logits = self.training_logits(self.image_encoder.embed_all(chosen))
-        memory.logits = np.vstack([earlier_logits, new_logits])
+        memory.values["logits"][-len(chosen) :] = self.training_logits(self.embed_now(chosen))

@@ -61,7 +61,7 @@ class Gem(WithFlatGradients):
 
     def build_parts(self) -> None:
         super().build_parts()
-        self.slot_tasks = self.add_task_weight("slot_tasks", (self.options.buffer_size,), "int32")
+        self.slot_tasks = self.add_task_weight("slot_tasks", (self.options.buffer_size,), "int64")
 
     def begin_task(self, stream: TaskStream) -> None:
         super().begin_task(stream)
@@ -76,7 +76,7 @@ class Gem(WithFlatGradients):
 
     def task_gradients(self, batch: Batch) -> Tensor:
         """A row for each earlier task. The batch replays the whole memory."""
-        tasks = ops.take(self.slot_tasks, batch.read_slots)
+        tasks = ops.cast(ops.take(self.slot_tasks, batch.read_slots), "int32")
 
         def gradient(task: Tensor) -> Tensor:
             stored = batch.replay.rows(tasks == task)

@@ -65,10 +65,10 @@ class Gss(WithFlatGradients):
         slots = self.options.buffer_size
         image_shape = self.backbone.input_shape[1:]
         self.slot_images = self.add_task_weight("images", (slots, *image_shape), "uint8")
-        self.slot_labels = self.add_task_weight("labels", (slots,), "int32")
+        self.slot_labels = self.add_task_weight("labels", (slots,), "int64")
         self.slot_scores = self.add_task_weight("scores", (slots,))
-        self.filled = self.add_task_weight("filled", (), "int32")
-        self.steps_before_offering = self.add_task_weight("steps_before_offering", (), "int32")
+        self.filled = self.add_task_weight("filled", (), "int64")
+        self.steps_before_offering = self.add_task_weight("steps_before_offering", (), "int64")
 
     def noise(self) -> dict[str, Noise]:
         options = self.options
@@ -87,26 +87,25 @@ class Gss(WithFlatGradients):
         labels = ops.concatenate([batch.labels, replayed_labels])
         return {"cross_entropy": cross_entropy(self.logits(images), labels)}
 
-    def update(self, batch: Batch) -> Terms:
-        terms = super().update(batch)
+    def after_step(self, batch: Batch) -> None:
         self.steps_before_offering.assign_sub(1)
         ops.cond(
             self.steps_before_offering >= 0,
             lambda: None,
             lambda: self.offer(batch.originals, batch.labels, batch.noise),
         )
-        return terms
 
     def draw(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         """A different stored image for each uniform draw, as far as there are any."""
-        filled = ops.copy(self.filled)
+        filled = ops.cast(self.filled, "int32")
         slots = distinct_integers(uniforms[None, :filled], filled[None])[0]
-        return ops.take(self.slot_images, slots, axis=0), ops.take(self.slot_labels, slots, axis=0)
+        labels = ops.cast(ops.take(self.slot_labels, slots, axis=0), "int32")
+        return ops.take(self.slot_images, slots, axis=0), labels
 
     def direction(self, images: Tensor, labels: Tensor) -> Tensor:
         """The loss's gradient in inference mode, at unit length."""
         _, gradient = self.flat_gradient(
-            lambda: cross_entropy(self.inference_logits(images), labels)
+            lambda: cross_entropy(self.logits(images, training=False), labels)
         )
         return gradient / norm(gradient)
 
@@ -126,7 +125,7 @@ class Gss(WithFlatGradients):
 
         def write(slots: Tensor, chosen: Tensor, new_score: Tensor) -> None:
             graph.assign_rows(self.slot_images, slots, ops.take(images, chosen, axis=0))
-            graph.assign_rows(self.slot_labels, slots, ops.take(labels, chosen))
+            graph.assign_rows(self.slot_labels, slots, ops.cast(ops.take(labels, chosen), "int64"))
             graph.assign_rows(self.slot_scores, slots, new_score)
 
         def compete(row: Tensor) -> Tensor:
@@ -135,11 +134,11 @@ class Gss(WithFlatGradients):
             write(slot[None][wins[None]], row[None][wins[None]], newcomer)
             return newcomer
 
-        filled = ops.copy(self.filled)
+        filled = ops.cast(self.filled, "int32")
         batch_score = ops.where(filled > 0, score(slice(None)), _FIRST_SCORE)
         appended = ops.arange(ops.minimum(rows, self.options.buffer_size - filled), dtype="int32")
         write(filled + appended, appended, batch_score)
-        self.filled.assign_add(ops.size(appended))
+        self.filled.assign_add(ops.cast(ops.size(appended), "int64"))
         differs = (filled > 0) & (batch_score < 1)
         first_competitor = ops.where(differs, ops.size(appended), rows)
         graph.map_in_order(compete, ops.arange(first_competitor, rows, dtype="int32"), [])
@@ -149,7 +148,7 @@ class Gss(WithFlatGradients):
         memory = stream.stored
         fill(self.slot_images, memory.images)
         fill(self.slot_labels, memory.labels)
-        fill(self.slot_scores, memory.scores)
+        fill(self.slot_scores, memory.values.get("scores", np.zeros(0)))
         self.filled.assign(len(memory))
         self.steps_before_offering.assign(stream.offering_epoch * stream.steps_per_epoch)
 
@@ -157,7 +156,6 @@ class Gss(WithFlatGradients):
         memory = stream.stored
         filled = int(self.filled.numpy())
         memory.images = self.slot_images.numpy()[:filled]
-        memory.labels = self.slot_labels.numpy()[:filled]
-        memory.scores = self.slot_scores.numpy()[:filled]
-        memory.logits = np.zeros((filled, 0), np.float32)
+        memory.labels = self.slot_labels.numpy()[:filled].astype(np.int32)
+        memory.values = {"scores": self.slot_scores.numpy()[:filled]}
         memory.tasks = np.zeros(filled, np.int32)  # GSS knows nothing of tasks

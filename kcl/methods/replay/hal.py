@@ -14,11 +14,9 @@ from kcl.backend.gradients import value_and_gradient
 from kcl.encoders.backbones import to_pixels
 from kcl.methods.base import Method
 from kcl.nn.losses import Tensor, Terms, cross_entropy
-from kcl.nn.optimization import Gradients
 from kcl.nn.stored_names import stored_as
 from kcl.options.fields import option
 from kcl.options.methods import ReplayOptions
-from kcl.pipelines.randomness import generator
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.task_stream import TaskStream
 
@@ -55,7 +53,7 @@ class Hal(Method):
         count = self.options.max_anchors
         anchors = self.add_weight((count, *self.backbone.input_shape[1:]), "zeros", trainable=False)
         unused = keras.initializers.Constant(-1)
-        labels = self.add_weight((count,), unused, "int32", trainable=False)
+        labels = self.add_weight((count,), unused, "int64", trainable=False)
         self.anchors = stored_as("anchors", anchors)
         self.anchor_labels = stored_as("anchor_labels", labels)
         self.feature_mean = self.add_task_weight("feature_mean", (self.feature_width,))
@@ -71,49 +69,29 @@ class Hal(Method):
         terms, gradients = self.gradients(lambda: self.loss_terms(batch))
         if not self.first_task:
             anchors = to_pixels(self.backbone, self.anchors[self.anchor_labels >= 0])
-            ahead = self.logits_under(self.after_a_step(gradients, self.rate), anchors)
+            with self.virtual_step(gradients):
+                ahead = self.logits(anchors, training=False)
             drift, drift_gradients = self.gradients(lambda: self.drift_terms(anchors, ahead))
             terms |= drift
-            gradients = keras.tree.map_structure(_sum, gradients, drift_gradients)
+            gradients = list(map(_sum, gradients, drift_gradients))
         self.descend(gradients)
         return terms
 
     def drift_terms(self, anchors: Tensor, ahead: Tensor) -> Terms:
-        squares = ops.square(ops.stop_gradient(ahead) - self.inference_logits(anchors))
+        squares = ops.square(ops.stop_gradient(ahead) - self.logits(anchors, training=False))
         drift = ops.mean(ops.sum(squares, axis=1)) / ops.sum(self.active)
         return {"anchor_drift": self.options.anchor_weight * drift}
-
-    @property
-    def rate(self) -> Tensor:
-        return self.groups["network"].optimizer(self.first_task).learning_rate
-
-    def after_a_step(self, gradients: Gradients, rate: Tensor) -> list[Tensor]:
-        """The trainable weights as a step of SGD would leave them."""
-        return [
-            variable - (0.0 if gradient is None else rate * gradient)
-            for variable, gradient in zip(
-                self.trainable_variables, gradients["network"], strict=True
-            )
-        ]
-
-    def logits_under(self, weights: Sequence[Tensor], images: Tensor) -> Tensor:
-        with keras.StatelessScope(list(zip(self.trainable_variables, weights, strict=True))):
-            return self.inference_logits(images)
-
-    def begin_task(self, stream: TaskStream) -> None:
-        super().begin_task(stream)
-        self.feature_mean.assign(np.zeros(self.feature_width))
 
     def end_task(self, stream: TaskStream) -> None:
         """Each of the task's classes gets an anchor, in place of the oldest."""
         memory = stream.stored
-        random = generator(self.seed, "anchors", stream.task)
+        random = self.random("anchors")
         slots = random.permutation(len(memory))[: self.options.replay_batch_size]
         classes = stream.classes[-self.options.max_anchors :]
         starts = random.random((len(classes), *memory.format.shape), np.float32)
         images = memory.images[slots].astype(np.float32)
         anchors = self._traced_anchors(
-            images, memory.labels[slots], starts, classes, self.rate.numpy()
+            images, memory.labels[slots], starts, classes, self.optimizer.learning_rate.numpy()
         )
         for table, new in ((self.anchors, anchors), (self.anchor_labels, classes)):
             table.assign(np.concatenate([table.numpy()[len(classes) :], new]))
@@ -123,16 +101,17 @@ class Hal(Method):
     ) -> Tensor:
         """Inputs that the network gets right, and would get wrong after a step on old images."""
         _, gradients = self.gradients(
-            lambda: {"loss": cross_entropy(self.inference_logits(images), labels)}
+            lambda: {"loss": cross_entropy(self.logits(images, training=False), labels)}
         )
-        forgetful = self.after_a_step(gradients, rate)
+        forgetful = self.virtual_step(gradients, rate)
         count = ops.cast(ops.size(classes), "float32")
 
         def loss(anchors: Tensor) -> Tensor:
             pixels = to_pixels(self.backbone, anchors)
-            features = self.image_encoder.inference_features(pixels)
+            features = self.features(pixels, training=False)
             now = cross_entropy(self.training_logits(features), classes)
-            later = cross_entropy(self.logits_under(forgetful, pixels), classes)
+            with forgetful:
+                later = cross_entropy(self.logits(pixels, training=False), classes)
             off_mean = ops.sum(ops.square(features - self.feature_mean))
             return count * (now - later) + self.options.anchor_feature_weight * off_mean
 

@@ -74,10 +74,8 @@ class Ucir(WithExemplars, WithOldHead):
             "ranking": ranking,
         }
 
-    def update(self, batch: Batch) -> Terms:
-        terms = super().update(batch)
+    def after_step(self, batch: Batch) -> None:
         self.restore_old_rows()
-        return terms
 
     def begin_task(self, stream: TaskStream) -> None:
         """A new row starts in its class's mean direction, as long as the old rows on average."""
@@ -88,6 +86,6 @@ class Ucir(WithExemplars, WithOldHead):
         old = self.old.numpy() > 0
         length = np.linalg.norm(rows[old], axis=1).mean()
         for label in stream.classes[~old[stream.classes]]:
-            features = self.image_encoder.embed_all(stream.source.of_class(label))
+            features = self.embed_now(stream.source.of_class(label))
             rows[label] = length * unit_length(unit_length(features).mean(axis=0))
         self.head.kernel.assign(rows)

@@ -62,5 +62,5 @@ class WithExemplars(Method):
         memory.keep_first(share, memory.labels)
         for label in stream.classes:
             images = candidates.of_class(label)
-            features = unit_length(self.image_encoder.embed_all(images))
+            features = unit_length(self.embed_now(images))
             memory.add(images.take(herd(features, share)), stream.task)

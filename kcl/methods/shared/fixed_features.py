@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
 from kcl.classifiers.classifier import Classifier, Summed
 from kcl.classifiers.coding_vectors import CodingVectors
 from kcl.encoders.adapter import LowRankAdapter
@@ -51,7 +49,7 @@ class ClosedForm(Method):
     A subclass supplies `own_classifier`.
     """
 
-    predictor: Summed
+    predicting_classifier: Summed
 
     def build_parts(self) -> None:
         self.head = CodingVectors(
@@ -96,8 +94,3 @@ class ClosedForm(Method):
         if self.options.mirror_images:
             source += source.mirrored()
         super().prepare_prediction(source)
-
-    def count_as_learned(self, classes: np.ndarray) -> None:
-        """For classes whose images reach the classifier's sums outside of a task."""
-        self.declare(classes)
-        self.learned.assign(np.maximum(self.learned.numpy(), self.class_mask(classes)))

@@ -19,7 +19,7 @@ class WithFlatGradients(Method):
         terms, gradients = self.gradients(lambda: {"loss": loss()})
         parts = [
             ops.zeros(size) if part is None else ops.reshape(part, [-1])
-            for part, size in zip(gradients["network"], self.sizes, strict=True)
+            for part, size in zip(gradients, self.sizes, strict=True)
         ]
         return terms["loss"], ops.concatenate(parts)
 
@@ -29,4 +29,4 @@ class WithFlatGradients(Method):
         for variable, size in zip(self.trainable_variables, self.sizes, strict=True):
             parts.append(ops.reshape(gradient[start : start + size], variable.shape))
             start += size
-        self.descend({"network": parts})
+        self.descend(parts)

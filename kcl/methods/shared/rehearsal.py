@@ -1,5 +1,6 @@
 """What NAPA-VQ and PASS share: rotation labels, feature distillation and prototypes."""
 
+import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -89,9 +90,8 @@ class PrototypeRehearsal(Method):
         if rotations == 1 and stream.augmentation == "none":  # these features may be cached
             embedded = encoder.embed_batches(stream.source)
         else:
-            batches = stream.one_pass(purpose, augmented=True, shard=encoder.workers.shard)
-            rotated = (rotate(images, labels, rotations) for images, labels in batches)
-            embedded = encoder.embed_in_turn(rotated)
+            turned = functools.partial(rotate, rotations=rotations)
+            embedded = encoder.embed_augmented(stream, purpose, turned)
         sums = ClassSums.none(self.prototypes.rows, self.feature_width)
         squares = ClassSums.none(self.prototypes.rows, self.feature_width)
         for features, labels in embedded:
