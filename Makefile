@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: install quickstart test test-exhaustive test-system lint docs results site test-full \
-	test-pretrained test-packaging test-accelerator test-oldest benchmark
+	test-pretrained test-packaging test-browser test-accelerator test-oldest benchmark
 
 install: .venv/installed
 
@@ -50,6 +50,13 @@ test-pretrained: install
 test-packaging: install
 	$(BIN)/python -m pytest -m packaging
 
+# It takes the machine's Chromium, and installs Debian's or Playwright's if there is none.
+test-browser: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[browser]'
+	command -v chromium || (apt-get update && apt-get install --yes chromium) || \
+		$(BIN)/playwright install chromium
+	$(BIN)/python -m pytest -m browser
+
 test-accelerator: install
 	KCL_TEST_ON_GPU=1 $(BIN)/python -m pytest tests/methods/test_contract.py
 	$(BIN)/python -m kcl.doctor
@@ -62,7 +69,7 @@ test-accelerator: install
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest --numprocesses=2 --dist=worksteal \
-		-m 'not slow and not pretrained and not packaging'
+		-m 'not slow and not pretrained and not packaging and not browser'
 
 .peers/installed: benchmarks/speed/peers.txt
 	$(PYTHON) -m venv .peers

@@ -16,6 +16,8 @@ COMMANDS = {
     "examples": "list the images that it knows, or those most like others",
     "predict": "label images",
     "embed": "write the features of images",
+    "review": "find wrong labels and correct them, in a browser",
+    "serve": "label images over HTTP",
     "export": "write a classifier for serving",
     "doctor": "check this machine and its devices",
 }

@@ -19,13 +19,17 @@ from kcl.cli.models import (
     reading,
     showing_progress,
 )
+from kcl.learner.report_page import scores_page
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
+from kcl.pipelines.paths import local_path
+from kcl.store.atomic import write_text
 
 
 @dataclass(frozen=True)
 class EvaluateOptions(ModelOptions):
     data: str | None = option(None, "As in update; its test split, if it has one.")
+    report: str | None = option(None, "Write the scores and the mistakes to this HTML file.")
 
 
 _FIELDS = fields_of(EvaluateOptions) | READING_FIELDS | TABLE_FIELDS | fields_of(Printing)
@@ -38,6 +42,11 @@ def main(arguments: Sequence[str]) -> None:
     learner = options.load()
     with showing_progress():
         scores = learner.evaluate(options.data, **reading(values))
+    if options.report:
+        from kcl.learner.review import with_thumbnails
+
+        shown = with_thumbnails(scores, values.get("pixel_range") or learner.pixel_range)
+        write_text(local_path(options.report, "--report"), scores_page(shown))
     if Printing.pick(values).json:
         print(json.dumps(scores.to_dict() | {"version": learner.version}))
     else:

@@ -47,6 +47,17 @@ def operations_after(layer: keras.Layer) -> set[keras.Operation]:
     return {node.operation for node in layer._outbound_nodes}
 
 
+def before_pooling(model: keras.Model) -> keras.KerasTensor | None:
+    """The feature maps or tokens from which a Functional model pools its output, if it does."""
+    tensor = model.output
+    while len(tensor.shape) == 2:
+        operation, node_index, _ = tensor._keras_history
+        if not re.fullmatch("Global.*Pooling.*|GetItem|Cast", type(operation).__name__):
+            return None
+        [tensor] = operation._inbound_nodes[node_index].input_tensors
+    return tensor
+
+
 def input_and_output(
     layer: keras.Layer, model: keras.Model
 ) -> tuple[keras.KerasTensor, keras.KerasTensor]:

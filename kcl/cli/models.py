@@ -1,6 +1,7 @@
 """What the commands on a saved learner share."""
 
 import contextlib
+import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -67,3 +68,9 @@ class ModelOptions(Options):
         from kcl.learner.learner import Learner
 
         return Learner.load(self.model, version=self.version, method=self.method)
+
+
+def require_serve_extra() -> None:
+    modules = ("starlette", "uvicorn", "python_multipart", "prometheus_client")
+    if not all(map(importlib.util.find_spec, modules)):
+        raise InputError("This needs the serve extra: run pip install '.[serve]' in a clone.")

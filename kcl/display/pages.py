@@ -3,6 +3,7 @@
 import base64
 import functools
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import jinja2
@@ -34,4 +35,5 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals["html_table"] = html_table
     environment.filters["data_url"] = _data_url
+    environment.filters["last_parts"] = lambda path: "/".join(PurePath(path).parts[-2:])
     return environment

@@ -10,8 +10,9 @@ import numpy as np
 
 from kcl.backend.tracing import lock_of
 from kcl.errors import Failure, InputError, first_line
-from kcl.exports.exportable import Exportable
-from kcl.exports.writers import FORMATS, Served
+from kcl.exports.exportable import Exportable, Served
+from kcl.exports.serving_files import in_range, scaled_back
+from kcl.exports.writers import FORMATS
 from kcl.pipelines.probes import probe_images
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.reading import arrays_in_order
@@ -86,12 +87,18 @@ def export(
 def _outputs(
     state: Exportable, served: Served, source: Source
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The learner's, and the export's."""
-    features = state.method.image_encoder.embed_all(source)
+    """The learner's, and the export's. An export takes pixels before `pixel_range` is applied."""
+    to_raw = scaled_back(state.pixel_range)
+    batches = []
+    parts = []
+    for images, _ in arrays_in_order(source):
+        raw = to_raw[images]
+        batches.append(served(raw))
+        parts.append(state.method.embed_now(in_range(raw, state.pixel_range)))
+    features = np.concatenate(parts)
     ours = {"scores": state.probabilities(state.logits(features))}
     if state.novelty and state.novelty.ready:
         ours["novelty"] = state.novelty.shares(features)
-    batches = [served(images) for images, _ in arrays_in_order(source)]
     return ours, {n: np.concatenate([each[n] for each in batches]) for n in ours if n in batches[0]}
 
 

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from kcl.backend.graph import Tensor
 from kcl.pipelines.images.decoding import MAX_AT_FULL_SCALE, ORIENTATION_TAG
 from kcl.pipelines.images.pixels import DARK, PixelRange, on_plain_ground, suits_eight_bits
 
-_TAKEN = (
+_FORMATS = (
     "serving_bytes takes JPEG, PNG and WebP files, uncompressed BMP of 8, 24 or 32 bits, and GIF "
-    f"without transparency, of at most {MAX_AT_FULL_SCALE:,} pixels. This file"
+    f"without transparency, of at most {MAX_AT_FULL_SCALE:,} pixels."
 )
+_TAKEN = f"{_FORMATS} This file"
+UNREADABLE = f"{_FORMATS} This file is none of those, is damaged, or lies outside the pixel_range."
 _EXIF = b"Exif\0\0"
 _NOWHERE = 2**40
 
@@ -69,6 +72,13 @@ def in_range(pixels: Tensor, pixel_range: PixelRange) -> Tensor:
     message = f"An image has pixels outside the learner's pixel_range of {low:g},{high:g}."
     with tf.control_dependencies([tf.Assert(inside, [message])]):
         return tf.cast(scaled, tf.uint8)
+
+
+def scaled_back(pixel_range: PixelRange) -> np.ndarray:
+    """For each uint8 value, the one that `in_range` brings nearest to it."""
+    low, high = pixel_range if pixel_range and suits_eight_bits(pixel_range) else (0, 255)
+    values = np.rint(np.linspace(low, high, 256))
+    return np.clip(values, np.ceil(low), np.floor(high)).astype(np.uint8)
 
 
 def decode(content: Tensor, pixel_range: PixelRange = None) -> Tensor:

@@ -77,13 +77,14 @@ class Assessment:
         return reported
 
 
-def sample_of(state: LearnerState) -> np.ndarray:
+def sample_of(state: LearnerState, size: int | None = None) -> np.ndarray:
     """In each class, the held-out rows and then those with the smallest digests."""
     catalogue = state.catalogue
     ordered = catalogue.by_class[catalogue.has_features[catalogue.by_class]]
     held_out = catalogue.rows.held_out[ordered]
     ordered = np.concatenate([ordered[held_out], ordered[~held_out]])
-    return catalogue.sample(ordered, total=_SAMPLE_SIZE, most_per_class=_SAMPLE_SIZE)
+    size = size or _SAMPLE_SIZE
+    return catalogue.sample(ordered, total=size, most_per_class=size)
 
 
 def fitted(state: LearnerState, assessment: Assessment) -> LearnerState:

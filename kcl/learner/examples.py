@@ -41,7 +41,11 @@ def nearest(state: LearnerState, images: Source, count: int) -> list[list[Exampl
             "nearest needs the features of the learner's images. It keeps none under "
             "keep_features=False, under a backbone that trains, or from a run or an earlier kcl."
         )
-    directions = unit_length(state.method.image_encoder.embed_all(images))
+    return nearest_to(state, state.method.image_encoder.embed_all(images), count)
+
+
+def nearest_to(state: LearnerState, features: np.ndarray, count: int) -> list[list[Example]]:
+    directions = unit_length(features)
     found = []
     for start in range(0, len(directions), _IMAGES_AT_ONCE):
         rows, cosines = _largest_cosines(state, directions[start : start + _IMAGES_AT_ONCE], count)

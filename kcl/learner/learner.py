@@ -656,6 +656,19 @@ class Learner:
             return report
 
 
+def state_of(learner: Learner) -> LearnerState:
+    """For kcl's own use. It never changes, whatever the learner does next."""
+    return learner._taught
+
+
+def trial_copy(learner: Learner) -> Learner:
+    """One whose changes leave this learner alone, and that can be saved in its place."""
+    trial = Learner(learner._state)
+    trial._saved = learner._saved
+    trial._revisions = set(learner._revisions)
+    return trial
+
+
 def _counted(name: str, count: int) -> int:
     if not isinstance(count, numbers.Integral) or count < 1:
         raise InputError(f"{name} must be a whole number, at least 1. Received {count!r}.")

@@ -27,26 +27,36 @@ def streamed(
 def predictions(
     state: LearnerState, source: Source, paths: list[str | None], top_k: int
 ) -> Iterator[Prediction]:
-    names = list(state.ids)
-    novelty = state.novelty
-    confident_from = state.confident_from
-    remaining = iter(paths)
+    done = 0
     for features, _ in state.method.image_encoder.embed_batches(source):
-        logits = state.logits(features)
-        scores = state.probabilities(logits)
-        shares: Any = [None] * len(logits)
-        if novelty and novelty.ready:
-            shares = novelty.shares(features)
-        for row, share in enumerate(shares):
-            best = np.argsort(-logits[row], kind="stable")[:top_k]
-            top = tuple((names[column], float(scores[row, column])) for column in best)
-            label, score = top[0]
-            yield Prediction(
+        yield from of_features(state, features, paths[done : done + len(features)], top_k)
+        done += len(features)
+
+
+def of_features(
+    state: LearnerState, features: np.ndarray, paths: Sequence[str | None], top_k: int
+) -> list[Prediction]:
+    names = list(state.ids)
+    confident_from = state.confident_from
+    logits = state.logits(features)
+    scores = state.probabilities(logits)
+    shares: Any = [None] * len(logits)
+    if state.novelty and state.novelty.ready:
+        shares = state.novelty.shares(features)
+    made = []
+    for row, (share, path) in enumerate(zip(shares, paths, strict=True)):
+        best = np.argsort(-logits[row], kind="stable")[:top_k]
+        top = tuple((names[column], float(scores[row, column])) for column in best)
+        label, score = top[0]
+        made.append(
+            Prediction(
                 label=label,
                 score=score,
                 top=top,
-                path=next(remaining),
+                path=path,
                 novelty=None if share is None else float(share),
                 unknown=None if share is None else bool(share > state.unknown_above),
                 confident=None if confident_from is None else score >= confident_from,
             )
+        )
+    return made

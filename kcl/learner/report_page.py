@@ -1,4 +1,4 @@
-"""An update's report as one HTML page."""
+"""An update's report, or some scores, as one HTML page."""
 
 from typing import Any
 
@@ -26,3 +26,11 @@ def page(report: Any, verdict: str = "") -> str:
     return render(
         "update.html", report=report, verdict=verdict, classes=classes, most_shown=MOST_SHOWN
     )
+
+
+def scores_page(scores: Any) -> str:
+    classes = [
+        [name, f"{accuracy:.1f}", scores.counts[name]]
+        for name, accuracy in scores.per_class.items()
+    ]
+    return render("evaluation.html", scores=scores, classes=classes, most_shown=MOST_SHOWN)

@@ -1,5 +1,6 @@
 """Scores by class, and the images that a person should look at."""
 
+import contextlib
 import io
 import logging
 from collections import Counter
@@ -9,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from kcl.errors import first_few
+from kcl.errors import InputError, first_few
 from kcl.learner import near_copies
 from kcl.learner.arrivals import Arrivals, under_ids
 from kcl.learner.assessment import Assessment, Verdicts
@@ -18,12 +19,12 @@ from kcl.learner.left_out import Images, LeftOut, Scored, unseen_logits
 from kcl.learner.report_page import MOST_SHOWN
 from kcl.learner.reports import Mistake, Scores, example_id
 from kcl.pipelines.datasets.names import refuse_look_alikes
+from kcl.pipelines.images.pixels import PixelRange, PixelReader
 from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.streams.digests import rows_with, short_digests
 
-_THUMBNAIL = (96, 96)
 _CLEAR_MARGIN = 0.5  # of the usual one between a training image's own class and the next
-_MOST_SUSPECTED_AT_ONCE = 100_000
+MOST_SUSPECTED_AT_ONCE = 100_000
 
 
 class Captions:
@@ -59,16 +60,27 @@ class Captions:
         for rank, given in enumerate(rows_with(self._digests, images.digests[:MOST_SHOWN])):
             if thumbnails and given >= 0:
                 pixels = self._source.read(np.array([given]))[0]
-                mistakes[rank] = replace(mistakes[rank], thumbnail=_thumbnail(pixels))
+                mistakes[rank] = replace(mistakes[rank], thumbnail=thumbnail(pixels))
         return tuple(mistakes)
 
 
-def _thumbnail(pixels: np.ndarray) -> bytes:
+def thumbnail(pixels: np.ndarray, side: int = 96) -> bytes:
+    """A JPEG file."""
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-    image.thumbnail(_THUMBNAIL)
+    image.thumbnail((side, side))
     file = io.BytesIO()
     image.save(file, "JPEG", quality=85)
     return file.getvalue()
+
+
+def with_thumbnails(scores: Scores, pixel_range: PixelRange) -> Scores:
+    """For those of its first mistakes that are files and can be read."""
+    mistakes = list(scores.mistakes)
+    for rank, mistake in enumerate(mistakes[:MOST_SHOWN]):
+        with contextlib.suppress(InputError):
+            pixels = PixelReader(pixel_range)(mistake.image)
+            mistakes[rank] = replace(mistake, thumbnail=thumbnail(pixels))
+    return replace(scores, mistakes=tuple(mistakes))
 
 
 def of_known_classes(data: Data, state: LearnerState) -> Source:
@@ -135,14 +147,22 @@ def own_scores(state: LearnerState, assessment: Assessment, captions: Captions) 
 
 def suspects(state: LearnerState, taught: Source, captions: Captions) -> tuple[Mistake, ...]:
     """The training images that are clearly more like another class than like their own."""
-    labels = state.labels
-    if len(labels) < 2 or not len(taught):
+    if len(state.labels) < 2 or not len(taught):
         return ()
-    taught = taught.take(np.arange(0, len(taught), -(-len(taught) // _MOST_SUSPECTED_AT_ONCE)))
+    taught = taught.take(np.arange(0, len(taught), -(-len(taught) // MOST_SUSPECTED_AT_ONCE)))
     if state.features_are_final:
         images = Images.of_rows(state, state.catalogue.find(short_digests(taught)))
     else:
         images = Images.of_source(state, taught)
+    rows, rivals = doubted(state, images)
+    return captions.mistakes(images[rows], rivals, thumbnails=True)
+
+
+def doubted(state: LearnerState, images: Images) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the suspects, the clearest first, and the class that each is more like."""
+    labels = state.labels
+    if len(labels) < 2 or not len(images):
+        return np.zeros(0, int), np.zeros(0, int)
     leads = np.zeros(len(images))
     rivals = np.zeros(len(images), int)
     for at, likeness in _likeness(state, images):
@@ -153,7 +173,7 @@ def suspects(state: LearnerState, taught: Source, captions: Captions) -> tuple[M
         rivals[at] = labels[likeness.argmax(axis=1)]
     usual = np.median(leads[leads > 0]) if (leads > 0).any() else 0.0
     rows = np.argsort(leads, kind="stable")[: np.sum(leads < -_CLEAR_MARGIN * usual)]
-    return captions.mistakes(images[rows], rivals[rows], thumbnails=True)
+    return rows, rivals[rows]
 
 
 def _likeness(state: LearnerState, images: Images) -> Scored:

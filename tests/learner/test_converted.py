@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
+import onnx
 import pytest
 
 import kcl
@@ -20,10 +22,12 @@ import json, sys
 import numpy as np, onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
-pixels = np.load("pixels.npy").astype("float32")
-lite = Interpreter("litert/model.tflite").get_signature_runner("serving_default")(pixels=pixels)
+pixels = np.load("pixels.npy")
+interpreter = Interpreter("litert/model.tflite")
+lite = interpreter.get_signature_runner("serving_default")(pixels=pixels)
+assert interpreter.get_output_details()[0]["shape"].shape == (2,)  # scores come first
 session = onnxruntime.InferenceSession("onnx/model.onnx")
-onnx = session.run(["scores", "novelty"], {"pixels": pixels})
+onnx = session.run(None, {"pixels": pixels})
 assert not {"kcl", "keras", "tensorflow"} & sys.modules.keys()
 np.savez("out.npz", scores=[lite["scores"], onnx[0]], novelty=[lite["novelty"], onnx[1]])
 """
@@ -39,13 +43,22 @@ def test_both_run_on_their_own_runtimes_alone_and_name_their_version(learner, tm
         record = learner.export(tmp_path / format, format=format)
         assert json.loads((tmp_path / format / "export.json").read_text()) == record
         assert record["version"] == 1
-    np.save(tmp_path / "pixels.npy", TEST[0])
+    photos = TEST[0].repeat(5, axis=1).repeat(3, axis=2)
+    np.save(tmp_path / "pixels.npy", photos)
     subprocess.run([sys.executable, "-c", SERVE], cwd=tmp_path, check=True)
     names = json.loads((tmp_path / "onnx/class_names.json").read_text())
-    served, expected = np.load(tmp_path / "out.npz"), learner.predict(TEST[0], top_k=3)
+    served, expected = np.load(tmp_path / "out.npz"), learner.predict(photos, top_k=3)
     scores = [[dict(p.top)[name] for name in names] for p in expected]
     np.testing.assert_allclose(served["scores"], [scores] * 2, atol=1e-3)
     np.testing.assert_allclose(served["novelty"], [[p.novelty for p in expected]] * 2, atol=0.05)
+
+    facts = {"class_names": names, "unknown_above": 0.95, "confident_from": None}
+    model = onnx.load(tmp_path / "onnx/model.onnx")
+    assert {each.key: json.loads(each.value) for each in model.metadata_props} == facts
+    assert model.opset_import[0].version == 17
+    with zipfile.ZipFile(tmp_path / "litert/model.tflite") as attached:
+        assert json.loads(attached.read("kcl.json")) == facts
+        assert attached.read("labels.txt").decode().splitlines() == names
 
 
 @pytest.mark.parametrize("format", ["litert", "onnx"])

@@ -5,9 +5,14 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
+from google.protobuf import empty_pb2, unknown_fields
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import kcl
+from kcl.exports import portable_resizing
+from kcl.pipelines.images.image_format import ImageFormat
 from tests.helpers import digits, stored_method, tiny_flags, train
 from tests.learner.conftest import (
     assert_keras_export_predicts_alike,
@@ -15,6 +20,7 @@ from tests.learner.conftest import (
     named,
     new_learner,
 )
+from tests.pipelines.test_pixels import encoded
 
 SERVE = """
 import json, sys
@@ -97,3 +103,46 @@ def test_the_keras_export_takes_a_covariance_for_each_class(method, options, tmp
     learner.learn(named(range(3), 5), validation_fraction=0.2)
     learner.forget("two")
     assert_keras_export_predicts_alike(learner, tmp_path)
+
+
+@given(
+    size=st.tuples(st.integers(1, 70), st.integers(1, 70)) | st.just((12, 9)),
+    resize=st.sampled_from(["stretch", "crop", "crop_margin", "crop_only"]),
+    interpolation=st.sampled_from(["bilinear", "bicubic"]),
+)
+def test_the_portable_resizing_is_that_of_predict(size, resize, interpolation):
+    format = ImageFormat(12, 9, 3, resize, interpolation)
+    images = np.random.default_rng(0).integers(0, 256, (2, *size, 3), np.uint8)
+    gaps = np.abs(
+        portable_resizing.fit(format, tf.cast(images, tf.float32)) - format.conform(images)
+    )
+    assert gaps.max() <= 1  # a half may round either way
+    assert gaps.mean() < 0.05
+
+
+def test_a_saved_model_gives_no_nan_names_its_bad_files_and_can_be_warmed_up(tmp_path):
+    learner = new_learner("er", min_steps=1, epochs=1, freeze_backbone=False)
+    learner.learn(named(range(2), 4))
+    learner.export(tmp_path / "1")
+    signatures = tf.saved_model.load(str(tmp_path / "1")).signatures
+    good = encoded(named([0], 1)[0][0, ..., 0])
+    served = signatures["serving_bytes"](image_bytes=tf.constant([b"", good, good[:50]]))
+    assert served["label"].numpy().astype(str).tolist() == ["", learner.predict(good)[0].label, ""]
+    assert [b"takes JPEG" in error for error in served["error"].numpy()] == [True, False, True]
+    assert served["novelty"].numpy().tolist() == [-1] * 3
+    with pytest.raises(tf.errors.InvalidArgumentError, match="is none of those"):
+        signatures["serving_bytes"](image_bytes=tf.constant([b"text"]))
+
+    def field(message, number):
+        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+        return next(each.data for each in fields if each.field_number == number)
+
+    logs = tf.data.TFRecordDataset(str(tmp_path / "1/assets.extra/tf_serving_warmup_requests"))
+    replayed = []
+    for log in logs.as_numpy_iterator():
+        request = field(field(log, 6), 1)
+        entry = field(request, 2)
+        tensor = tf.make_ndarray(tf.make_tensor_proto(0).FromString(field(entry, 2)))
+        replayed.append(field(field(request, 1), 3).decode())
+        signatures[replayed[-1]](**{field(entry, 1).decode(): tf.constant(tensor)})
+    assert sorted(replayed) == sorted(signatures)

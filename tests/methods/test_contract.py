@@ -10,11 +10,10 @@ import tensorflow as tf
 
 import kcl
 from kcl.engine.callbacks.run_callback import RunCallback
-from kcl.learner.learner_state import LearnerState
+from kcl.learner.learner import state_of
 from kcl.methods.variables import all_variables, get_state, lasting_variables
-from kcl.options.registry import METHODS, find_method
+from kcl.options.registry import METHODS
 from kcl.store.checkpoints import Checkpoints
-from kcl.store.versions import Store
 from tests.helpers import (
     assert_same_arrays,
     digits,
@@ -73,9 +72,7 @@ def check_contract(flags_for, tmp_path):
     assert method.plain_attributes.arrays() == {}
     assert None not in results["cost"].values()
     learner = kcl.Learner.load(tmp_path / "unbroken/model", method=name)
-    loaded = LearnerState.read(
-        Store(tmp_path / "unbroken/model").version(), find_method(name)
-    ).method
+    loaded = state_of(learner).method
     assert_same_arrays(
         get_state(loaded, lasting_variables(loaded)), get_state(method, lasting_variables(method))
     )

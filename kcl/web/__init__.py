@@ -1,0 +1,1 @@
+"""The server and the review page. They need the `serve` extra."""

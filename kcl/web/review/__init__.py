@@ -1,0 +1,1 @@
+"""The review page: what it finds, the changes that collect, and its routes."""

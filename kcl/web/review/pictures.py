@@ -1,0 +1,94 @@
+"""A photo as a thumbnail, and with the evidence for a class drawn on it."""
+
+import io
+import math
+import weakref
+from collections.abc import Callable
+
+import keras
+import numpy as np
+from keras import ops
+from PIL import Image
+
+from kcl.backend.gradients import value_and_gradient
+from kcl.backend.keras_internals import before_pooling
+from kcl.errors import InputError
+from kcl.learner.learner_state import LearnerState
+from kcl.learner.reading import Reading
+from kcl.learner.reports import example_id
+from kcl.learner.review import thumbnail
+from kcl.pipelines.images.pixels import PixelReader
+from kcl.pipelines.streams.digests import digests, shortened
+from kcl.web.review.findings import Card
+
+_SIDE = 320
+_DARKEST = 0.15  # of its brightness, where a photo holds no evidence
+_unpooled = weakref.WeakKeyDictionary[keras.Model, Callable]()
+
+
+def _read(state: LearnerState, card: Card) -> tuple[np.ndarray, np.ndarray] | None:
+    """Whole, and as the backbone gets it. None if its file has gone, or holds another photo now."""
+    if card.path is None:
+        return None
+    try:
+        whole = PixelReader(Reading.of(state).pixel_range)(card.path)
+    except InputError:
+        return None
+    fitted = state.format.conform(whole)
+    is_example = card.label is not None
+    if is_example and example_id(shortened(digests(fitted[None]))[0]) != card.key:
+        return None
+    return whole, fitted
+
+
+def photo(state: LearnerState, card: Card) -> bytes | None:
+    images = _read(state, card)
+    return images and thumbnail(images[0], _SIDE)
+
+
+def shows_evidence(state: LearnerState) -> bool:
+    """Its features must be pooled from feature maps or from tokens."""
+    return before_pooling(state.method.backbone) is not None
+
+
+def evidence(state: LearnerState, card: Card, name: str) -> bytes | None:
+    """A class activation map: the photo stays bright where its features speak for the class."""
+    images = _read(state, card)
+    if images is None:
+        return None
+    fitted = images[1]
+    features, places = _features_by_place(state, fitted)
+    own = ops.one_hot(state.ids[name], len(state.names))
+    mean = state.method.class_mask(state.labels).astype(np.float32) / len(state.labels)
+    _, [direction] = value_and_gradient(
+        lambda: ops.sum((own - mean) * state.method.class_logits(features)), [features]
+    )
+    support = places @ np.asarray(direction)[0]
+    support = np.maximum(support - np.median(support), 0)
+    support = np.minimum(support / max(np.quantile(support, 0.95), 1e-12), 1)
+
+    scale = _SIDE / max(fitted.shape[:2])
+    size = (max(round(fitted.shape[1] * scale), 1), max(round(fitted.shape[0] * scale), 1))
+    shown = Image.fromarray(np.broadcast_to(fitted, (*fitted.shape[:2], 3))).resize(size)
+    light = Image.fromarray(support.astype(np.float32)).resize(size, Image.Resampling.BILINEAR)
+    lit = np.asarray(shown) * (_DARKEST + (1 - _DARKEST) * np.asarray(light))[..., None]
+    file = io.BytesIO()
+    Image.fromarray(lit.astype(np.uint8)).save(file, "JPEG", quality=85)
+    return file.getvalue()
+
+
+def _features_by_place(state: LearnerState, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A batch of the image's features, and a grid of those of its places."""
+    encoder = state.method.image_encoder
+    backbone = encoder.backbone
+    if backbone not in _unpooled:
+        both = keras.Model(backbone.input, [backbone.output, before_pooling(backbone)])
+        _unpooled[backbone] = encoder.traced(
+            lambda images: both(images, training=False), encoder.images_spec
+        )
+    features, places = _unpooled[backbone](ops.array(fitted[None], "float32"))
+    grid = np.asarray(places)[0]
+    if grid.ndim == 2:  # tokens, of which the first may stand for no patch
+        side = math.isqrt(len(grid))
+        grid = grid[-side * side :].reshape(side, side, -1)
+    return features, grid

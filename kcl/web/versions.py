@@ -1,0 +1,83 @@
+"""The version that a server answers with, and taking up a newer one."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kcl.errors import InputError, first_line
+from kcl.learner.learner import Learner, state_of
+from kcl.learner.learner_state import LearnerState
+from kcl.learner.prediction import of_features
+from kcl.learner.reading import Reading
+from kcl.learner.reports import Prediction
+from kcl.pipelines.images.pixels import PixelReader
+from kcl.store.versions import Store
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    """One version. A request keeps the one that it began with."""
+
+    state: LearnerState
+    number: int
+
+    def fitted(self, image: bytes | np.ndarray) -> np.ndarray | InputError:
+        """A file's bytes or an array in the learner's format, or why it cannot be read."""
+        read = PixelReader(Reading.of(self.state).pixel_range)
+        try:
+            pixels = read(image)
+            read.check()
+        except InputError as error:
+            return error
+        return self.state.format.conform(pixels)
+
+    def features(self, images: list[np.ndarray]) -> np.ndarray:
+        return self.state.method.embed_now(np.stack(images))
+
+    def predictions(self, images: list[np.ndarray], top_k: int) -> list[Prediction]:
+        return of_features(self.state, self.features(images), [None] * len(images), top_k)
+
+
+class Versions:
+    """It only reads the folder. `pinned` names a version that is never replaced."""
+
+    def __init__(self, store: Store, method: str | None = None, pinned: int | None = None) -> None:
+        self._store = store
+        self._method = method
+        self._pinned = pinned
+        self._seen = self._newest_files()
+        self.current = self._load()
+        self.failures = 0
+
+    def _load(self) -> Served:
+        learner = Learner.load(self._store.path, version=self._pinned, method=self._method)
+        assert learner.version is not None
+        served = Served(state_of(learner), learner.version)
+        served.predictions([np.zeros(served.state.format.shape, np.uint8)], top_k=1)  # it traces
+        return served
+
+    def _newest_files(self) -> Any:
+        """It changes with a new version, and as a copy of one is completed or mended."""
+        try:
+            files = sorted(
+                path for version in self._store.versions()[-1:] for path in version.path.rglob("*")
+            )
+            return [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+        except OSError:
+            return None
+
+    def refresh(self) -> None:
+        newest = self._newest_files()
+        if self._pinned is not None or newest in (None, self._seen):
+            return
+        self._seen = newest
+        log = logging.getLogger("kcl")
+        try:
+            self.current = self._load()
+        except Exception as error:  # whatever is wrong with it, the service goes on
+            self.failures += 1
+            log.warning(f"Version {self.current.number} stays in service: {first_line(error)}")
+        else:
+            log.info(f"Serving version {self.current.number}.")
