@@ -54,6 +54,8 @@ nav:
   - Production:
       - production.md
       - corrections.md
+      - review.md
+      - serving.md
       - exports.md
       - learner-options.md
       - data.md

@@ -1,4 +1,4 @@
-"""Runs what `exports.py` wrote, one image at a time on one thread, without kcl or TensorFlow.
+"""Runs what `exports.py` wrote, one photo at a time on one thread, without kcl or TensorFlow.
 
 python benchmarks/run_exports.py OUTPUT
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
+from PIL import Image, ImageOps
 
 
 def scorer(file: Path) -> Callable[[np.ndarray], np.ndarray]:
@@ -25,18 +26,20 @@ def scorer(file: Path) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def main(output: Path) -> None:
-    photos = np.load(output / "photos.npz")
+    expected = json.loads((output / "labels.json").read_text())
     for file in sorted(output.glob("*/model.*")):
         names, score = json.loads(file.with_name("class_names.json").read_text()), scorer(file)
         labels, seconds = [], []
-        for pixels in photos["pixels"].astype(np.float32):
+        for path in expected:
+            pixels = np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
             start = time.perf_counter()
             labels.append(names[score(pixels[None]).argmax()])
             seconds.append(time.perf_counter() - start)
+        same = np.sum(np.array([*expected.values()]) == labels)
         print(
             f"{file.parent.name}: {file.stat().st_size / 1e6:.1f} MB, "
             f"{1000 * np.median(seconds):.1f} ms, "
-            f"predict's label on {np.sum(photos['labels'] == labels)} of {len(labels)}"
+            f"predict's label on {same} of {len(labels)}"
         )
 
 

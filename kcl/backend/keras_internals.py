@@ -10,6 +10,8 @@ from keras.src.backend.common import global_state
 
 _SEED_GENERATOR = "global_seed_generator"
 _BOOKKEEPING = r"_self_.*|_(non_)?trainable_variables|_layers|_seed_generators"
+# The plain attributes that a model gains as it is used.
+SET_WHILE_FITTING = ("stop_training", "stop_evaluating", "stop_predicting", "_eval_epoch_iterator")
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:

@@ -76,7 +76,7 @@ class Reading:
         known = {*self.state.ids_by_any_name, *self.known_names}
         return loading.load(
             data,
-            self.request,
+            replace(self.request, decodes_once=True),
             self.pixel_range,
             self.class_names,
             known,

@@ -40,8 +40,11 @@ def refuse_replaced_parts(method: Any, parts: dict[str, Any]) -> None:
     for name, part in sorted(parts.items()):
         if not name.startswith("_") and getattr(method, name) is not part:
             raise _taken(type(method), name)
-    for name in sorted(vars(method).keys() - parts.keys() - {*dir(keras.Model)}):
-        if inspect.isfunction(getattr(type(method), name, None)):  # a helper called loss, say
+    for name in sorted(
+        vars(method).keys() - parts.keys() - {"build", "quantize"}
+    ):  # Keras wraps those
+        helper = getattr(type(method), name, None)
+        if inspect.isfunction(helper) and helper is not getattr(keras.Model, name, None):
             raise _taken(type(method), name)
 
 

@@ -10,12 +10,11 @@ import keras
 import numpy as np
 
 from kcl.backend.graph import is_eager_tensor
+from kcl.backend.keras_internals import SET_WHILE_FITTING
 from kcl.errors import InputError, first_few
 
 _reads: dict[int, set[str]] = {}  # by the id of the method that is being traced
 _STORED = "attributes/"
-# Keras and kcl set these on a method after it is built.
-_NOT_ITS_OWN = ("stop_training", "stop_evaluating", "stop_predicting", "plain_attributes")
 
 
 class TaskIndex:
@@ -92,7 +91,7 @@ class PlainAttributes:
 
     def __init__(self, method: Any, own_names: Collection[str]) -> None:
         self._method = lambda: method  # Keras would track it
-        self._foreign = {*vars(method), *_NOT_ITS_OWN} - {*own_names}
+        self._foreign = {*vars(method), *SET_WHILE_FITTING} - {*own_names}
         self._initial = self.texts()
 
     def is_own(self, name: str) -> bool:

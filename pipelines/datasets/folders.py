@@ -16,6 +16,7 @@ import numpy as np
 from kcl.backend.machine import usable_cores
 from kcl.errors import InputError, first_few
 from kcl.pipelines import progress
+from kcl.pipelines.datasets.fitted_photos import FittedPhotos
 from kcl.pipelines.datasets.layouts import named_as_image
 from kcl.pipelines.datasets.names import refuse_look_alikes
 from kcl.pipelines.datasets.rows import Listing
@@ -45,7 +46,11 @@ def load_files(
     refuse_look_alikes(name for listing in listings for name in listing)
     read = PixelReader(pixel_range)
     files = [path for listing in listings for paths in listing.values() for path in paths]
-    photos, skipped = inspect(files, read, root is not None, skip_unreadable)
+    # A file always gives three channels, so its size is all that could still change the format.
+    fitted = None
+    if request.decodes_once and request.size:
+        fitted = FittedPhotos(request.settle({(*request.size, 3)}))
+    photos, skipped = inspect(files, read, root is not None, skip_unreadable, fitted)
     found = {photo.path: photo for photo in photos}
     lost = {
         name
@@ -77,6 +82,8 @@ def load_files(
         labels = np.repeat(np.arange(len(names), dtype=np.int32), counts)
         undecoded = None if pixel_range else lambda row: _if_jpeg(paths[row])
         source = Source.from_loader(lambda row: read(paths[row]), labels, format, undecoded)
+        if fitted:
+            source = fitted.serving(source, paths.tolist())
         return replace(source, origins=paths, original=lambda row: found[paths[row]].digest)
 
     train, *test = map(source, splits)
@@ -93,13 +100,17 @@ def _if_jpeg(path: str) -> bytes:
 
 
 def inspect(
-    paths: Sequence[str], read: PixelReader, skip_notes: bool, skip_unreadable: bool = False
+    paths: Sequence[str],
+    read: PixelReader,
+    skip_notes: bool,
+    skip_unreadable: bool = False,
+    fitted: FittedPhotos | None = None,
 ) -> tuple[list[Photo], dict[str, str]]:
     """Decode every file once. The broken ones are named in one error, or returned with reasons."""
     check_limit("images", len(paths))
     photos = []
     broken = {}
-    look_at = functools.partial(_inspect_file, read, skip_notes)
+    look_at = functools.partial(_inspect_file, read, skip_notes, fitted)
     with ThreadPoolExecutor(min(16, usable_cores())) as pool:
         each: Any = pool.map if len(paths) > 1 else map  # starting a thread takes longer
         for start in range(0, len(paths), _FILES_AT_ONCE):  # map() would queue all of them
@@ -119,7 +130,9 @@ def inspect(
     return photos, broken
 
 
-def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | str | None:
+def _inspect_file(
+    read: PixelReader, skip_notes: bool, fitted: FittedPhotos | None, path: str
+) -> Photo | str | None:
     """The photo, or why it cannot be read, or None for a file that is no image."""
     try:
         image = read(path)
@@ -128,4 +141,6 @@ def _inspect_file(read: PixelReader, skip_notes: bool, path: str) -> Photo | str
         if skip_notes and is_note and not filetype.is_image(path):
             return None
         return str(error).rstrip(".")
+    if fitted:
+        fitted.add(path, image)
     return Photo(digest_of(image), path, image.shape)

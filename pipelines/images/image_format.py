@@ -129,6 +129,7 @@ class FormatRequest:
     largest_side: int = DEFAULT_SIZE
     interpolation: str = "bilinear"
     central_share: float | None = None
+    decodes_once: bool = False  # files are kept in the format, if its size is fixed
 
     @classmethod
     def exactly(cls, wanted: ImageFormat) -> "FormatRequest":

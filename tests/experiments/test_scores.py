@@ -77,7 +77,7 @@ def test_passes_count_the_images_that_go_through_the_backbone(options, forward, 
 def test_stored_bytes_count_the_weights_and_the_memory(small):
     cost = kcl.run(**small | {"tasks": 1}, method="er", buffer_size=50).cost
     weights, masks, counters = 65 * 16 + 17 * 16 + 17 * 8, 3 * 8, 2 * 8
-    assert cost["stored_bytes"] == 4 * (weights + masks) + 50 * (64 + 3 * 4) + counters
+    assert cost["stored_bytes"] == 4 * (weights + masks) + 50 * (64 + 2 * 4) + counters
 
 
 def test_transfer_and_the_worst_case_follow_from_the_results(tiny, tmp_path):

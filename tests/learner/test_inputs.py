@@ -10,7 +10,8 @@ from PIL import Image
 
 import kcl
 from kcl import embed, predict
-from kcl.learner import reading
+from kcl.learner import reading, review
+from kcl.pipelines.datasets import fitted_photos
 from kcl.pipelines.datasets.loading import load
 from kcl.pipelines.images import pixels
 from kcl.pipelines.images.image_format import FormatRequest
@@ -168,3 +169,20 @@ def test_predictions_are_taught_again_without_a_new_class(tmp_path, capsys):
     table.write_text(table.read_text().replace(",007,", ",7,"))  # as a spreadsheet saves it
     assert not learner.learn(table).new_classes
     assert sum(learner.image_counts.values()) == 18
+
+
+@pytest.mark.parametrize(("room", "decodings"), [(10**6, 12), (5 * 64, 12 + 7)])
+def test_learn_decodes_a_photo_once_while_it_has_room(room, decodings, tmp_path, monkeypatch):
+    images, names = named(range(2), 6)
+    large = images.repeat(3, axis=1)
+    expected = new_learner()
+    expected.learn((large.repeat(3, axis=-1), names))
+    opened, decode = [], pixels.decode
+    monkeypatch.setattr(pixels, "decode", lambda file, white: opened.append(file) or decode(file))
+    monkeypatch.setattr(fitted_photos, "_MOST_BYTES", room)
+    monkeypatch.setattr(review, "suspects", lambda *_: ())  # their thumbnails are read too
+    learner = new_learner()
+    learner.learn(write_folder(tmp_path, large, names))
+    assert len(opened) == decodings
+    assert [each.id for each in learner.examples()] == [each.id for each in expected.examples()]
+    assert learner.evaluate().per_class == expected.evaluate().per_class

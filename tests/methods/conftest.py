@@ -9,7 +9,7 @@ def after_tasks(tiny, tmp_path):
 
     def make(method, tasks, *flags):
         run = build_run(tiny_flags(tiny, tmp_path, method, *flags))
-        if run.method.options.protocol == "online":
+        if run.method.options.loss_classes == "all":
             run.method.declare(range(run.method.capacity))
         for stage in run.stages[:tasks]:
             teach(run.runner, run.stream(stage))

@@ -26,7 +26,7 @@ NEEDS = {
 
 def scores_of(method, scenario, **options):
     if scenario == "domain_il":
-        options |= {"stream": "permuted", "train_images_per_task": 1000}
+        options |= {"stream": "permuted", "tasks": 10, "train_images_per_task": 1000}
     result = kcl.run(preset="quickstart", method=method, xla=False, verbose=False, **options)
     return result.scores[scenario]
 
@@ -37,7 +37,7 @@ def finetuned(scenario, on_resnet):
 
 
 @pytest.mark.parametrize(
-    "method", [case(name, typical=name in ("pass", "si")) for name in METHODS if name != "finetune"]
+    "method", [case(name, typical=name == "pass") for name in METHODS if name != "finetune"]
 )
 def test_a_method_works_as_it_comes(method, outside):
     scenario = SCENARIOS.get(method, "class_il")

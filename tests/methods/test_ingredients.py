@@ -6,6 +6,7 @@ import tensorflow as tf
 from scipy.special import rel_entr, softmax
 
 import kcl
+from kcl.learner.learner import state_of
 from tests.helpers import begin, first_batch, flat_weights, stored_method, tiny_flags
 from tests.learner.conftest import named, new_learner
 from tests.methods.test_contract import BUDGET, check_contract
@@ -42,16 +43,15 @@ def test_the_options_together_keep_the_contract(tiny, own_backbone, tmp_path):
 def test_the_covariance_classifier_is_fecams_on_the_methods_own_features(method, tmp_path):
     own = {"method": method, "classifier": "covariance", "min_steps": 2}
     fecams = {"method": "fecam", "covariance": "per_class", "feature_power": 1.0}
-    images, scores = named(range(4), 3)[0], []
+    images, logits = named(range(4), 3)[0], []
     for options in (own, fecams):
         learner = new_learner(**options, freeze_backbone=True)
         learner.learn(named(range(2)))
         learner.save(tmp_path / options["method"])
         learner = kcl.Learner.load(tmp_path / options["method"])
         learner.learn(named([2, 3]))
-        scores.append([dict(p.top) for p in learner.predict(images, top_k=4)])
-    for ours, theirs in zip(*scores, strict=True):
-        assert ours == pytest.approx(theirs, abs=1e-5)
+        logits.append(state_of(learner).logits(learner.embed(images)))  # only fecam is calibrated
+    np.testing.assert_allclose(*logits, rtol=1e-3)  # its catalogue holds features in float16
 
 
 @pytest.mark.exhaustive
@@ -70,7 +70,7 @@ def test_a_saved_learner_goes_on_from_its_trained_weights_as_it_grows(tmp_path):
         learner.learn(named([2]))
         kept.append(stored_method(learner)[0])
     assert (flat_weights(kept[0]) != flat_weights(kept[1])).any()
-    kept[1].average.swap_out()
+    kept[1].weight_average.swap_out()
     np.testing.assert_array_equal(*map(flat_weights, kept))
 
 

@@ -19,7 +19,7 @@ def second_task(tiny, tmp_path):
         begin(run.method, first)
         first.update_memory()
         end_task(run.method, first)
-        if run.memory is not None:
+        if method in ("derpp", "fdr"):
             run.memory.values["logits"][:] = 0  # which steps would have recorded
         return run, run.stream(run.stages[1])
 
@@ -27,6 +27,7 @@ def second_task(tiny, tmp_path):
 
 
 def terms_under(method, batch, **changes):
+    batch = method.memory_values.begin_step(batch)
     before = method.options
     method.options = replace(before, **changes)
     terms = (method.current_phase.loss or method.loss_terms)(batch)

@@ -15,6 +15,7 @@ SITUATIONS = {
     "offline",
     "update",
     "adapter",
+    "adaptive",
     "run_on_photos",
     "from_scratch",
     "fine_tuning",
