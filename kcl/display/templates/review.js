@@ -37,7 +37,10 @@ function move(card, by) {
 
 function showEvidence() {
   document.body.classList.toggle("showing-evidence", evidence.checked);
-  for (const image of document.querySelectorAll(".evidence:not([src])")) image.src = image.dataset.src;
+  for (const image of document.querySelectorAll(".evidence:not([src])")) {
+    image.addEventListener("load", () => image.classList.add("loaded"));
+    image.src = image.dataset.src;
+  }
 }
 
 function markIfGone(image, instead) {

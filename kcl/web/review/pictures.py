@@ -12,6 +12,7 @@ from PIL import Image
 
 from kcl.backend.gradients import value_and_gradient
 from kcl.backend.keras_internals import before_pooling
+from kcl.backend.tracing import lock_of
 from kcl.errors import InputError
 from kcl.learner.learner_state import LearnerState
 from kcl.learner.reading import Reading
@@ -81,11 +82,12 @@ def _features_by_place(state: LearnerState, fitted: np.ndarray) -> tuple[np.ndar
     """A batch of the image's features, and a grid of those of its places."""
     encoder = state.method.image_encoder
     backbone = encoder.backbone
-    if backbone not in _unpooled:
-        both = keras.Model(backbone.input, [backbone.output, before_pooling(backbone)])
-        _unpooled[backbone] = encoder.traced(
-            lambda images: both(images, training=False), encoder.images_spec
-        )
+    with lock_of(backbone):  # a page asks for several at once
+        if backbone not in _unpooled:
+            both = keras.Model(backbone.input, [backbone.output, before_pooling(backbone)])
+            _unpooled[backbone] = encoder.traced(
+                lambda images: both(images, training=False), encoder.images_spec
+            )
     features, places = _unpooled[backbone](ops.array(fitted[None], "float32"))
     grid = np.asarray(places)[0]
     if grid.ndim == 2:  # tokens, of which the first may stand for no patch
