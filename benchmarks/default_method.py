@@ -1,4 +1,4 @@
-"""Chooses a Learner's default on validation images, and then tests it and its novelty score.
+"""Chooses a Learner's default on validation images, and then tests it.
 
     python -m benchmarks.default_method FLOWERS TINY_IMAGENET
 
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 import kcl
 from benchmarks.flowers import BACKBONE, RESIZING, lookup_backbone, lookup_images, photo_features
@@ -83,9 +82,8 @@ def validate(title: str, photos: Photos, training: int, validation: int) -> None
 
 
 def predictions(photos: Photos, rows: np.ndarray, test: np.ndarray, **options: Any) -> list:
-    fraction = options.pop("validation_fraction", 0.0)
     learner = kcl.Learner.create(lookup_backbone(photos.features), input_range=(0, 255), **options)
-    learner.learn((lookup_images(rows), photos.labels[rows]), validation_fraction=fraction)
+    learner.learn((lookup_images(rows), photos.labels[rows]))
     return learner.predict(lookup_images(test))
 
 
@@ -95,7 +93,7 @@ def accuracy(predicted: list, labels: np.ndarray) -> float:
 
 def test(flowers: Photos, tiny: Photos, tiny_test: Photos) -> None:
     both = Photos(*map(np.concatenate, zip(tiny, tiny_test, strict=True)))
-    rows, known = len(tiny.labels) + np.arange(len(tiny_test.labels)), tiny_test.labels < 10
+    rows = len(tiny.labels) + np.arange(len(tiny_test.labels))
     figures: dict[str, list[float]] = {}
     for seed in range(5):
         row, (train, held_out) = {}, np.hsplit(flowers.by_class(seed), [45])
@@ -109,16 +107,6 @@ def test(flowers: Photos, tiny: Photos, tiny_test: Photos) -> None:
                 row[f"Tiny-ImageNet, {setting}, {method or 'default'}"] = accuracy(
                     predicted, tiny_test.labels
                 )
-        ten = predictions(
-            both, tiny.by_class(seed)[:10, :60].ravel(), rows, validation_fraction=0.2
-        )
-        row |= {
-            "area under the ROC curve": 100 * roc_auc_score(~known, [p.novelty for p in ten]),
-            "unknown, of strangers": 100 * np.mean([p.unknown for p in ten], where=~known),
-            "unknown, of known classes": 100 * np.mean([p.unknown for p in ten], where=known),
-            "mean score": 100 * np.mean([p.score for p in ten], where=known),
-            "accuracy": accuracy([*np.array(ten)[known]], tiny_test.labels[known]),
-        }
         for name, value in row.items():
             figures.setdefault(name, []).append(value)
     for name, values in figures.items():

@@ -43,7 +43,7 @@ def predicted(state: Exportable, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tenso
     """The known classes' logits and scores, and the novelty."""
     features = state.method.image_encoder.embed(pixels)
     logits = tf.gather(state.method.learned_logits(features), list(state.ids.values()), axis=1)
-    novelty = 0 * logits[:, 0] + NO_NOVELTY
+    novelty = tf.fill(tf.shape(logits)[:1], NO_NOVELTY)
     if state.novelty and state.novelty.ready:
         novelty = state.novelty.shares_in_graph(features)
     return logits, tf.nn.softmax(logits * state.sharpness), novelty
