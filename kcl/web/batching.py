@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from kcl.web.running import Refused
 from kcl.web.versions import Served
 
 MOST_IMAGES = 256  # of one request
-_LARGEST_BATCH = 16
+_BATCH_SIZES = (8, 4, 2, 1)  # the encoder would split or pad any other
 
 
 class _Waiting(NamedTuple):
@@ -32,7 +31,7 @@ class Batcher:
     def __init__(self, most_requests: int) -> None:
         self.requests = 0
         self._most_requests = most_requests
-        self._waiting = deque[_Waiting]()
+        self._waiting: list[_Waiting] = []
         self._working: asyncio.Task | None = None
         self._decoders = ThreadPoolExecutor(usable_cores())
         self._network = ThreadPoolExecutor(1)
@@ -87,10 +86,12 @@ class Batcher:
     def _next_batch(self) -> list[_Waiting]:
         """The oldest image, with others for the same version and the same `top_k`."""
         first = self._waiting[0]
-        batch: list[_Waiting] = []
-        others = deque[_Waiting]()
-        for each in self._waiting:
-            alike = each.served is first.served and each.top_k == first.top_k
-            (batch if alike and len(batch) < _LARGEST_BATCH else others).append(each)
-        self._waiting = others
+        alike = [
+            each
+            for each in self._waiting
+            if each.served is first.served and each.top_k == first.top_k
+        ]
+        batch = alike[: next(size for size in _BATCH_SIZES if size <= len(alike))]
+        taken = {each.answer for each in batch}
+        self._waiting = [each for each in self._waiting if each.answer not in taken]
         return batch

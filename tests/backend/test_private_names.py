@@ -13,6 +13,7 @@ foreign_private_names = runpy.run_path(ROOT / ".ci/private_names.py")["foreign_p
         ("model._flatten_layers()", ["_flatten_layers"]),
         ("self._clear_losses()", ["_clear_losses"]),
         ("getattr(model, '_functional', model)", ["_functional"]),
+        ("async def _wait(): other._wait()", []),
         ("self._own = 1; other._own; batch._replace(); model.__class__", []),
     ],
 )
