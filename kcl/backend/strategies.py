@@ -110,7 +110,6 @@ def connect(name: str, *, devices: int | None = None, tpu: str | None = None) ->
     return Cluster(name, tf.distribute.get_strategy())
 
 
-@functools.cache  # two strategies in one process would give their collectives the same keys
 def _mirrored(count: int | None, gpus: int) -> tf.distribute.Strategy:
     if count and not gpus:
         with contextlib.suppress(RuntimeError):  # fixed already; the count is checked below
@@ -121,7 +120,12 @@ def _mirrored(count: int | None, gpus: int) -> tf.distribute.Strategy:
     devices = tf.config.list_logical_devices("GPU" if gpus else "CPU")
     if count and count > len(devices):
         raise InputError(f"--devices={count}, but there are {len(devices)}. Lower it.")
-    return tf.distribute.MirroredStrategy(devices[:count])
+    return _mirrored_on(tuple(devices[:count]))
+
+
+@functools.cache  # two strategies in one process would give their collectives the same keys
+def _mirrored_on(devices: tuple[tf.config.LogicalDevice, ...]) -> tf.distribute.Strategy:
+    return tf.distribute.MirroredStrategy(list(devices))
 
 
 @functools.cache

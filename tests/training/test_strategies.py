@@ -265,3 +265,8 @@ def test_an_overflow_skips_both_optimizers_and_halves_the_scale(
     before = run.checkpoint().arrays
     run.runner(next(iter(stream.stacked_batches())), True)
     assert_same_arrays(run.checkpoint().arrays, before | {"loss_scale/0": 2.0**29})
+
+
+def test_the_same_devices_get_one_strategy_however_they_are_asked_for():
+    counted, unset = (connect(ExecutionOptions(strategy="mirrored", devices=n)) for n in (2, None))
+    assert counted.strategy is unset.strategy
