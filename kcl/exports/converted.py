@@ -17,6 +17,7 @@ from kcl.backend.tracing import in_float32
 from kcl.errors import InputError, first_line
 from kcl.exports import portable_resizing
 from kcl.exports.exportable import Exportable, Served, predicted
+from kcl.exports.serving_files import rescaled
 from kcl.pipelines.images.pixels import suits_eight_bits
 
 _OUTPUTS = ("scores", "novelty")
@@ -111,8 +112,7 @@ def _convert(state: Exportable, path: Path, format: str, **options: Any) -> None
 def _outputs(state: Exportable, photos: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     pixels = tf.cast(photos, tf.float32)
     if state.pixel_range and suits_eight_bits(state.pixel_range):
-        low, high = state.pixel_range
-        pixels = tf.clip_by_value(tf.round((pixels - low) * (255 / (high - low))), 0, 255)
+        pixels = tf.clip_by_value(rescaled(pixels, *state.pixel_range), 0, 255)
     _, scores, novelty = predicted(state, portable_resizing.fit(state.format, pixels))
     return scores, novelty
 

@@ -62,12 +62,17 @@ class _File:
             return tf.identity(self.content)
 
 
+def rescaled(pixels: Tensor, low: float, high: float) -> Tensor:
+    """As whole floats, with `low` at 0 and `high` at 255."""
+    return tf.round((tf.cast(pixels, tf.float32) - low) * (255 / (high - low)))
+
+
 def in_range(pixels: Tensor, pixel_range: PixelRange) -> Tensor:
     """uint8 or uint16 pixels as the uint8 that `predict` makes of them under this range."""
     if pixel_range is None or (pixels.dtype == tf.uint8 and not suits_eight_bits(pixel_range)):
         return pixels
     low, high = pixel_range
-    scaled = tf.round((tf.cast(pixels, tf.float32) - low) * (255 / (high - low)))
+    scaled = rescaled(pixels, low, high)
     inside = tf.reduce_all((scaled >= 0) & (scaled <= 255))
     message = f"An image has pixels outside the learner's pixel_range of {low:g},{high:g}."
     with tf.control_dependencies([tf.Assert(inside, [message])]):

@@ -14,6 +14,7 @@ from kcl.errors import InputError, first_few
 from kcl.methods.variables import parts_of, tracked_variables
 
 _KEPT_BY_KCL = ("active", "learned", "old", "backbone", "capacity", "tasks_begun", "task_weights")
+_WRAPPED_BY_KERAS = {"build", "quantize"}
 _HOOKS_THAT_MAY_SET_THE_HEAD = (
     *("phases", "begin_task", "end_task", "prepare_prediction"),
     *("update", "after_step"),
@@ -40,9 +41,7 @@ def refuse_replaced_parts(method: Any, parts: dict[str, Any]) -> None:
     for name, part in sorted(parts.items()):
         if not name.startswith("_") and getattr(method, name) is not part:
             raise _taken(type(method), name)
-    for name in sorted(
-        vars(method).keys() - parts.keys() - {"build", "quantize"}
-    ):  # Keras wraps those
+    for name in sorted(vars(method).keys() - parts.keys() - _WRAPPED_BY_KERAS):
         helper = getattr(type(method), name, None)
         if inspect.isfunction(helper) and helper is not getattr(keras.Model, name, None):
             raise _taken(type(method), name)

@@ -33,11 +33,9 @@ class Served:
             return error
         return self.state.format.conform(pixels)
 
-    def features(self, images: list[np.ndarray]) -> np.ndarray:
-        return self.state.method.embed_now(np.stack(images))
-
     def predictions(self, images: list[np.ndarray], top_k: int) -> list[Prediction]:
-        return of_features(self.state, self.features(images), [None] * len(images), top_k)
+        features = self.state.method.embed_now(np.stack(images))
+        return of_features(self.state, features, [None] * len(images), top_k)
 
 
 class Versions:

@@ -1,6 +1,5 @@
 """A photo as a thumbnail, and with the evidence for a class drawn on it."""
 
-import io
 import math
 import weakref
 from collections.abc import Callable
@@ -73,9 +72,7 @@ def evidence(state: LearnerState, card: Card, name: str) -> bytes | None:
     shown = Image.fromarray(np.broadcast_to(fitted, (*fitted.shape[:2], 3))).resize(size)
     light = Image.fromarray(support.astype(np.float32)).resize(size, Image.Resampling.BILINEAR)
     lit = np.asarray(shown) * (_DARKEST + (1 - _DARKEST) * np.asarray(light))[..., None]
-    file = io.BytesIO()
-    Image.fromarray(lit.astype(np.uint8)).save(file, "JPEG", quality=85)
-    return file.getvalue()
+    return thumbnail(lit.astype(np.uint8), _SIDE)
 
 
 def _features_by_place(state: LearnerState, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
