@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.models import READING_FIELDS, ModelOptions, reading, showing_progress
+from kcl.errors import through_tf_data
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
 
@@ -35,11 +36,14 @@ def main(arguments: Sequence[str]) -> None:
             del facts["similarity"]
             print(json.dumps(facts))
         return
-    from kcl.learner.reading import files_for
+    from kcl.learner.examples import nearest
+    from kcl.learner.learner import state_of
+    from kcl.learner.reading import Reading
 
-    with showing_progress():
-        files = files_for(learner.pixel_range, paths, **reading(values))
-        found = learner.nearest(files, options.nearest, pixel_range=values.get("pixel_range"))
+    state = state_of(learner)
+    with showing_progress(), through_tf_data():
+        source, files = Reading.of(state, **reading(values)).unlabelled(paths)
+        found = nearest(state, source, options.nearest)
     for file, examples in zip(files, found, strict=True):
         print(json.dumps({"path": file, "nearest": [asdict(example) for example in examples]}))
 

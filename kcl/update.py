@@ -18,6 +18,7 @@ from kcl.cli.help import METHODS_NOTE, help_text, training_sections
 from kcl.cli.learner_summaries import details, print_report
 from kcl.cli.models import ModelOptions, Printing, reading, showing_progress
 from kcl.errors import InputError
+from kcl.learner.renaming import renamed_description
 from kcl.learner.report_page import page
 from kcl.learner.reports import Report, UpdateRejected
 from kcl.options import flags
@@ -26,7 +27,7 @@ from kcl.options.fields import differences, fields_of
 from kcl.options.learner import CreationOptions, LearnerNetworkOptions, SaveOptions, UpdateOptions
 from kcl.pipelines.paths import local_path
 from kcl.store.atomic import write_text
-from kcl.store.versions import Store
+from kcl.store.versions import FORMAT_VERSION, Store, Version
 
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner
@@ -56,15 +57,21 @@ def _help(arguments: Sequence[str]) -> str:
 def main(arguments: Sequence[str]) -> None:
     command_line = list(flags.expand(arguments))
     flags.refuse_mistyped(command_line, _PER_CALL | _CREATION)
-    import_tensorflow_quietly()
-    values, _ = flags.parse_with_method(command_line, _PER_CALL | _CREATION)
+    values, others = flags.take(command_line, _PER_CALL | _CREATION)
     model = ModelOptions.pick(values)
     action = Action.pick(values)
-    model.import_code()
     store = model.store()
     if action.kind in TEACHING:
         _check_start(values, store)
+        action.check_data_exists()
+    # Up to here nothing has imported TensorFlow, which the options of a method need.
+    if action.kind in TEACHING or any(arguments.words for arguments in others):
+        import_tensorflow_quietly()
+        values, _ = flags.parse_with_method(command_line, _PER_CALL | _CREATION)
+    if action.kind in TEACHING:
+        model.import_code()
         with contextlib.nullcontext() if UpdateOptions.pick(values).dry_run else store.locked():
+            _check_start(values, store)  # again, now that no one else can start one
             _teach(values, store)
         return
     extra = sorted(values.keys() - {*_COMMON, *EDITS, *EDITS[action.kind]})
@@ -74,8 +81,15 @@ def main(arguments: Sequence[str]) -> None:
     with store.locked():
         if action.roll_back:
             _roll_back(values, store)
+        elif action.rename and _is_current_format(store.version(number=model.version)):
+            _rename(values, store)
         else:
             _edit(values)
+
+
+def _is_current_format(version: Version) -> bool:
+    """An earlier one is brought up to date by loading it."""
+    return bool(version.description()["format_version"] == FORMAT_VERSION)
 
 
 def _check_start(values: dict[str, Any], store: Store) -> None:
@@ -102,6 +116,24 @@ def _roll_back(values: dict[str, Any], store: Store) -> None:
     )
 
 
+def _rename(values: dict[str, Any], store: Store) -> None:
+    version = store.version(number=values.get("version"))
+    stored = renamed_description(version.description(), values["rename"], values["to"])
+    current = store.add_described_anew(version, stored, values.get("keep_versions"))
+    _say_edited(values, stored["history"][-1], current.number, list(stored["image_counts"]))
+
+
+def _say_edited(
+    values: dict[str, Any], change: dict[str, Any], version: int | None, classes: list[str]
+) -> None:
+    done = f"{change['action']}: {details(change)}"
+    _say(
+        values,
+        facts=change | {"version": version, "classes": classes},
+        sentence=f"{done}\n{values['model']} now has {len(classes)} classes.",
+    )
+
+
 def _say(values: dict[str, Any], facts: dict[str, Any], sentence: str) -> None:
     print(json.dumps(facts) if Printing.pick(values).json else sentence)
 
@@ -116,9 +148,7 @@ def _edit(values: dict[str, Any]) -> None:
     if learner.version is None or model.version:
         learner.save(model.model, keep_versions=values.get("keep_versions"))
     change = learner.history[-1] if len(learner.history) > events else _NO_CHANGE
-    facts = change | {"version": learner.version, "classes": learner.class_names}
-    done = f"{change['action']}: {details(change)}"
-    _say(values, facts, f"{done}\n{model.model} now has {len(learner.class_names)} classes.")
+    _say_edited(values, change, learner.version, learner.class_names)
 
 
 def _apply(action: Action, learner: "Learner", model: ModelOptions, values: dict[str, Any]) -> None:

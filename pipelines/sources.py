@@ -10,6 +10,7 @@ import numpy as np
 from kcl.errors import InputError
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.images.jpeg_crops import crop_jpegs
+from kcl.pipelines.images.known_files import UNKNOWN
 from kcl.pipelines.randomness import generator
 
 Reader = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
@@ -28,6 +29,7 @@ class Source:
     origins: np.ndarray | None = None  # each image's path, or its row in what the user gave
     digests: np.ndarray | None = None  # of the images as they are read, once those are known
     original: Callable[[int], bytes] | None = None  # a row's digest before any resizing
+    files: np.ndarray | None = None  # the digest of each image's file, where that is known
 
     @classmethod
     def from_loader(
@@ -99,6 +101,7 @@ class Source:
             origins=joined([part.origins for part in parts]),
             digests=joined([part.digests for part in parts]),
             original=original,
+            files=np.concatenate([part.file_digests() for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -122,11 +125,20 @@ class Source:
             origins=rows if self.origins is None else self.origins[rows],
             digests=None if self.digests is None else self.digests[rows],
             original=lambda at: self.original_of(rows[at]),
+            files=None if self.files is None else self.files[rows],
         )
 
     def original_of(self, row: int) -> bytes:
         """The digest of the image that this one was resized, turned or mirrored from."""
         return self.original(row) if self.original else digest_of(self.read(np.array([row]))[0])
+
+    def file_digests(self) -> np.ndarray:
+        return np.full(len(self), UNKNOWN, np.uint64) if self.files is None else self.files
+
+    def made_from(self, row: int) -> list[bytes]:
+        """The digests of its original and its file. A reduced JPEG shares only the second."""
+        file = UNKNOWN if self.files is None else int(self.files[row])
+        return [self.original_of(row), *([file.to_bytes(8, "little")] if file != UNKNOWN else [])]
 
     def name_of(self, row: int) -> str:
         origin = row if self.origins is None else self.origins[row]

@@ -68,6 +68,12 @@ class Action(Options):
         if self.report and local_path(self.report, "--report").is_dir():
             raise InputError(f"{self.report} is a folder. Give --report the name of a file.")
 
+    def check_data_exists(self) -> None:
+        for flag in ("data", "sync", "eval_data"):
+            given = getattr(self, flag)
+            if given and not local_path(given, f"--{flag}").exists():
+                raise InputError(f"{given} does not exist. Check --{flag}.")
+
     def _given(self) -> list[str]:
         values = {name: getattr(self, name) for name in (*TEACHING, *EDITS)}
         return [name for name, value in values.items() if value or isinstance(value, float)]

@@ -18,6 +18,7 @@ from kcl.store.versions import Store
 
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner
+    from kcl.learner.learner_state import LearnerState
 
 _READING = ("pixel_range", "skip_unreadable")
 READING_FIELDS = {name: fields_of(UpdateOptions)[name] for name in _READING}
@@ -64,10 +65,34 @@ class ModelOptions(Options):
         return Store(local_path(self.model, "--model"))
 
     def load(self) -> "Learner":
+        self.check_exists()
         self.import_code()
         from kcl.learner.learner import Learner
 
         return Learner.load(self.model, version=self.version, method=self.method)
+
+    def check_exists(self) -> None:
+        """Before TensorFlow is imported, which takes seconds."""
+        store = self.store()
+        store.reading(lambda: store.version(number=self.version).description())
+
+    def state_for_prediction(self) -> "LearnerState":
+        """It may lack what only a change needs."""
+        self.check_exists()
+        self.import_code()
+        from kcl.learner import quick_start
+
+        store = self.store()
+        state = None
+        if not (self.method or self.import_module):
+            state = store.reading(
+                lambda: quick_start.state_for_prediction(store.version(number=self.version))
+            )
+        if state is None:
+            from kcl.learner.learner import state_of
+
+            state = state_of(self.load())
+        return state
 
 
 def require_serve_extra() -> None:

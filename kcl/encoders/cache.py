@@ -1,10 +1,7 @@
 """A frozen backbone's features on disk, under a digest of each image's pixels."""
 
 import contextlib
-import hashlib
-import json
 import logging
-import re
 import sqlite3
 import weakref
 import zlib
@@ -12,22 +9,16 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
-from kcl.backend.keras_internals import all_layers
 from kcl.errors import Failure, first_line
-from kcl.options.source_code import digest_of
 from kcl.pipelines.paths import cache_home
 from kcl.pipelines.streams.digests import digests
 
-# What Keras numbers by a global count, and so differs between processes.
-_NAMES = r'"(name|shared_object_id|keras_history|input_layers|output_layers)": \[*("[^"]*"|\d+)'
 
-
-def shared_cache(backbone: keras.Model) -> "FeatureCache":
-    """The cache that this user's runs on this backbone share."""
-    path = _shared_path(backbone)
+def shared_cache(name: str) -> "FeatureCache":
+    """The cache that this user's runs share, for a backbone and a way to compute it."""
+    path = _folder() / f"{name}.sqlite"
     megabytes = 0.0
     with contextlib.suppress(OSError):  # a new file, or one that the cache will do without
         megabytes = path.stat().st_size / 1e6
@@ -45,30 +36,8 @@ def erase_from_shared_caches(short_digests: np.ndarray) -> None:
         FeatureCache(path).erase(beginnings)
 
 
-def _shared_path(backbone: keras.Model) -> Path:
-    """A file for each set of weights, layers and preprocessing. A user's layer's code counts."""
-    layers = all_layers(backbone)
-    precisions = [layer.dtype_policy.name for layer in layers]
-    code = sorted({digest_of(type(layer)) for layer in layers})
-    digest = hashlib.sha256(" ".join([_architecture(backbone), *precisions, *code]).encode())
-    for weight in backbone.weights:
-        digest.update(weight.numpy().tobytes())
-    return _folder() / f"{digest.hexdigest()[:16]}.sqlite"
-
-
 def _folder() -> Path:
     return cache_home() / "features"
-
-
-def _architecture(backbone: keras.Model) -> str:
-    """Its config, with each name replaced by a number, so that the wiring stays."""
-    numbers: dict[str, int] = {}
-
-    def numbered(match: re.Match) -> str:
-        key, name = match.groups()
-        return f"{key} {numbers.setdefault(name, len(numbers))}"
-
-    return re.sub(_NAMES, numbered, json.dumps(keras.saving.serialize_keras_object(backbone)))
 
 
 def _keys(images: np.ndarray) -> list[bytes]:
@@ -98,11 +67,11 @@ class FeatureCache:
         self,
         images: np.ndarray,
         embed: Callable[[np.ndarray], np.ndarray],
-        original_of: Callable[[int], bytes] | None = None,
+        made_from: Callable[[int], list[bytes]] | None = None,
     ) -> np.ndarray:
         """`embed(images)`, which is called on those that have not come before.
 
-        `original_of` gives the digest of a row before it was resized, by which `erase` finds it.
+        `made_from` gives the digests of what a row was made from, by which `erase` finds it too.
         """
         keys = _keys(images)
         found = self._look_up(keys)
@@ -112,8 +81,8 @@ class FeatureCache:
         fresh = dict(zip(missing, map(bytes, embed(images[[*missing.values()]])), strict=True))
         rows = [(key, feature, _checksum(key, feature)) for key, feature in fresh.items()]
         origins = []
-        if original_of and self._path:
-            origins = [(original_of(row), key) for key, row in missing.items()]
+        if made_from and self._path:
+            origins = [(each, key) for key, row in missing.items() for each in made_from(row)]
 
         def insert(database: sqlite3.Connection) -> None:
             database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)

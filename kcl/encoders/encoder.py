@@ -16,9 +16,11 @@ from kcl.backend.gradients import noting_backward_passes
 from kcl.backend.graph import Tensor
 from kcl.backend.keras_internals import activity_losses
 from kcl.backend.machine import accelerators, has_avx512
+from kcl.backend.openvino_runtime import CompiledModel
 from kcl.backend.replicas import on_local_devices, over_replicas
 from kcl.backend.workers import Workers
 from kcl.encoders.cache import FeatureCache, shared_cache
+from kcl.encoders.frozen_pass import FrozenPass
 from kcl.errors import InputError
 from kcl.pipelines import progress
 from kcl.pipelines.images.image_format import ImageFormat
@@ -37,7 +39,12 @@ class Encoder:
     The weights that train are the backbone's trainable ones: all, some or none.
     """
 
-    def __init__(self, backbone: keras.Model, format: ImageFormat | None = None) -> None:
+    def __init__(
+        self,
+        backbone: keras.Model,
+        format: ImageFormat | None = None,
+        frozen_pass: FrozenPass | None = None,
+    ) -> None:
         self.backbone = backbone
         self.format = format or ImageFormat(*backbone.input_shape[1:])
         self.width: int = backbone.output_shape[-1]
@@ -46,7 +53,11 @@ class Encoder:
         self.strategy = backbone.distribute_strategy  # which follows the scope, if it had none
         self.workers = Workers()
         self._replicas = self.strategy.num_replicas_in_sync
+        self.frozen_pass = frozen_pass or FrozenPass(backbone, self.format)
+        self._frozen_from_the_start = self.frozen  # a method may also freeze it for a while
+        self._frozen_precision = "float32"
         self._caching: str | None = None
+        self._caches: dict[str, FeatureCache] = {}  # by how their features are computed
         self.has_uncounted_passes = False
         self._counting_passes = 0
         self._passes_between_steps = 0
@@ -106,6 +117,15 @@ class Encoder:
             yield
         finally:
             self.workers = Workers()
+
+    @contextlib.contextmanager
+    def frozen_in(self, precision: str) -> Iterator[None]:
+        """In here, a frozen backbone's passes between steps take this precision if they can."""
+        self._frozen_precision = precision
+        try:
+            yield
+        finally:
+            self._frozen_precision = "float32"
 
     # Within a step
 
@@ -186,17 +206,37 @@ class Encoder:
     def cache_features(self, where: str | None) -> None:
         """A frozen backbone then passes over an image once: "shared" by runs, or "private"."""
         self._caching = where if self.frozen else None
-        self.weights_changed()
+        self._caches = {}
 
     def weights_changed(self) -> None:
-        vars(self).pop("_cache", None)
+        self.frozen_pass = FrozenPass(self.backbone, self.format)
+        self._caches = {}
 
-    @functools.cached_property
+    @property
     def _cache(self) -> FeatureCache:
-        return shared_cache(self.backbone) if self._caching == "shared" else FeatureCache()
+        """Runtimes round differently, and a result must not depend on what filled the cache."""
+        compiled = self._compiled
+        way = f"openvino-{compiled.precision}" if compiled else "tensorflow"
+        if way not in self._caches:
+            is_shared = self._caching == "shared"
+            self._caches[way] = (
+                shared_cache(f"{self.frozen_pass.fingerprint}-{way}")
+                if is_shared
+                else FeatureCache()
+            )
+        return self._caches[way]
+
+    @property
+    def _compiled(self) -> CompiledModel | None:
+        if not (self.frozen and self._frozen_from_the_start):
+            return None
+        return self.frozen_pass.compiled(self._frozen_precision)
 
     def _embed_array(self, images: Tensor) -> np.ndarray:
         with self._counting():
+            compiled = self._compiled
+            if compiled is not None:
+                return compiled(np.asarray(images))
             return self.in_few_sizes(self._traced_embed, images)
 
     @tracing.traced_once
@@ -227,8 +267,8 @@ class Encoder:
             if self._caching is None:
                 features = self._embed_array(images)
             else:
-                original_of = rest.take(rows).original_of
-                features = self._cache.features(images, self._embed_array, original_of)
+                made_from = rest.take(rows).made_from
+                features = self._cache.features(images, self._embed_array, made_from)
             yield features, rest.labels[rows]
 
     def _cached_under_digests(self, source: Source) -> Iterator[np.ndarray]:

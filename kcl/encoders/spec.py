@@ -109,7 +109,8 @@ class EncoderSpec:
         return not any(np.ptp(weight) for weight in weights if weight.ndim == 1)
 
     @in_float32()
-    def build(self, first_task: Source, seed: int) -> Encoder:
+    def build(self, first_task: Source, seed: int, *, weights_stay: bool = False) -> Encoder:
+        """`weights_stay` promises that nothing will train them, so that a preset needs no copy."""
         format = first_task.format
         if self.options.backbone == "patches":
             backbone = build_patch_backbone(first_task, self.options.width, seed)
@@ -120,8 +121,9 @@ class EncoderSpec:
             inputs = standardize(pixels, self.options.pixel_mean, self.options.pixel_std)
             features = _features(self.network, inputs, self.options.pooling)
             backbone = keras.Model(pixels, features, name="backbone")
-            # The copy leaves the caller's model alone, and shows now that it will load later.
-            backbone = round_trip(backbone, self.custom_objects)
+            if not (weights_stay and self.options.backbone_kind == "preset"):
+                # The copy leaves the caller's model alone, and shows now that it will load later.
+                backbone = round_trip(backbone, self.custom_objects)
             if not backbone.trainable_weights:  # one that is only partly frozen stays so
                 for layer in all_layers(backbone):
                     layer.trainable = True

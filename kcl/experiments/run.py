@@ -24,8 +24,9 @@ from kcl.experiments.description import describe
 from kcl.experiments.preparation import Loader, prepare_benchmark
 from kcl.experiments.run_directory import RunDirectory
 from kcl.experiments.scoring import Scores, Scoring
+from kcl.learner.history import event
 from kcl.learner.learner import Learner
-from kcl.learner.learner_state import LearnerState, event
+from kcl.learner.learner_state import LearnerState
 from kcl.methods.base import Method
 from kcl.methods.variables import (
     Arrays,
@@ -204,7 +205,9 @@ class Run:
         engine.introduce_method()
         for watcher in watchers:
             watcher.on_task_begin(stage)
-        with self.method.image_encoder.watching_for_uncounted_passes():
+        encoder = self.method.image_encoder
+        precision = self.method.backbone_precision
+        with encoder.watching_for_uncounted_passes(), encoder.frozen_in(precision):
             engine.teach(self.stream(stage), last=stage == self.stages[-1])
         evaluation = self.scoring.after_task(stage)
         if not self.method.stop_training:
@@ -264,6 +267,7 @@ class Run:
     def _resume(self, progress: Progress, variables: Variables, arrays: Arrays) -> None:
         self.progress = progress
         self.state.assign(variables, arrays)
+        self.method.image_encoder.weights_changed()  # an adapter changes even frozen ones
 
     def learner(self) -> Learner:
         """It keeps the run's options, except that small updates must not lose short batches."""

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kcl.backend.no_telemetry import import_onnxruntime
 from kcl.backend.tensorflow_internals import with_constant_weights
 from kcl.backend.tracing import in_float32
 from kcl.errors import InputError, first_line
@@ -89,9 +90,7 @@ def _teach_onnx_erfc() -> None:
 
 
 def read_onnx(state: Exportable, folder: Path) -> Served:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession((folder / "model.onnx").read_bytes())
+    session = import_onnxruntime().InferenceSession((folder / "model.onnx").read_bytes())
     return lambda images: dict(zip(_OUTPUTS, session.run(None, {"pixels": images}), strict=True))
 
 

@@ -11,6 +11,7 @@ from kcl.errors import InputError, first_few
 from kcl.learner.catalogue import Catalogue, Rows, name_digest
 from kcl.learner.learner_state import LearnerState
 from kcl.pipelines.datasets.names import refuse_look_alikes
+from kcl.pipelines.images.known_files import UNKNOWN
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.sources import Data, Source, rows_by_value
 from kcl.pipelines.streams.digests import rows_with, short_digests, short_originals, with_digests
@@ -72,6 +73,7 @@ class Arrivals:
         rows = Rows.of(
             digests[at],
             originals=short_originals(images),
+            files=images.file_digests(),
             labels=ids[images.labels],
             came_as=np.array([*map(name_digest, data.class_names)])[images.labels],
             updates=state.updates + 1,
@@ -129,15 +131,25 @@ class Arrivals:
         return self.images.take(np.flatnonzero(self.changing & ~self.rows.held_out))
 
     def noted_in(self, catalogue: Catalogue) -> Catalogue:
-        """With the names and paths under which known images have come, if any differs."""
+        """With the names and paths under which known images have come, if any differs.
+
+        Their files' digests are noted too, but are no reason for a change by themselves.
+        """
         known = self.found[self.found >= 0]
         now = self.rows[self.found >= 0]
         then = catalogue.rows[known]
         differs = (now.came_as != then.came_as) | (now.paths != then.paths)
+        if self.entering.any() or differs.any():
+            differs |= now.files != then.files
         if not differs.any():
             return catalogue
+        now = now[differs]
         return catalogue.edited(
-            known[differs], came_as=now.came_as[differs], paths=now.paths[differs]
+            known[differs],
+            came_as=now.came_as,
+            paths=now.paths,
+            originals=now.originals,
+            files=now.files,
         )
 
 
@@ -153,6 +165,9 @@ def _continue_rows(rows: Rows, known: np.ndarray, then: Rows) -> np.ndarray:
     rows.updates[known] = then.updates
     rows.held_out[known] = then.held_out
     rows.shaped_features[known] = then.shaped_features
+    from_no_file = rows.files[known] == UNKNOWN
+    rows.files[known] = np.where(from_no_file, then.files, rows.files[known])
+    rows.originals[known] = np.where(then.originals > 0, then.originals, rows.originals[known])
     moved = rows.labels[known] != then.labels
     keeps_path = then.paths.astype(bool) & ~(moved & rows.paths[known].astype(bool))
     rows.paths[known] = np.where(keeps_path, then.paths, rows.paths[known])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kcl.errors import InputError
+from kcl.pipelines.images.known_files import KnownPixels
 from kcl.pipelines.sources import rank_among_equals, rows_by_value
 
 # A change copies the pages that it touches, and a save writes those. The others are shared.
@@ -26,6 +27,7 @@ class Rows:
 
     digests: np.ndarray  # of the pixels as the backbone gets them
     originals: np.ndarray  # of the pixels before resizing, by which feature caches know them
+    files: np.ndarray  # of its file's bytes, or 0 if it came from none
     labels: np.ndarray
     came_as: np.ndarray  # the digest of the class name under which each last came
     updates: np.ndarray  # the number of the update that brought each, or 0 if that is not known
@@ -61,6 +63,7 @@ class Rows:
 _COLUMNS: dict[str, tuple[Any, Any]] = {
     "digests": (np.uint64, 0),
     "originals": (np.uint64, 0),
+    "files": (np.uint64, 0),
     "labels": (np.int32, 0),
     "came_as": (np.uint64, 0),
     "updates": (np.int32, 0),
@@ -186,6 +189,22 @@ class Catalogue:
         after = np.searchsorted(self.rows.digests, digests, side="right", sorter=self.by_digest)
         found = self.by_digest[after - 1]
         return np.where(self.rows.digests[found] == digests, found, -1)
+
+    @cached_property
+    def _by_file(self) -> np.ndarray:
+        return np.argsort(self.rows.files)
+
+    def pixels_of_file(self, digest: int) -> KnownPixels | None:
+        """If a row came from a file with these very bytes."""
+        rows = self.rows
+        place = np.searchsorted(rows.files, np.uint64(digest), sorter=self._by_file)
+        if place == len(rows) or rows.files[self._by_file[place]] != digest:
+            return None
+        at = self._by_file[place]
+        return KnownPixels(
+            fitted=int(rows.digests[at]).to_bytes(8, "little"),
+            original=int(rows.originals[at]).to_bytes(8, "little"),
+        )
 
     def holding(self, digests: np.ndarray) -> np.ndarray:
         """The positions of all rows that have one of these digests."""

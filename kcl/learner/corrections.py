@@ -8,6 +8,7 @@ from kcl.errors import InputError
 from kcl.learner.catalogue import Catalogue
 from kcl.learner.draft import Draft, as_kept, require_closed_form
 from kcl.learner.learner_state import LearnerState
+from kcl.learner.renaming import with_new_name
 from kcl.learner.selection import Selection
 from kcl.options.learner import Thresholds
 from kcl.pipelines.datasets.names import refuse_look_alikes
@@ -74,14 +75,7 @@ def without_class(old: LearnerState, label: int) -> LearnerState:
 
 
 def renamed(old: LearnerState, label: int, name: str) -> LearnerState:
-    others = [other for other, its_id in old.ids.items() if its_id != label]
-    if name in others:
-        raise InputError(f"There is a class {name!r} already. Choose another name.")
-    refuse_look_alikes([*others, name])
-    names = list(old.names)
-    names[label] = name
-    former_names = old.former_names | {str(old.names[label]): label}
-    former_names.pop(name, None)
+    names, former_names = with_new_name(old.names, old.former_names, label, name)
     new = replace(old, names=names, former_names=former_names)
     return new.after("rename", name=old.names[label], to=name)
 

@@ -87,7 +87,7 @@ class Draft:
             originals = short_originals(images)
         deletion = Deletion(
             digests=rows.digests,
-            originals=originals,
+            originals=np.append(originals, rows.files),
             classes=self.state.all_names(rows.labels.tolist()),
             forgotten=self.state.all_names(forgotten),
         )

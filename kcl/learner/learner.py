@@ -18,13 +18,14 @@ from kcl.backend.tensorflow_internals import leaving_no_kernels
 from kcl.encoders.cache import erase_from_shared_caches
 from kcl.encoders.files import CustomObjects, load_model
 from kcl.encoders.spec import EncoderSpec, name_and_model
-from kcl.errors import InputError, did_you_mean, through_tf_data
+from kcl.errors import InputError, through_tf_data
 from kcl.exports import exporting
 from kcl.learner import adoption, corrections, evaluation, merging, saving
 from kcl.learner.examples import all_examples, nearest
 from kcl.learner.learner_state import EmptyState, LearnerState
 from kcl.learner.prediction import predictions, streamed
 from kcl.learner.reading import Reading
+from kcl.learner.renaming import id_of
 from kcl.learner.reports import Example, Prediction, Report, Scores
 from kcl.learner.selection import Selection
 from kcl.learner.stored_form import read_state
@@ -598,11 +599,7 @@ class Learner:
         return state
 
     def _id(self, name: str) -> int:
-        ids = self._taught.ids
-        name = normalize(name)
-        if name not in ids:
-            raise InputError(f"There is no class {name!r}.{did_you_mean(name, ids)}")
-        return ids[name]
+        return id_of(self._taught.names, name)
 
     def _saved_as(self, state: LearnerState | EmptyState) -> saving.Saved | None:
         saved = self._saved

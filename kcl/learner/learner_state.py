@@ -6,7 +6,6 @@ builds the next.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +22,7 @@ from kcl.engine.state import State
 from kcl.errors import InputError, first_few
 from kcl.learner.calibration import Calibration
 from kcl.learner.catalogue import Catalogue, Rows
+from kcl.learner.history import event
 from kcl.methods.shared.fixed_features import ClosedForm
 from kcl.methods.variables import grown, lasting_variables, mismatches
 from kcl.options.learner import LearnerSettings, Thresholds
@@ -32,11 +32,6 @@ from kcl.pipelines.images.pixels import PixelRange
 from kcl.pipelines.sources import Source
 
 _BRINGING_IMAGES = ("train", "adopt", "learn", "sync", "merge")
-
-
-def event(action: str, **details: Any) -> dict[str, Any]:
-    """An entry of a learner's history."""
-    return {"time": datetime.now(UTC).isoformat(timespec="seconds"), "action": action, **details}
 
 
 def all_views(
@@ -52,7 +47,7 @@ class Deletion:
     """What one change took out, so that older versions and feature caches can lose it too."""
 
     digests: np.ndarray
-    originals: np.ndarray
+    originals: np.ndarray  # the digests of what they were made from: pixels, and files
     classes: frozenset[str]  # of those images, under every name that they have had
     forgotten: frozenset[str]  # those of them that were to go as a whole
 
@@ -257,7 +252,7 @@ class EmptyState:
 
     def __init__(self, spec: EncoderSpec, settings: LearnerSettings) -> None:
         self.spec = spec
-        self.request = spec.request
+        self.request = spec.request.reducing_large_jpegs()
         self.settings = settings
         self.entry = settings.method
         self.options = settings.options
@@ -267,7 +262,10 @@ class EmptyState:
         self.history: list[dict[str, Any]] = []
 
     def build(self, first_task: Source) -> LearnerState:
-        encoder = self.spec.build(first_task, self.seed)
+        # If the first update is rejected, the next one must find the network as it was.
+        is_adapted = getattr(self.options, "adapter_rank", 0) > 0
+        stays = self.settings.network.freeze_backbone and not is_adapted
+        encoder = self.spec.build(first_task, self.seed, weights_stay=stays)
         return LearnerState.build(
             self.entry,
             encoder,

@@ -8,19 +8,17 @@ import numpy as np
 from kcl.backend.tensorflow_internals import leaving_no_kernels
 from kcl.errors import through_tf_data
 from kcl.learner.learner_state import LearnerState
-from kcl.learner.reading import Reading, readable_files, source_of
+from kcl.learner.reading import Reading
 from kcl.learner.reports import Prediction
-from kcl.pipelines.images.pixels import PixelReader
 from kcl.pipelines.sources import Source
 
 
 def streamed(
     state: LearnerState, paths: Sequence[Any], top_k: int, reading: Reading
 ) -> Iterator[Prediction]:
-    read = PixelReader(reading.pixel_range)
-    for files in readable_files(paths, reading.pixel_range, reading.skip_unreadable):
+    for source, files in reading.in_parts(paths):
         with through_tf_data(), leaving_no_kernels():
-            made = list(predictions(state, source_of(files, read, state.format), [*files], top_k))
+            made = list(predictions(state, source, [*files], top_k))
         yield from made
 
 

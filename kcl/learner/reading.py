@@ -2,9 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,16 +16,18 @@ from kcl.options.learner import UpdateOptions
 from kcl.pipelines.datasets import loading
 from kcl.pipelines.datasets.arrays import images_of
 from kcl.pipelines.datasets.columns import TableOptions
-from kcl.pipelines.datasets.folders import inspect
+from kcl.pipelines.datasets.fitted_photos import FittedPhotos
+from kcl.pipelines.datasets.inspection import Inspection, may_be_an_image
 from kcl.pipelines.datasets.layouts import files_at
 from kcl.pipelines.datasets.names import ClassNames
 from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
+from kcl.pipelines.images.known_files import Recogniser
 from kcl.pipelines.images.pixels import PixelRange, PixelReader, RememberedRange, is_path
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data, Source
 
-_FILES_AT_ONCE = 1024
+_FILES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,14 @@ class Reading:
         request = FormatRequest.exactly(data.train.format)
         return replace(self, request=request, known_names=data.class_names)
 
+    def reader(self) -> PixelReader:
+        return PixelReader(self.pixel_range, self.request.least_jpeg_side)
+
     def labelled(self, data: Any) -> Data:
         known = {*self.state.ids_by_any_name, *self.known_names}
         return loading.load(
             data,
-            replace(self.request, decodes_once=True),
+            replace(self.request, decodes_once=True, recognise=self._recogniser()),
             self.pixel_range,
             self.class_names,
             known,
@@ -84,6 +88,15 @@ class Reading:
             table_options=self.table_options,
             held_out=self.held_out,
         )
+
+    def _recogniser(self) -> Recogniser | None:
+        """A range changes what a file's bytes mean. Format 1 knows its data only once decoded."""
+        state = self.state
+        if not isinstance(state, LearnerState) or self.pixel_range:
+            return None
+        if any("fingerprint" in entry for entry in state.history):
+            return None
+        return state.catalogue.pixels_of_file
 
     def labelled_with_warnings(self, data: Any) -> Data:
         """For a call that has no report in which to list the skipped files."""
@@ -93,97 +106,93 @@ class Reading:
 
     def unlabelled(self, images: Any) -> tuple[Source, list[str | None]]:
         """A source for files, folders or images in memory, and each image's path if it has one."""
+        read = self.reader()
+        fitted = FittedPhotos(self._format)
+        inspection = self._inspection(read, fitted)
+        items = list[Any]()
+        for are_paths, run in itertools.groupby(_one_by_one(images), is_path):
+            if are_paths:
+                for files in _in_parts(run):
+                    items += _readable(files, inspection)
+                    check_limit("images", len(items))
+                continue
+            for image in run:
+                pixels = read(image)  # so that an error is raised here, not inside tf.data
+                if isinstance(image, bytes):
+                    fitted.add(len(items), pixels)
+                items.append(image)
+                check_limit("images", len(items))
+        read.check()
+        return self._source(items, fitted), [item if is_path(item) else None for item in items]
+
+    def in_parts(self, paths: Iterable[Any]) -> Iterator[tuple[Source, list[str]]]:
+        """The images at these paths with their files. A part is checked when its turn comes."""
+        read = self.reader()
+        fitted = FittedPhotos(self._format)
+        waiting = list[str]()
+        for files in _in_parts(paths):
+            waiting += _readable(files, self._inspection(read, fitted))
+            if not read.all_blank:
+                yield self._source(waiting, fitted), waiting
+                fitted = FittedPhotos(self._format)
+                waiting = []
+        read.check()
+        if waiting:
+            yield self._source(waiting, fitted), waiting
+
+    @property
+    def _format(self) -> ImageFormat:
         assert isinstance(self.state, LearnerState)
-        return _unlabelled(images, self.state.format, self.pixel_range, self.skip_unreadable)
+        return self.state.format
+
+    def _inspection(self, read: PixelReader, fitted: FittedPhotos) -> Inspection:
+        return Inspection(
+            read, skip_notes=True, skip_unreadable=self.skip_unreadable, fitted=fitted
+        )
+
+    def _source(self, items: list[Any], fitted: FittedPhotos) -> Source:
+        read = self.reader()
+        keys = [item if is_path(item) else row for row, item in enumerate(items)]
+        labels = np.zeros(len(items), np.int32)
+        source = Source.from_loader(lambda row: read(items[row]), labels, self._format)
+        return replace(fitted.serving(source, keys), origins=np.array(keys, object))
 
 
-class _ReaderOfFew(PixelReader):
-    """Remembers its last file, so that a lone one is not decoded again after its check."""
-
-    _last: tuple[str | bytes, np.ndarray] | None = None
-
-    def __call__(self, image: Any) -> np.ndarray:
-        if not isinstance(image, str | bytes):  # its pixels may change
-            return super().__call__(image)
-        last = self._last
-        if last is None or last[0] is not image:
-            self._last = last = image, super().__call__(image)
-        return last[1]
-
-
-def _unlabelled(
-    images: Any, format: ImageFormat, pixel_range: PixelRange, skip_unreadable: bool
-) -> tuple[Source, list[str | None]]:
+def _one_by_one(images: Any) -> Iterable[Any]:
     if getattr(images, "ndim", None) == 3 and images.shape[-1] in (1, 3, 4):
         raise InputError(
             f"Expected a batch of images. For one of shape {images.shape}, pass [image]."
         )
     if isinstance(images, tf.data.Dataset):
-        images = images_of(images)
+        return images_of(images)
     if is_path(images) or isinstance(images, Image.Image | bytes):
-        images = [images]
+        return [images]
     if not isinstance(images, Iterable) or getattr(images, "ndim", 1) == 0:
         raise InputError(f"Expected images, their paths or a folder. Received {images!r:.60}.")
-    read = _ReaderOfFew(pixel_range)
-    items = list[Any]()
-    for item in images:
-        if is_path(item):
-            items += itertools.chain(
-                *_image_files(local_path(item, "An image"), read, skip_unreadable)
-            )
-        else:
-            read(item)  # so that an error is raised here, not inside tf.data
-            items.append(item)
-        check_limit("images", len(items))
-    read.check()
-    paths = [item if is_path(item) else None for item in items]
-    origins = np.array([path or row for row, path in enumerate(paths)], object)
-    return replace(source_of(items, read, format), origins=origins), paths
+    return images
 
 
-def readable_files(
-    paths: Sequence[Any], pixel_range: PixelRange, skip_unreadable: bool = False
-) -> Iterator[list[str]]:
-    """The images at these paths in parts, each of which is checked when its turn comes."""
-    read = PixelReader(pixel_range)
-    waiting = list[str]()
-    for path in paths:
-        for files in _image_files(local_path(path, "An image"), read, skip_unreadable):
-            waiting += files
-            if len(waiting) >= _FILES_AT_ONCE // 2 and not read.all_blank:
-                yield waiting
-                waiting = []
-    read.check()
-    yield waiting
-
-
-def files_for(
-    remembered: PixelRange,
-    paths: Sequence[Any],
-    pixel_range: PixelRange = None,
-    skip_unreadable: bool = False,
-) -> list[str]:
-    """All that a learner with this remembered range can read at these paths."""
-    parts = readable_files(paths, pixel_range or remembered, skip_unreadable)
-    return [file for part in parts for file in part]
-
-
-def source_of(items: list[Any], read: PixelReader, format: ImageFormat) -> Source:
-    return Source.from_loader(lambda row: read(items[row]), np.zeros(len(items), np.int32), format)
-
-
-def _image_files(
-    path: Path, read: PixelReader, skip_unreadable: bool = False
-) -> Iterator[list[str]]:
-    files = files_at(path)
-    found = False
+def _in_parts(paths: Iterable[Any]) -> Iterator[list[str]]:
+    """The files at these paths, each of which must lead to an image."""
+    files = itertools.chain.from_iterable(map(_files_at, paths))
     while part := list(itertools.islice(files, _FILES_AT_ONCE)):
-        photos, skipped = inspect(part, read, True, skip_unreadable)
-        _warn_of_skipped(skipped)
-        found |= bool(photos or skipped)
-        yield [photo.path for photo in photos]
+        yield part
+
+
+def _files_at(given: Any) -> Iterator[str]:
+    path = local_path(given, "An image")
+    found = False
+    for file in files_at(path):
+        found = found or may_be_an_image(file)
+        yield file
     if not found:
         raise InputError(f"{path} {'holds no images' if path.is_dir() else 'is not an image'}.")
+
+
+def _readable(files: list[str], inspection: Inspection) -> list[str]:
+    photos, skipped = inspection.of(files)
+    _warn_of_skipped(skipped)
+    return [photo.path for photo in photos]
 
 
 def _warn_of_skipped(skipped: dict[str, str]) -> None:

@@ -14,7 +14,7 @@ from kcl.errors import InputError
 from kcl.learner import stored_form
 from kcl.learner.learner_state import Deletion, LearnerState
 from kcl.store.atomic import Damaged
-from kcl.store.versions import NewFile, Store, StoredFile, Version, page_name
+from kcl.store.versions import BACKBONE, NewFile, Store, StoredFile, Version, page_name
 
 _DELETING = ("unlearn", "forget")
 
@@ -77,7 +77,9 @@ def save(
         }
         header = {"revision": uuid.uuid4().hex, "keep_versions": keep}
         version = store.add(stored_form.description_of(state) | header, files, kept=kept)
-        return Saved.of(state, version)
+        saved = Saved.of(state, version)
+    state.method.image_encoder.frozen_pass.note_file(version.digest_of(BACKBONE))
+    return saved
 
 
 def _free_of_deleted(

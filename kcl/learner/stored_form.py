@@ -12,6 +12,7 @@ import numpy as np
 from kcl.classifiers.novelty import Novelty
 from kcl.encoders.encoder import Encoder
 from kcl.encoders.files import CustomObjects, load_model, save_model
+from kcl.encoders.frozen_pass import FrozenPass
 from kcl.errors import InputError
 from kcl.learner.calibration import Calibration
 from kcl.learner.catalogue import Catalogue, Page, Rows
@@ -88,7 +89,7 @@ def _read_page(version: Version, name: str) -> Page:
         mantissas = columns.pop("mantissas")
         exponents = columns.pop("exponents")
         columns["paths"] = np.array(json.loads(columns["paths"].item()), object)
-        return Page(Rows(**columns), mantissas, exponents)
+        return Page(Rows.of(**columns), mantissas, exponents)
 
 
 def read_catalogue(version: Version, state_arrays: Arrays | None = None) -> Catalogue:
@@ -109,19 +110,36 @@ def read_state(
     backbone = load_model(version.checked(BACKBONE), custom_objects)
     if stored["frozen_backbone"]:
         backbone.trainable = False
+    format = read_format(version)
     with blaming(version.description_path):
-        format = ImageFormat(**stored["image_format"])
         if format.shape != backbone.input_shape[1:]:
             raise ValueError("its image_format is not that of backbone.keras")
+    arrays = version.arrays()
+    file = stored.get("digests", {}).get(BACKBONE)
+    encoder = Encoder(backbone, format, FrozenPass(backbone, format, file))
+    state = state_around(encoder, version, entry, arrays)
+    state.custom_objects = custom_objects
+    state.catalogue = read_catalogue(version, arrays)
+    return state
+
+
+def read_format(version: Version) -> ImageFormat:
+    with blaming(version.description_path):
+        return ImageFormat(**version.description()["image_format"])
+
+
+def state_around(encoder: Encoder, version: Version, entry: Entry, arrays: Arrays) -> LearnerState:
+    """All of a version but its backbone and its catalogue."""
+    stored = version.description()
+    with blaming(version.description_path):
         try:
             options = entry.options(**migrations.method_options(stored["options"], entry))
             thresholds = Thresholds(**stored["thresholds"])
         except InputError as error:
             raise ValueError(error) from error
-    arrays = version.arrays()
     state = LearnerState.build(
         entry,
-        Encoder(backbone, format),
+        encoder,
         options,
         stored["classes"],
         seed=stored["seed"],
@@ -133,10 +151,8 @@ def read_state(
         keep_features=stored["keep_features"],
         pixel_range=stored["pixel_range"] and tuple(stored["pixel_range"]),
         thresholds=thresholds,
-        custom_objects=custom_objects,
         loaded_events=len(stored["history"]),
     )
-    state.catalogue = read_catalogue(version, arrays)
     path = version.path / STATE
     try:
         with blaming(path):

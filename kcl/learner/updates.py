@@ -24,6 +24,7 @@ from kcl.methods.shared.fixed_features import ClosedForm
 from kcl.options.learner import UpdateOptions
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.datasets.loading import load_outside
+from kcl.pipelines.images.pixels import PixelRange
 from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.streams.digests import short_digests, with_digests
 from kcl.pipelines.streams.task_stream import TaskStream
@@ -52,7 +53,9 @@ class Update:
             arrivals = syncing.as_the_folder(arrivals, old, self.synced, self.data.skipped)
         if not arrivals.change_anything:
             report = self._plan(old, arrivals)
-            return (self.state if update_options.dry_run else _refreshed(old, arrivals)), report
+            if update_options.dry_run:
+                return self.state, report
+            return _refreshed(old, arrivals, update_options.pixel_range), report
 
         cluster = connect(update_options.execution())
         check_fits(cluster, old.entry.name, self.options)
@@ -62,9 +65,11 @@ class Update:
             )
             new.grow_for(new.method.tasks_begun)
         new.pixel_range = update_options.pixel_range or old.pixel_range
+        encoder = new.method.image_encoder
         if update_options.validation_fraction or not isinstance(new.method, ClosedForm):
-            new.method.image_encoder.cache_features("private")  # they are needed twice
-        arrivals = self._split(new, arrivals)
+            encoder.cache_features("private")  # they are needed twice
+        with encoder.frozen_in(update_options.precision):
+            arrivals = self._split(new, arrivals)
         report = self._plan(old, arrivals)
         draft = _making_room(new, arrivals)
         stream = _stream_of(new, _trained_on(new, arrivals), update_options)
@@ -75,8 +80,9 @@ class Update:
             return self.state, report
 
         engine = Engine(runner_for(new.method, update_options.execution(), cluster), callbacks)
-        engine.teach(stream)
-        draft.add(_entering(new, arrivals))
+        with encoder.frozen_in(update_options.precision):
+            engine.teach(stream)
+            draft.add(_entering(new, arrivals))
         new, assessment = draft.finish(Images.of_source(new, validation))
         captions = review.Captions(new, [arrivals.images, validation])
         comparison = Comparison.of(old, new, assessment, validation)
@@ -92,7 +98,7 @@ class Update:
             suspects=review.suspects(new, arrivals.taught, captions),
             duplicates=review.duplicates(new, arrivals, captions),
         )
-        new.method.image_encoder.cache_features(None)
+        encoder.cache_features(None)
         guards.enforce(update_options, report, remaining=new.ids)
         return self._recorded(as_kept(new), report, arrivals, stream), report
 
@@ -208,7 +214,7 @@ def _entering(state: LearnerState, arrivals: Arrivals) -> Catalogue:
     return Catalogue.of(arrivals.rows[at])
 
 
-def _refreshed(old: LearnerState, arrivals: Arrivals) -> LearnerState:
+def _refreshed(old: LearnerState, arrivals: Arrivals, pixel_range: PixelRange) -> LearnerState:
     """Images that are already learned may still bring their features, a new name or a new path."""
     if arrivals.entering.any():
         new = old.copy()
@@ -219,4 +225,5 @@ def _refreshed(old: LearnerState, arrivals: Arrivals) -> LearnerState:
         new = replace(old, catalogue=arrivals.noted_in(old.catalogue))
         if new.catalogue is old.catalogue:
             return old
+    new = replace(new, pixel_range=pixel_range or old.pixel_range)
     return new.after("refresh", images=len(arrivals.rows))

@@ -241,17 +241,29 @@ class Store:
             if number is None:
                 number = self._before_the_current().number
             restored = self.version(number=number)
-            stored = restored.stored_files()
-            files = {
-                name: NewFile(
-                    functools.partial(shutil.copyfile, restored.checked(name)), stored.get(name)
-                )
-                for name in restored.files()
-            }
-            description = restored.as_written() | {"revision": uuid.uuid4().hex, "deletes": []}
+            description = restored.as_written()
             description["restores"] = description.get("restores", number)
             description["keep_versions"] = keep_versions or self.versions_to_keep()
-            return restored, self.add(description, files, kept=self.versions())
+            return restored, self._add_copy(restored, description, kept=self.versions())
+
+    def add_described_anew(
+        self, version: Version, description: dict[str, Any], keep_versions: int | None = None
+    ) -> Version:
+        """A new version with this one's files. The caller holds the lock."""
+        keep = keep_versions or self.versions_to_keep()
+        description = description | {"keep_versions": keep}
+        description.pop("restores", None)
+        return self._add_copy(version, description, kept=self.versions()[::-1][: keep - 1])
+
+    def _add_copy(self, of: Version, description: dict[str, Any], kept: list[Version]) -> Version:
+        stored = of.stored_files()
+        files = {
+            name: NewFile(functools.partial(shutil.copyfile, of.checked(name)), stored.get(name))
+            for name in of.files()
+        }
+        description = description | {"revision": uuid.uuid4().hex}
+        description.pop("deletes", None)
+        return self.add(description, files, kept=kept)
 
     def versions_to_keep(self) -> int:
         """As many as were last asked for."""

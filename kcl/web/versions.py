@@ -12,7 +12,6 @@ from kcl.learner.learner_state import LearnerState
 from kcl.learner.prediction import of_features
 from kcl.learner.reading import Reading
 from kcl.learner.reports import Prediction
-from kcl.pipelines.images.pixels import PixelReader
 from kcl.store.versions import Store
 
 
@@ -25,7 +24,7 @@ class Served:
 
     def fitted(self, image: bytes | np.ndarray) -> np.ndarray | InputError:
         """A file's bytes or an array in the learner's format, or why it cannot be read."""
-        read = PixelReader(Reading.of(self.state).pixel_range)
+        read = Reading.of(self.state).reader()
         try:
             pixels = read(image)
             read.check()

@@ -8,7 +8,7 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ from kcl.errors import InputError, first_few, first_line
 from kcl.pipelines.datasets.names import ClassNames, as_label, number_labels
 from kcl.pipelines.datasets.spool import Spool, write_spool
 from kcl.pipelines.images.image_format import FormatRequest
-from kcl.pipelines.images.pixels import PixelRange, PixelReader
+from kcl.pipelines.images.known_files import UNKNOWN, file_digest
+from kcl.pipelines.images.pixels import PixelReader, is_path
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.sources import Data
 
@@ -67,12 +68,12 @@ def _check_streamed(count: int) -> None:
         raise InputError(f"The data set has over {MAX_STREAMED_IMAGES:,} images. {_ENDLESS}")
 
 
-def spool_arrays(images: Any, labels: Any, pixel_range: PixelRange) -> Spool:
+def spool_arrays(images: Any, labels: Any, read: PixelReader) -> Spool:
     """`images` is an array, or a list of images of any sizes."""
-    return _spool(zip(*checked_pair(images, labels), strict=True), pixel_range)
+    return _spool(zip(*checked_pair(images, labels), strict=True), read)
 
 
-def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
+def spool_npz(path: Path, reader: Callable[[], PixelReader]) -> list[Spool]:
     """The training split of an `.npz`, and its test split if it has one."""
     try:
         with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
@@ -89,7 +90,7 @@ def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
             def mapped(name: str) -> np.ndarray:  # so that the file may be larger than memory
                 return np.asarray(np.load(archive.extract(f"{name}.npy", folder), mmap_mode="r"))
 
-            return [spool_arrays(mapped(f"x_{s}"), mapped(f"y_{s}"), pixel_range) for s in splits]
+            return [spool_arrays(mapped(f"x_{s}"), mapped(f"y_{s}"), reader()) for s in splits]
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
@@ -99,7 +100,7 @@ def spool_npz(path: Path, pixel_range: PixelRange) -> list[Spool]:
         ) from error
 
 
-def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
+def spool_dataset(dataset: tf.data.Dataset, read: PixelReader) -> Spool:
     """`dataset` yields (image, label) pairs, singly or in batches, and is read once."""
     if repeats_forever(dataset):
         raise InputError(f"The tf.data.Dataset is infinite. {_ENDLESS}")
@@ -121,7 +122,7 @@ def spool_dataset(dataset: tf.data.Dataset, pixel_range: PixelRange) -> Spool:
             )
 
     try:
-        return _spool(examples(), pixel_range)
+        return _spool(examples(), read)
     except tf.errors.OpError as error:
         reason = re.sub(r"\{\{.*?\}\}+", "", error.message).strip().partition("\n")[0][:400]
         raise InputError(f"The tf.data.Dataset failed as it was read: {reason}") from error
@@ -152,9 +153,16 @@ def carried_names(dataset: tf.data.Dataset) -> list[str] | None:
     return names if labels_kept else None
 
 
-def _spool(examples: Iterator[tuple[Any, Any]], pixel_range: PixelRange) -> Spool:
+def _spool(examples: Iterator[tuple[Any, Any]], read: PixelReader) -> Spool:
+    files = []
+
+    def decoded() -> Iterator[tuple[np.ndarray, Any]]:
+        for image, label in examples:
+            yield read(image), as_label(label)
+            is_file = is_path(image) or isinstance(image, bytes)
+            files.append(file_digest(image) if is_file else UNKNOWN)
+
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the spool closes it)
-    read = PixelReader(pixel_range)
-    index = write_spool(((read(image), as_label(label)) for image, label in examples), file)
+    index = write_spool(decoded(), file)
     read.check()
-    return Spool(file, index)
+    return Spool(file, index | {"files": np.array(files, np.uint64)})

@@ -1,5 +1,6 @@
 """One entry point for every kind of data set."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +29,7 @@ from kcl.pipelines.datasets.spool import Spool
 from kcl.pipelines.datasets.tables import TableReader
 from kcl.pipelines.datasets.tfds import HELD_OUT_SPLITS, spool_tfds
 from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
-from kcl.pipelines.images.pixels import PixelRange, is_path
+from kcl.pipelines.images.pixels import PixelRange, PixelReader, is_path
 from kcl.pipelines.mistaken_files import what_it_is
 from kcl.pipelines.paths import local_path, names_a_path
 from kcl.pipelines.sources import Data
@@ -90,6 +91,7 @@ def load(
     splits, the first that the data has is its test split.
     """
     tables = TableReader(table_options, known, names_by_label(class_names), skip_unreadable)
+    reader = functools.partial(PixelReader, pixel_range, request.least_jpeg_side)
     root = None
     if is_path(data):
         path = local_path(data, "The data")
@@ -99,7 +101,7 @@ def load(
         elif _kind_of_file(path) == "table":
             splits = grouped(tables.of_file(path))
         else:
-            return from_spools(spool_npz(path, pixel_range), request, class_names)
+            return from_spools(spool_npz(path, reader), request, class_names)
     elif is_table(data):
         splits = grouped(tables.of_columns(data))
     else:
@@ -108,7 +110,7 @@ def load(
         if class_names is None and isinstance(parts[0], tf.data.Dataset):
             class_names = carried_names(parts[0])
         if not all(map(_holds_paths, parts)):
-            return from_spools([_spool(part, pixel_range) for part in parts], request, class_names)
+            return from_spools([_spool(part, reader()) for part in parts], request, class_names)
         return load_files(
             _listings(parts, class_names), request, pixel_range, None, skip_unreadable
         )
@@ -185,10 +187,10 @@ def _holds_paths(part: Any) -> bool:
     return isinstance(part, tuple) and len(part[0]) > 0 and all(map(is_path, part[0]))
 
 
-def _spool(part: Any, pixel_range: PixelRange) -> Spool:
+def _spool(part: Any, read: PixelReader) -> Spool:
     if isinstance(part, tf.data.Dataset):
-        return spool_dataset(part, pixel_range)
-    return spool_arrays(part[0], part[1], pixel_range)
+        return spool_dataset(part, read)
+    return spool_arrays(part[0], part[1], read)
 
 
 def _listings(pairs: list[tuple[Any, Any]], class_names: ClassNames) -> list[Listing]:

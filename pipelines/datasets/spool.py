@@ -4,6 +4,7 @@ import hashlib
 import threading
 import weakref
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -46,6 +47,7 @@ class Spool:
         self._file = file
         self._offsets = index["offsets"]
         self._shapes = index["shapes"]
+        self._file_digests = index.get("files")
         self._lock = threading.Lock()
         weakref.finalize(self, file.close)
 
@@ -55,6 +57,9 @@ class Spool:
         return shapes | {(1, 1, 3)} if _ENCODED in shapes else shapes
 
     def source(self, labels: np.ndarray, format: ImageFormat) -> Source:
+        return replace(self._images(labels, format), files=self._file_digests)
+
+    def _images(self, labels: np.ndarray, format: ImageFormat) -> Source:
         shape, *others = self.shapes()
         if not others and self._offsets[-1] <= _MOST_MAPPED_BYTES:
             images = np.memmap(self._file, np.uint8, "r", shape=(len(labels), *shape))

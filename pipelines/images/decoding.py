@@ -34,15 +34,20 @@ _OTHER_BYTE = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else
 File = str | Path | io.BytesIO
 
 
-def decode(file: File, white: float | None = None) -> np.ndarray:
+def decode(
+    file: File, white: float | None = None, least_jpeg_side: int | None = None
+) -> np.ndarray:
     """Whatever its extension says: uint8, uint16, int32 or float32, with 1, 3 or 4 channels.
 
-    `white` is the top of the range that the user has stated, if any.
+    `white` is the top of the range that the user has stated, if any. With `least_jpeg_side`, a
+    JPEG is read at the smallest scale that leaves both of its sides that long.
     """
     with _opened(file) as image:
         too_large = image.width * image.height > MAX_AT_FULL_SCALE
-        if too_large and image.format in ("JPEG", "MPO"):
-            image.draft(None, (image.width // 4, image.height // 4))
+        if image.format in ("JPEG", "MPO"):
+            side = min(image.size) // 4 if too_large else min(image.size)
+            side = max(min(side, least_jpeg_side or side), 1)
+            image.draft(None, (side, side))
             too_large = False
         is_large = image.width * image.height > _LARGE
         with _one_large_image if is_large else contextlib.nullcontext():
@@ -95,6 +100,12 @@ def samples(image: Image.Image) -> np.ndarray:
         return np.asarray(upright)[..., None]
     mode = "RGBA" if image.has_transparency_data else "RGB"
     return np.asarray(upright if upright.mode == mode else upright.convert(mode))
+
+
+def has_a_known_format(file: File) -> bool:
+    with contextlib.suppress(UnidentifiedImageError, ValueError), _identified(file, FORMATS):
+        return True
+    return False
 
 
 def plain_jpeg_size(file: File) -> tuple[int, int] | None:

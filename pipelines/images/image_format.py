@@ -3,13 +3,16 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from kcl.pipelines.images.known_files import Recogniser
+
 DEFAULT_SIZE = 224
+_LEAST_JPEG_SIDE = 512
 _CENTRAL_SHARE = {"crop": 1.0, "crop_margin": 224 / 256}
 
 
@@ -23,6 +26,8 @@ class ImageFormat:
     resize: str = "stretch"
     interpolation: str = "bilinear"
     central_share: float | None = None  # of the side, if a crop does not keep its usual one
+    # A large JPEG is decoded at a half, a quarter or an eighth, but to no shorter side than this.
+    least_jpeg_side: int | None = field(default=None, compare=False)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -129,7 +134,9 @@ class FormatRequest:
     largest_side: int = DEFAULT_SIZE
     interpolation: str = "bilinear"
     central_share: float | None = None
+    least_jpeg_side: int | None = None
     decodes_once: bool = False  # files are kept in the format, if its size is fixed
+    recognise: Recogniser | None = None  # the files that then need no decoding at all
 
     @classmethod
     def exactly(cls, wanted: ImageFormat) -> "FormatRequest":
@@ -139,7 +146,16 @@ class FormatRequest:
             resize=wanted.resize,
             interpolation=wanted.interpolation,
             central_share=wanted.central_share,
+            least_jpeg_side=wanted.least_jpeg_side,
         )
+
+    def reducing_large_jpegs(self) -> "FormatRequest":
+        """To no less than twice the pixels that resizing keeps, along each axis."""
+        if self.resize == "crop_only":  # it keeps a photo's scale
+            return self
+        largest = self.settle({(self.largest_side, self.largest_side, 3)})
+        needed = max(largest.height, largest.width) / largest.kept_share
+        return replace(self, least_jpeg_side=max(math.ceil(2 * needed), _LEAST_JPEG_SIDE))
 
     def settle(self, shapes: set[tuple[int, ...]]) -> ImageFormat:
         """Small images of one size keep it; all others become squares of the largest side."""
@@ -148,4 +164,10 @@ class FormatRequest:
             height = width = self.largest_side
         channels = 1 if all(shape[2] == 1 for shape in shapes) else 3
         shape: tuple[int, int, int] = *(self.size or (height, width)), self.channels or channels
-        return ImageFormat(*shape, self.resize, self.interpolation, self.central_share)
+        return ImageFormat(
+            *shape,
+            resize=self.resize,
+            interpolation=self.interpolation,
+            central_share=self.central_share,
+            least_jpeg_side=self.least_jpeg_side,
+        )

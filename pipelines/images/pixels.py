@@ -38,8 +38,9 @@ def is_path(image: Any) -> bool:
 class PixelReader:
     """Reads the images of one call. `check` then refuses a range that has left them all blank."""
 
-    def __init__(self, pixel_range: PixelRange = None) -> None:
+    def __init__(self, pixel_range: PixelRange = None, least_jpeg_side: int | None = None) -> None:
         self._range = pixel_range
+        self._least_jpeg_side = least_jpeg_side
         self._blank: dict[bool, str] = {}  # an example of each outcome of scaling
 
     def __call__(self, image: Any) -> np.ndarray:
@@ -48,7 +49,8 @@ class PixelReader:
             return self._of_samples(samples(image), "An image")
         if is_path(image) or isinstance(image, bytes):
             name = "An encoded image" if isinstance(image, bytes) else os.fspath(image)
-            pixels = self._of_samples(_decoded(image, name, self._range), name)
+            decoded = _decoded(image, name, self._range, self._least_jpeg_side)
+            pixels = self._of_samples(decoded, name)
             return pixels if pixels.shape[-1] == 3 else pixels.repeat(3, axis=-1)
         values = _as_array(image)
         if self._range is None and values.dtype != np.uint8:
@@ -102,10 +104,13 @@ class PixelReader:
             )
 
 
-def _decoded(image: Any, name: str, pixel_range: PixelRange) -> np.ndarray:
+def _decoded(
+    image: Any, name: str, pixel_range: PixelRange, least_jpeg_side: int | None
+) -> np.ndarray:
     try:
         file = io.BytesIO(image) if isinstance(image, bytes) else image
-        return decode(file, white=pixel_range[1] if pixel_range else None)
+        white = pixel_range[1] if pixel_range else None
+        return decode(file, white=white, least_jpeg_side=least_jpeg_side)
     except UnidentifiedImageError:
         if is_path(image) and is_lfs_pointer(image):
             raise UnknownFormat(f"{name} ({LFS_POINTER})") from None

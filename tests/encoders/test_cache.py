@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import kcl
 from kcl.encoders.cache import shared_cache
+from kcl.encoders.fingerprint import fingerprint_of
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.paths import cache_home
 from kcl.pipelines.streams.digests import digests
@@ -73,12 +74,14 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (6, 4, 4, 3), np.uint8)
 
 
 def cached_features(backbone):
-    return shared_cache(backbone).features(IMAGES, lambda images: backbone(images).numpy())
+    return shared_cache(fingerprint_of(backbone)).features(
+        IMAGES, lambda images: backbone(images).numpy()
+    )
 
 
 def test_a_cache_is_shared_under_other_names_but_not_under_other_wiring():
     cached_features(with_a_skip(start=1))
-    assert shared_cache(with_a_skip(start=1)).held(digests(IMAGES)) is not None
+    assert shared_cache(fingerprint_of(with_a_skip(start=1))).held(digests(IMAGES)) is not None
     rewired = with_a_skip(start=2)
     np.testing.assert_array_equal(cached_features(rewired), rewired(IMAGES))
 
@@ -93,7 +96,7 @@ def test_a_cache_that_is_cut_short_gives_the_right_features(lost_bytes):
 
 
 def test_unlearn_erases_features_from_the_caches_of_other_backbones_too():
-    cache = shared_cache(with_a_skip(start=1))
+    cache = shared_cache(fingerprint_of(with_a_skip(start=1)))
     cache.features(IMAGES, lambda images: np.ones((len(images), 2), np.float32))
     learner = kcl.Learner.create(with_a_skip(start=2), input_range=(0, 1))
     learner.learn((IMAGES[:4], [0, 0, 1, 1]))

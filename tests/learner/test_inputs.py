@@ -179,6 +179,7 @@ def test_learn_decodes_a_photo_once_while_it_has_room(room, decodings, tmp_path,
     expected.learn((large.repeat(3, axis=-1), names))
     opened, decode = [], pixels.decode
     monkeypatch.setattr(pixels, "decode", lambda file, white: opened.append(file) or decode(file))
+    monkeypatch.setattr(fitted_photos, "_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(fitted_photos, "_MOST_BYTES", room)
     monkeypatch.setattr(review, "suspects", lambda *_: ())  # their thumbnails are read too
     learner = new_learner()

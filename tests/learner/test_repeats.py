@@ -45,6 +45,7 @@ def test_a_file_that_goes_during_an_update_is_named(learner, tmp_path, monkeypat
         (tmp_path / "four/1.png").unlink()
         return digests
 
+    monkeypatch.setattr(fitted_photos, "_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(fitted_photos, "_MOST_BYTES", 0)  # so that the file is read again
     monkeypatch.setattr(arrivals, "short_originals", digests_and_then_a_loss)
     with pytest.raises(kcl.InputError, match=r"four/1\.png"):

@@ -17,7 +17,6 @@ from kcl.learner.learner_state import LearnerState
 from kcl.learner.reading import Reading
 from kcl.learner.reports import example_id
 from kcl.learner.review import thumbnail
-from kcl.pipelines.images.pixels import PixelReader
 from kcl.pipelines.streams.digests import digests, shortened
 from kcl.web.review.findings import Card
 
@@ -31,7 +30,7 @@ def _read(state: LearnerState, card: Card) -> tuple[np.ndarray, np.ndarray] | No
     if card.path is None:
         return None
     try:
-        whole = PixelReader(Reading.of(state).pixel_range)(card.path)
+        whole = Reading.of(state).reader()(card.path)
     except InputError:
         return None
     fitted = state.format.conform(whole)

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from kcl.errors import InputError
+from kcl.errors import InputError, through_tf_data
 from kcl.learner.arrivals import absolute
 from kcl.learner.draft import require_closed_form
 from kcl.learner.learner import Learner, state_of, trial_copy
-from kcl.learner.reading import files_for
+from kcl.learner.reading import Reading
 from kcl.learner.reports import Scores
 from kcl.pipelines.datasets.names import normalize, refuse_look_alikes
 from kcl.store.versions import Store
@@ -38,16 +36,18 @@ class Session:
         self._edition = 0
         self._preview: Preview | None = None
         self.learner = self._load()
-        files = files_for(self.learner.pixel_range, photos, skip_unreadable=True)
-        self.findings = Findings(state_of(self.learner), self._embedded(files))
+        self.findings = Findings(state_of(self.learner), self._embedded(photos))
 
     def _load(self) -> Learner:
         self._revision = self.store.version().summary()["revision"]
         return Learner.load(self.store.path, method=self._method)
 
-    def _embedded(self, files: list[str]) -> Photos:
-        paths = [*map(absolute, files)]
-        return Photos(paths, self.learner.embed(paths) if paths else np.zeros((0, 0)))
+    def _embedded(self, photos: Sequence[str]) -> Photos:
+        state = state_of(self.learner)
+        with through_tf_data():
+            source, files = Reading.of(state, skip_unreadable=True).unlabelled(photos)
+            features = state.method.image_encoder.embed_all(source)
+        return Photos([absolute(str(file)) for file in files], features)
 
     def _go_on_from(self, learner: Learner, same_backbone: bool) -> None:
         self.learner = learner

@@ -1,0 +1,130 @@
+"""A frozen backbone's pass on OpenVINO, which is faster on a CPU than TensorFlow's."""
+
+import functools
+import logging
+
+import keras
+import numpy as np
+
+from kcl.backend import openvino_runtime
+from kcl.backend.machine import accelerators
+from kcl.backend.openvino_runtime import CompiledModel
+from kcl.backend.tracing import lock_of
+from kcl.encoders import compiled_cache
+from kcl.encoders.fingerprint import fingerprint_of
+from kcl.errors import first_line
+from kcl.pipelines.images.image_format import ImageFormat
+from kcl.pipelines.probes import probe_images
+
+FEWEST_WEIGHTS = 500_000  # a smaller network would not repay its compiling
+# How far a feature may lie from Keras's, as a share of its length.
+_TOLERANCES = {"float32": 1e-3, "mixed_bfloat16": 0.1}
+_CANNOT_BE_COMPILED = b""
+
+
+class FrozenPass:
+    """A backbone's compiled forms, each made when it is first needed. Its weights must stay."""
+
+    def __init__(self, backbone: keras.Model, format: ImageFormat, file: str | None = None) -> None:
+        """`file` is the digest of the file that the backbone was loaded from."""
+        self._backbone = backbone
+        self._file = file
+        self._format = format
+        self._compiled: dict[str, CompiledModel | None] = {}
+
+    @classmethod
+    def of_file(cls, digest: str, format: ImageFormat) -> "tuple[keras.Model, FrozenPass] | None":
+        """Without loading the file, if its backbone was compiled before: a stand-in, and its pass.
+
+        The stand-in has the backbone's shapes, and no weights.
+        """
+        fingerprint = compiled_cache.read("file", digest) if _runs_here() else None
+        exported = fingerprint and compiled_cache.read(*_key(fingerprint.decode(), "float32"))
+        if not exported:
+            return None
+        compiled = CompiledModel(exported, "float32")
+        pixels = keras.Input(format.shape)
+        stand_in = keras.Model(pixels, _NotLoaded(compiled.width)(pixels))
+        stand_in.trainable = False
+        frozen_pass = cls(stand_in, format)
+        frozen_pass._compiled["float32"] = compiled
+        return stand_in, frozen_pass
+
+    def note_file(self, digest: str) -> None:
+        """The file with this digest holds the backbone, so that `of_file` can find it."""
+        if self._is_worth_compiling():
+            compiled_cache.write(self.fingerprint.encode(), "file", digest)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        with lock_of(self._backbone):
+            return fingerprint_of(self._backbone)
+
+    def compiled(self, precision: str) -> CompiledModel | None:
+        """In float32 where bfloat16 is not to be had. None leaves the pass to TensorFlow."""
+        if precision not in self._compiled:
+            with lock_of(self._backbone):
+                if precision not in self._compiled:
+                    self._compiled[precision] = self._open(precision)
+        return self._compiled[precision]
+
+    def _is_worth_compiling(self) -> bool:
+        backbone = self._backbone
+        return not backbone.trainable and backbone.count_params() >= FEWEST_WEIGHTS and _runs_here()
+
+    def _open(self, precision: str) -> CompiledModel | None:
+        if not self._is_worth_compiling():
+            return None
+        if precision == "float32":
+            if self._file:
+                self.note_file(self._file)
+            return self._kept_or_new(precision)
+        is_native = precision == "mixed_bfloat16" and openvino_runtime.has_bfloat16()
+        return (self._kept_or_new(precision) if is_native else None) or self.compiled("float32")
+
+    def _kept_or_new(self, precision: str) -> CompiledModel | None:
+        log = logging.getLogger("kcl")
+        key = _key(self.fingerprint, precision)
+        exported = compiled_cache.read(*key)
+        if exported is not None:
+            return CompiledModel(exported, precision) if exported else None
+        log.info("Compiling the backbone for this CPU, which is done only the first time.")
+        try:
+            exported = openvino_runtime.compile_model(self._backbone, precision)
+            compiled = CompiledModel(exported, precision)
+            self._check(compiled)
+        except Exception as error:  # OpenVINO and a user's layers may raise anything
+            log.info(f"OpenVINO cannot run the backbone in {precision} ({first_line(error)}).")
+            if not isinstance(error, OSError | MemoryError):  # those may pass
+                compiled_cache.write(_CANNOT_BE_COMPILED, *key)
+            return None
+        compiled_cache.write(exported, *key)
+        return compiled
+
+    def _check(self, compiled: CompiledModel) -> None:
+        probes = probe_images(self._format)
+        darkest_and_brightest = probes.read(np.array([0, len(probes) - 1]))
+        expected = np.asarray(self._backbone(np.float32(darkest_and_brightest), training=False))
+        errors = np.linalg.norm(compiled(darkest_and_brightest) - expected, axis=1)
+        allowed = _TOLERANCES[compiled.precision] * np.linalg.norm(expected, axis=1)
+        if not (errors <= allowed).all():
+            raise ValueError("its features differ from Keras's")
+
+
+class _NotLoaded(keras.Layer):
+    """It has no `call`, so that it can never give a wrong feature."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return input_shape[0], self.width
+
+
+def _runs_here() -> bool:
+    return openvino_runtime.is_installed() and not accelerators()
+
+
+def _key(fingerprint: str, precision: str) -> tuple[str, ...]:
+    return fingerprint, precision, keras.__version__, openvino_runtime.target()
