@@ -18,9 +18,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
+from kcl.backend.machine import cpu_info
 from kcl.pipelines.images.sample_photos import write_sample_photos
 
 HERE = Path(__file__).parent
@@ -172,39 +174,77 @@ class Cases:
             write_sample_photos(folder, count, originals)
         return folder
 
-    def _on_photos(self, count: int) -> tuple[Callable[[str], Command], Callable[[str], Command]]:
-        """kcl's command for a kind of work, and PyTorch's."""
-        folder = self._photos(count)
-        return (
-            lambda work: [sys.executable, HERE / "photos_kcl.py", work, folder],
-            lambda work: [self._peers, HERE / "photos_pytorch.py", work, folder],
-        )
+    def _large_photos(self, count: int) -> Path:
+        """Enlarged to 12 megapixels, with grain that makes their files as large as a phone's."""
+        folder = self._folder / f"large{count}"
+        random = np.random.default_rng(0)
+        grain = random.normal(0, 4, (3000, 4000, 1)).astype(np.int16)
+        for path in self._photos(count).glob("*/*"):
+            enlarged = np.asarray(Image.open(path).resize((4000, 3000), Image.Resampling.BILINEAR))
+            (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+            photo = Image.fromarray(np.clip(enlarged + grain, 0, 255).astype(np.uint8))
+            photo.save(folder / path.parent.name / path.name, quality=90)
+        return folder
 
     def photo_input(self) -> None:
-        ours, theirs = self._on_photos(1536)
+        ours = [sys.executable, HERE / "input_kcl.py", self._photos(1536)]
+        theirs = [self._peers, HERE / "input_pytorch.py"]
         one_core = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
         commands = {
-            "kcl": ours("input"),
-            "torchvision": theirs("input"),
-            "torchvision, uint8": theirs("uint8"),
-            "kcl, one core": [*one_core, *ours("input")],
-            "torchvision, one core": [*one_core, *theirs("input")],
+            "kcl": ours,
+            "torchvision": [*theirs, "float", self._photos(1536)],
+            "torchvision, uint8": [*theirs, "uint8", self._photos(1536)],
+            "kcl, one core": [*one_core, *ours],
+            "torchvision, one core": [*one_core, *theirs, "float", self._photos(1536)],
         }
         time_steps("The ImageNet training input", commands, rounds=4, unit="photo")
 
-    def photo_learning(self) -> None:
-        ours, theirs = self._on_photos(2000)
-        commands = {
-            "kcl": ours("learn"),
-            "timm": theirs("learn"),
-            "timm, channels last": theirs("channels_last"),
+    def _learners(self, *arguments: Any) -> dict[str, Command]:
+        return {
+            "kcl": [sys.executable, HERE / "learning_kcl.py", *arguments],
+            "PyTorch": [self._peers, HERE / "learning_pytorch.py", *arguments],
         }
-        time_steps("Learning 2,000 photos", commands, rounds=3, unit="photo", warm_up=0)
+
+    def _teach(self, backbone: str, rounds: int) -> None:
+        commands = self._learners("learn", backbone, self._photos(1000))
+        if "bf16" in cpu_info():
+            commands |= {f"{name}, bfloat16": [*own, "bfloat16"] for name, own in commands.items()}
+        again = self._learners("again", backbone, self._photos(1010))
+        commands["kcl, again with 10 new"] = again["kcl"]
+        time_steps(f"Teaching 1,000 photos, {backbone}", commands, rounds, "photo", warm_up=0)
+
+    def resnet_learning(self) -> None:
+        self._teach("resnet18", rounds=3)
+
+    def dinov2_learning(self) -> None:
+        self._teach("dinov2", rounds=2)
+
+    def large_photos(self) -> None:
+        commands = self._learners("learn", "resnet18", self._large_photos(200))
+        time_steps("Teaching 200 photos of 12 megapixels", commands, 3, "photo", warm_up=0)
 
     def photo_prediction(self) -> None:
-        ours, _ = self._on_photos(40)
-        commands = {"the backbone alone": ours("backbone"), "predict": ours("predict")}
-        time_steps("One photo at a time", commands, rounds=15, unit="photo")
+        for backbone in ("resnet18", "dinov2"):
+            commands = self._learners("predict", backbone, self._photos(40))
+            time_steps(f"One photo at a time, {backbone}", commands, rounds=7, unit="photo")
+
+    def commands(self) -> None:
+        kcl = [sys.executable, "-m", "kcl"]
+        model = f"--model={self._folder / 'learner'}"
+        photos = self._photos(40)
+        subprocess.run([*kcl, "update", model, "--new", f"--data={photos}"], check=True)
+        runs: dict[str, list[Finished]] = {}
+        for turn in range(5):
+            commands = {
+                "import keras": [sys.executable, "-c", "import keras"],
+                "kcl info": [*kcl, "info", model],
+                "kcl update --rename": [*kcl, "update", model, "--rename=0", f"--to=c{turn}"],
+                "kcl update --roll_back": [*kcl, "update", model, "--roll_back"],
+                "kcl predict": [*kcl, "predict", model, next(photos.glob("*/*"))],
+            }
+            for name, command in commands.items():
+                runs.setdefault(name, []).append(run_whole(lambda _, command=command: command))
+        show_runs("Commands on a DINOv2 learner", runs, "seconds")
 
     def flat_step(self) -> None:
         flags = "--preset=permutedmnist_ccl", "--method=er", "--train_images_per_task=30000"

@@ -37,11 +37,11 @@ PARTS = {
     },
     "learn": {
         "kcl.encoders.spec:EncoderSpec.of": "loading the backbone",
-        "kcl.encoders.spec:EncoderSpec.build": "copying the backbone",
-        "kcl.pipelines.datasets.loading:load": "checking the files",
-        "kcl.learner.arrivals:with_digests": "digests of the resized photos",
-        "kcl.encoders.encoder:Encoder.traced": "tracing",
-        "kcl.encoders.encoder:Encoder.in_few_sizes": "the backbone, and reading beside it",
+        "kcl.encoders.spec:EncoderSpec.build": "wrapping the backbone",
+        "kcl.pipelines.datasets.loading:load": "decoding and resizing",
+        "kcl.encoders.frozen_pass:FrozenPass._open": "finding the compiled backbone",
+        "kcl.encoders.encoder:Encoder._embed_array": "the backbone",
+        "kcl.learner.draft:Draft.finish": "the classifier and its scores",
     },
     "predict": {
         "kcl.learner.reading:Reading.unlabelled": "decoding",
@@ -136,11 +136,11 @@ def step(*flags: str) -> None:
 
 def training_input(folder: str) -> None:
     """Idle cores would mean that the readers wait for Python's lock, or for each other."""
-    import photos_kcl
+    import input_kcl
 
     from kcl.backend.machine import usable_cores
 
-    one_pass = photos_kcl.training_input(Path(folder))
+    one_pass = input_kcl.training_input(Path(folder))
     one_pass()
     began, worked = time.perf_counter(), time.process_time()
     one_pass()
