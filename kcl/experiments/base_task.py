@@ -6,12 +6,13 @@ from typing import Any
 from kcl.errors import InputError, first_few
 from kcl.experiments.run_directory import RunDirectory
 from kcl.methods.replay.er import ErOptions
+from kcl.methods.shared.fixed_features import ClosedForm
 from kcl.methods.variables import Arrays, Variables, mismatches, spare_names
 from kcl.options.fields import differences, fields_of
 from kcl.options.methods import MemoryOptions
 from kcl.options.registry import Entry
 from kcl.store import migrations
-from kcl.store.checkpoints import DAMAGE, Progress
+from kcl.store.checkpoints import DAMAGE, Checkpoint, Progress
 
 # Data can move, so it is known by its fingerprint and not by its path.
 _SHARED_SETTINGS = (
@@ -39,14 +40,34 @@ _SHARED_SETTINGS = (
 )
 
 
-def borrow_base_task(
-    lender: RunDirectory,
-    method: Entry,
-    description: dict[str, Any],
-    variables: Variables,
-    tasks_in_first_stage: int,
-) -> tuple[Progress, Arrays]:
-    """The lender's base task, if it fits the described run and has these variables."""
+def lends_only_its_backbone(lender: RunDirectory, method: Entry) -> bool:
+    """To a closed-form method other than its own, which fits its classifier on the base task."""
+    stored = lender.description()
+    is_another = stored is not None and stored["settings"]["method"] != method.name
+    return is_another and issubclass(method.method_class(), ClosedForm)
+
+
+def borrow_backbone(
+    lender: RunDirectory, description: dict[str, Any], variables: Variables
+) -> tuple[int, Arrays]:
+    """How many steps the lender's base task took, and the values of the backbone's variables."""
+    stored, (progress, arrays, version) = _base_task(lender, description)
+    arrays = migrations.state_arrays(arrays, version, stored["settings"]["method"], variables)
+    problems = mismatches(variables, arrays)
+    if description["settings"]["adapter_rank"]:
+        problems.append("an adapter needs a first task of its own")
+    if problems:
+        raise InputError(
+            f"The backbone of {lender.path} cannot start {description['settings']['method']}: "
+            f"{first_few(problems, 4)}.\nMatch its settings, or drop --init_from."
+        )
+    return progress.lifetime_steps, arrays
+
+
+def _base_task(
+    lender: RunDirectory, description: dict[str, Any]
+) -> tuple[dict[str, Any], Checkpoint]:
+    """The lender's description and its base task, if its data and network are those described."""
     stored = lender.description()
     path = lender.checkpoints.base_task
     if stored is None or not path.exists():
@@ -58,9 +79,20 @@ def borrow_base_task(
             "Match those settings, or drop --init_from."
         )
     try:
-        progress, arrays, version = lender.checkpoints.load(path)
+        return stored, lender.checkpoints.load(path)
     except DAMAGE as error:
         raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def borrow_base_task(
+    lender: RunDirectory,
+    method: Entry,
+    description: dict[str, Any],
+    variables: Variables,
+    tasks_in_first_stage: int,
+) -> tuple[Progress, Arrays]:
+    """The lender's base task, if it fits the described run and has these variables."""
+    stored, (progress, arrays, version) = _base_task(lender, description)
     theirs = migrations.run_settings(stored["settings"])
     ours = description["settings"]
     arrays = migrations.state_arrays(arrays, version, theirs["method"], variables)

@@ -19,7 +19,7 @@ from kcl.engine.state import State
 from kcl.engine.steps import runner_for
 from kcl.engine.teaching import Engine, Pauses
 from kcl.errors import InputError, through_tf_data
-from kcl.experiments.base_task import borrow_base_task
+from kcl.experiments.base_task import borrow_backbone, borrow_base_task, lends_only_its_backbone
 from kcl.experiments.description import describe
 from kcl.experiments.preparation import Loader, prepare_benchmark
 from kcl.experiments.run_directory import RunDirectory
@@ -34,6 +34,7 @@ from kcl.methods.variables import (
     all_variables,
     lasting_variables,
 )
+from kcl.nn.stored_names import named_variables
 from kcl.options.experiment import ExperimentOptions
 from kcl.pipelines.datasets.loading import load_named, load_outside
 from kcl.pipelines.paths import local_path
@@ -233,6 +234,11 @@ class Run:
 
     def restore(self, checkpoint: Checkpoint | None) -> None:
         """Gets ready to train: from the checkpoint, another run's base task, or the start."""
+        borrows_backbone = (
+            checkpoint is None
+            and bool(self.experiment.run.init_from)
+            and lends_only_its_backbone(self._lender(), self.experiment.method)
+        )
         if checkpoint is not None:
             self.grow_for(int(checkpoint.arrays["tasks_begun"]) - 1)
             variables = all_variables(self.method)
@@ -240,6 +246,8 @@ class Run:
                 checkpoint.arrays, checkpoint.format_version, self.state.entry.name, variables
             )
             self._resume(checkpoint.progress, variables, arrays)
+        elif borrows_backbone:
+            self._borrow_backbone()
         elif self.experiment.run.init_from:
             variables = lasting_variables(self.method)
             progress, arrays = borrow_base_task(
@@ -258,11 +266,22 @@ class Run:
             self.method.declare(range(self.method.capacity))
         if not self.method.tasks_begun:
             self.scoring.before_training()
+        if borrows_backbone:  # so the first task goes on from the end of its one phase
+            self.method.begin_task(self.stream(self.stages[0]))
+            self.progress.phase = 1
         for position in (self.progress.tasks_done, self.progress.phase, self.progress.step):
             if self.cluster.largest(position) != -self.cluster.largest(-position):
                 raise InputError(
                     "The workers see different checkpoints. Give them one shared --run_dir."
                 )
+
+    def _borrow_backbone(self) -> None:
+        variables = dict(named_variables("backbone", self.method.backbone))
+        steps, arrays = borrow_backbone(self._lender(), self.description, variables)
+        for name, variable in variables.items():
+            variable.assign(arrays[name])
+        self.method.image_encoder.weights_changed()
+        self.progress.borrowed_steps = steps
 
     def _resume(self, progress: Progress, variables: Variables, arrays: Arrays) -> None:
         self.progress = progress

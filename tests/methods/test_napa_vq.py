@@ -77,6 +77,17 @@ def test_starting_from_a_base_task_equals_training_it(lender, tiny, tmp_path):
     assert_same_arrays(last_checkpoint(tmp_path).arrays, last_checkpoint(folder).arrays)
 
 
+def test_a_closed_form_method_borrows_the_backbone_alone(lender, tiny, tmp_path):
+    results = train(tiny_flags(tiny, tmp_path / "run", "fecam", f"--init_from={lender[0]}"))
+    assert results["timing"]["steps"] == 0
+    run = build_run(tiny_flags(tiny, tmp_path / "frozen", "fecam", "--freeze_backbone"))
+    for position, variable in enumerate(run.method.backbone.variables):
+        variable.assign(base_task(lender[0])[f"backbone/{position}"])
+    run.restore(None)
+    run.train([])
+    assert results["class_il"] == run.results()["class_il"]
+
+
 @pytest.mark.parametrize(
     ("flags", "terms"),
     [
@@ -108,6 +119,8 @@ def test_a_variant_gets_the_base_task_back_and_has_its_own_terms(
         (["napa_vq", "--class_order_seed=1"], "class_order_seed"),
         (["napa_vq", "--tasks=2"], "other classes"),
         (["pass"], "head/kernel"),
+        (["fecam", "--width=8"], "width was 16, is now 8"),
+        (["ridge", "--freeze_backbone", "--adapter_rank=2"], "adapter"),
     ],
 )
 def test_an_unsuitable_base_task_is_refused(flags, expected, lender, tiny, tmp_path):
