@@ -60,13 +60,22 @@ _HOMES = {
     "TaskStream": "kcl.pipelines.streams.task_stream",
 }
 __all__ = list(_HOMES)
+_WITHOUT_TENSORFLOW = (
+    "kcl.errors",
+    "kcl.learner.reports",
+    "kcl.options",
+    "kcl.pipelines.streams.memory_plan",
+)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'kcl' has no attribute {name!r}")
+    startup = importlib.import_module("kcl.backend.startup")
+    if not _HOMES[name].startswith(_WITHOUT_TENSORFLOW):
+        startup.import_tensorflow_as_a_guest()
     if _HOMES[name].startswith(("kcl.methods", "kcl.learner.learner", "kcl.experiments")):
-        importlib.import_module("kcl.backend.startup").check_keras()
+        startup.check_keras()
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

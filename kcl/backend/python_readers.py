@@ -25,8 +25,10 @@ def _let_reads_end() -> None:
         time.sleep(0.1)  # for the next read to begin
 
 
-def read_in_python(read: Callable[..., np.ndarray], arguments: list[tf.Tensor]) -> tf.Tensor:
-    def noted(*values: np.ndarray) -> np.ndarray:
+def read_in_python(read: Callable, arguments: list[tf.Tensor], dtypes: Any = tf.uint8) -> Any:
+    """`Dataset.from_generator` would log a line, and change how the whole process frees memory."""
+
+    def noted(*values: np.ndarray) -> Any:
         thread = threading.get_ident()
         _reading.add(thread)
         try:
@@ -34,7 +36,7 @@ def read_in_python(read: Callable[..., np.ndarray], arguments: list[tf.Tensor]) 
         finally:
             _reading.discard(thread)
 
-    return tf.numpy_function(noted, arguments, tf.uint8, stateful=False)
+    return tf.numpy_function(noted, arguments, dtypes, stateful=False)
 
 
 def owning_its_readers(build: Callable[..., tf.data.Dataset]) -> Callable[..., tf.data.Dataset]:

@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import gc
+import importlib
 import logging
 import os
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 
 from kcl.backend.machine import visible_gpus
@@ -16,6 +18,8 @@ from kcl.errors import InputError
 _M_TRIM_THRESHOLD = -1
 _M_TOP_PAD = -2
 _M_MMAP_MAX = -4
+
+_owes_a_warning = threading.Event()
 
 
 def _keep_freed_memory() -> None:
@@ -48,7 +52,29 @@ def import_tensorflow_quietly(onednn: bool | None = None) -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else the first takes it all
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
-        _import_without_stderr()
+        with _without_stderr():
+            with _without_garbage_collection():
+                import tensorflow as tf
+
+            tf.config.list_physical_devices()  # looking for GPUs is noisy too
+        for name in ("tensorflow", "absl"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def import_tensorflow_as_a_guest() -> None:
+    """Quietly, unless the program has imported it already or has chosen a log level."""
+    if "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        with _without_stderr():
+            importlib.import_module("tensorflow")
+        _owes_a_warning.set()
+
+
+def warn_host_of_unusable_gpu() -> None:
+    """Once, and only if kcl as a guest has kept TensorFlow from saying so."""
+    if _owes_a_warning.is_set():
+        _owes_a_warning.clear()
+        warn_of_unusable_gpu()
 
 
 def warn_of_unusable_gpu() -> None:
@@ -68,21 +94,17 @@ def unusable_gpu() -> str | None:
     )
 
 
-def _import_without_stderr() -> None:
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
     """TensorFlow logs to the process's stderr as it loads, before it reads its own log level."""
     stderr = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), 2)
-        with _without_garbage_collection():
-            import tensorflow as tf
-
-        tf.config.list_physical_devices()  # looking for GPUs is noisy too
+        yield
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
-    for name in ("tensorflow", "absl"):
-        logging.getLogger(name).setLevel(logging.ERROR)
 
 
 def check_keras() -> None:

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from kcl.backend import strategies
+from kcl.backend.startup import warn_host_of_unusable_gpu
 from kcl.errors import InputError
 from kcl.options.execution import ExecutionOptions
 from kcl.options.experiment import ExperimentOptions
@@ -28,6 +29,7 @@ def with_strategy(experiment: ExperimentOptions) -> ExecutionOptions:
 
 
 def connect(execution: ExecutionOptions) -> strategies.Cluster:
+    warn_host_of_unusable_gpu()
     return strategies.connect(execution.strategy, devices=execution.devices, tpu=execution.tpu)
 
 

@@ -71,7 +71,7 @@ class Engine:
             self._callbacks.on_train_begin()
         for stream in phase_streams(method, task, self.progress):
             self._describe(stream)
-            if not method.stop_training:
+            if stream.steps and not method.stop_training:
                 self._train(stream, task)
         if last or method.stop_training:  # before the end, since a callback may restore weights
             self._callbacks.on_train_end(self._logs)

@@ -1,6 +1,7 @@
 """A task's training batches as a tf.data pipeline: rows, replay, reading, augmentation, noise."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.backend.graph import as_written
-from kcl.backend.python_readers import owning_its_readers
+from kcl.backend.python_readers import owning_its_readers, read_in_python
 from kcl.backend.workers import WHOLE, Shard
 from kcl.errors import InputError
 from kcl.pipelines.images.augment import POLICIES, Policy
@@ -122,13 +123,28 @@ class TaskStream:
     def _pipeline(
         self, features: np.ndarray | None, start: int, most_steps: int
     ) -> tf.data.Dataset:
-        number = tf.TensorSpec([], tf.int32)
-        vector = tf.TensorSpec([None], tf.int32)
-        matrix = tf.TensorSpec([None, None], tf.int64)
-        schedule = tf.data.Dataset.from_generator(
-            lambda: self._schedule(start, most_steps),
-            output_signature=(number, matrix, matrix, vector, number),
+        calls = np.fromiter(self.calls(start, most_steps), np.dtype((np.int32, len(Call._fields))))
+        by_image = functools.lru_cache(1)(
+            lambda epoch: (self._order(epoch), self._lasting_slots(epoch))
         )
+
+        def look_up(call: np.ndarray) -> tuple:
+            epoch, first, steps, stream_rows, *_ = call.tolist()
+            offset = first % self.steps_per_epoch * self.batch_size
+            places = offset + np.arange(steps * stream_rows).reshape(steps, stream_rows)
+            rows, slots = (values[places].astype(np.int64) for values in by_image(epoch))
+            return rows, slots, self._moments(first + np.arange(steps)).astype(np.int32)
+
+        @as_written
+        def scheduled(values: tf.Tensor) -> tuple:
+            call = Call(*tf.unstack(values))
+            rows, slots, moments = read_in_python(look_up, [values], [tf.int64, tf.int64, tf.int32])
+            rows.set_shape([None, None])
+            slots.set_shape([None, None])
+            moments.set_shape([None])
+            return call.first_step, rows, slots, moments, call.replay_rows
+
+        schedule = tf.data.Dataset.from_tensor_slices(calls).map(scheduled)
         return in_background(schedule, as_written(lambda *call: self._assemble(features, *call)))
 
     def batches(self) -> tf.data.Dataset:
@@ -231,15 +247,6 @@ class TaskStream:
     def _replay_rows(self, steps: np.ndarray) -> np.ndarray:
         filled = self._history.filled[self._moments(steps)]
         return self.plan.draws * np.minimum(filled, self.plan.rows)
-
-    def _schedule(self, start: int, most_steps: int) -> Iterator[tuple]:
-        for epoch, calls in itertools.groupby(self.calls(start, most_steps), lambda c: c.epoch):
-            by_image = self._order(epoch), self._lasting_slots(epoch)
-            for _, first, steps, stream_rows, replay_rows, _ in calls:
-                offset = first % self.steps_per_epoch * self.batch_size
-                places = offset + np.arange(steps * stream_rows).reshape(steps, stream_rows)
-                rows, slots = (values[places] for values in by_image)
-                yield first, rows, slots, self._moments(first + np.arange(steps)), replay_rows
 
     def _draw_slots(self, random: StepDraws, moments: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Each replay batch is drawn without replacement, and apart from the others."""
