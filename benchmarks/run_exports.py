@@ -4,12 +4,16 @@ python benchmarks/run_exports.py OUTPUT
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image, ImageOps

@@ -18,7 +18,7 @@ Reader = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 def digest_of(image: np.ndarray) -> bytes:
     """Sixteen bytes by which these pixels are known."""
-    return hashlib.sha256(image.tobytes()).digest()[:16]
+    return hashlib.sha256(np.ascontiguousarray(image).data).digest()[:16]
 
 
 @dataclass(frozen=True, eq=False)

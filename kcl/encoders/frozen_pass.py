@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from kcl.backend import openvino_runtime
+from kcl.backend.graph import Tensor
 from kcl.backend.machine import accelerators
 from kcl.backend.openvino_runtime import CompiledModel
 from kcl.backend.tracing import lock_of
@@ -112,11 +113,14 @@ class FrozenPass:
 
 
 class _NotLoaded(keras.Layer):
-    """It has no `call`, so that it can never give a wrong feature."""
+    """It has a backbone's output shape, and can never give a wrong feature."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.width = width
+
+    def call(self, pixels: Tensor) -> Tensor:
+        raise RuntimeError("Only the compiled form of this backbone was loaded.")
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return input_shape[0], self.width

@@ -192,7 +192,7 @@ class Catalogue:
 
     @cached_property
     def _by_file(self) -> np.ndarray:
-        return np.argsort(self.rows.files)
+        return np.argsort(self.rows.files, kind="stable")
 
     def pixels_of_file(self, digest: int) -> KnownPixels | None:
         """If a row came from a file with these very bytes."""

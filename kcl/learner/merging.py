@@ -1,5 +1,7 @@
 """Joining two learners, which is exact because a closed-form classifier keeps only sums."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kcl.errors import InputError, first_few
@@ -24,6 +26,9 @@ def merged(old: LearnerState, other: LearnerState) -> LearnerState:
     _check_traced(old, other)
 
     new = old.copy(new_names)
+    if old.format.least_jpeg_side != other.format.least_jpeg_side:
+        # Only the rows of reduced JPEGs are sure to be known by their files as well.
+        new.method.image_encoder.format = replace(old.format, least_jpeg_side=None)
     now_known = known | new.ids
     ids = np.array([now_known.get(name or "", -1) for name in other.names], np.int32)
     method = require_closed_form(new, "merge")

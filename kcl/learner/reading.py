@@ -17,11 +17,11 @@ from kcl.pipelines.datasets import loading
 from kcl.pipelines.datasets.arrays import images_of
 from kcl.pipelines.datasets.columns import TableOptions
 from kcl.pipelines.datasets.fitted_photos import FittedPhotos
-from kcl.pipelines.datasets.inspection import Inspection, may_be_an_image
+from kcl.pipelines.datasets.inspection import Inspection, Photo, may_be_an_image
 from kcl.pipelines.datasets.layouts import files_at
 from kcl.pipelines.datasets.names import ClassNames
 from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
-from kcl.pipelines.images.known_files import Recogniser
+from kcl.pipelines.images.known_files import UNKNOWN, Recogniser, file_digest
 from kcl.pipelines.images.pixels import PixelRange, PixelReader, RememberedRange, is_path
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.paths import local_path
@@ -110,10 +110,13 @@ class Reading:
         fitted = FittedPhotos(self._format)
         inspection = self._inspection(read, fitted)
         items = list[Any]()
+        digests = list[int]()  # of their files
         for are_paths, run in itertools.groupby(_one_by_one(images), is_path):
             if are_paths:
                 for files in _in_parts(run):
-                    items += _readable(files, inspection)
+                    photos = _readable(files, inspection)
+                    items += [photo.path for photo in photos]
+                    digests += [photo.file for photo in photos]
                     check_limit("images", len(items))
                 continue
             for image in run:
@@ -121,9 +124,11 @@ class Reading:
                 if isinstance(image, bytes):
                     fitted.add(len(items), pixels)
                 items.append(image)
+                digests.append(file_digest(image) if isinstance(image, bytes) else UNKNOWN)
                 check_limit("images", len(items))
         read.check()
-        return self._source(items, fitted), [item if is_path(item) else None for item in items]
+        source = replace(self._source(items, fitted), files=np.array(digests, np.uint64))
+        return source, [item if is_path(item) else None for item in items]
 
     def in_parts(self, paths: Iterable[Any]) -> Iterator[tuple[Source, list[str]]]:
         """The images at these paths with their files. A part is checked when its turn comes."""
@@ -131,7 +136,7 @@ class Reading:
         fitted = FittedPhotos(self._format)
         waiting = list[str]()
         for files in _in_parts(paths):
-            waiting += _readable(files, self._inspection(read, fitted))
+            waiting += [photo.path for photo in _readable(files, self._inspection(read, fitted))]
             if not read.all_blank:
                 yield self._source(waiting, fitted), waiting
                 fitted = FittedPhotos(self._format)
@@ -189,10 +194,10 @@ def _files_at(given: Any) -> Iterator[str]:
         raise InputError(f"{path} {'holds no images' if path.is_dir() else 'is not an image'}.")
 
 
-def _readable(files: list[str], inspection: Inspection) -> list[str]:
+def _readable(files: list[str], inspection: Inspection) -> list[Photo]:
     photos, skipped = inspection.of(files)
     _warn_of_skipped(skipped)
-    return [photo.path for photo in photos]
+    return photos
 
 
 def _warn_of_skipped(skipped: dict[str, str]) -> None:

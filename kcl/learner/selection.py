@@ -16,6 +16,7 @@ from kcl.learner.reading import Reading
 from kcl.learner.reports import Example
 from kcl.pipelines.datasets.grids import TABLE_SUFFIXES
 from kcl.pipelines.datasets.loading import is_table, is_training_and_test
+from kcl.pipelines.images.known_files import UNKNOWN
 from kcl.pipelines.images.pixels import is_path
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data, Source
@@ -55,8 +56,19 @@ class Selection:
                 _require_known(state, digests, lambda row: f"example {digests[row]:016x}")
                 return cls(state, state.catalogue.holding(digests))
         images = with_digests(reading.unlabelled(given)[0])
-        _require_known(state, short_digests(images), images.name_of)
-        return cls(state, state.catalogue.holding(short_digests(images)), images)
+        return cls._of_images(state, images, needed=np.arange(len(images)))
+
+    @classmethod
+    def _of_images(cls, state: LearnerState, images: Source, needed: np.ndarray) -> "Selection":
+        """A merge may have brought rows whose files were decoded at another scale."""
+        catalogue = state.catalogue
+        digests = short_digests(images)
+        files = images.file_digests()
+        of_rows = np.where(catalogue.has_features, catalogue.rows.files, UNKNOWN)
+        by_file = np.flatnonzero(np.isin(of_rows, files) & (of_rows != UNKNOWN))
+        needed = needed[~np.isin(files[needed], of_rows[by_file])]
+        _require_known(state, digests[needed], lambda row: images.name_of(needed[row]))
+        return cls(state, np.union1d(catalogue.holding(digests), by_file), images)
 
     @classmethod
     def _of_data(cls, state: LearnerState, data: Data) -> "Selection":
@@ -65,8 +77,7 @@ class Selection:
         images = all_images(data)
         digests = short_digests(images)
         needed = np.flatnonzero(~conflicting(digests, images.labels)[: len(data.train)])
-        _require_known(state, digests[needed], lambda row: images.name_of(needed[row]))
-        return cls(state, state.catalogue.holding(digests), images)
+        return cls._of_images(state, images, needed)
 
     @classmethod
     def of_update(cls, state: LearnerState, update: int) -> "Selection":

@@ -17,9 +17,9 @@ _SHARED = "benchmarks"
 _FOR_A_CPU = {
     "splitcifar10_ccl": "splitcifar10_ccl_slim",
     "splitcifar100_ccl": "splitcifar100_best_slim",
-    "cifar100_t5_napa": "cifar100_napa_slim",
-    "cifar100_t10_napa": "cifar100_napa_slim",
-    "cifar100_t20_napa": "cifar100_napa_slim",
+    "cifar100_t5_napa": "cifar100_t10_napa_cpu",
+    "cifar100_t10_napa": "cifar100_t10_napa_cpu",
+    "cifar100_t20_napa": "cifar100_t10_napa_cpu",
 }
 _MAX_BYTES = 2**20
 _LINE = re.compile(

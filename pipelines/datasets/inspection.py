@@ -45,15 +45,19 @@ class Inspection:
         check_limit("images", len(paths))
         photos = []
         broken = {}
-        with ThreadPoolExecutor(min(16, usable_cores())) as pool:
+        threads = min(16, 2 * usable_cores())  # some are always waiting for Python's lock
+        with ThreadPoolExecutor(threads) as pool:
             each: Any = pool.map if len(paths) > 1 else map  # starting a thread takes longer
             for start in range(0, len(paths), _FILES_AT_ONCE):  # map() would queue all of them
                 part = paths[start : start + _FILES_AT_ONCE]
-                for place, finding in enumerate(each(self._look_at, part)):
+                known = {path: self._recognised(path) for path in part}
+                decoded = each(self._decoded, [path for path in part if not known[path]])
+                for place, path in enumerate(part):
+                    finding = known[path] or next(decoded)
                     if isinstance(finding, Photo):
                         photos.append(finding)
                     elif finding is not None:
-                        broken[part[place]] = finding
+                        broken[path] = finding
                     progress.tell("Checking", done=start + place + 1, total=len(paths))
                 if len(broken) >= _ENOUGH_TO_REFUSE and not self.skip_unreadable:
                     break
@@ -65,18 +69,19 @@ class Inspection:
             return replace(self, recognise=None).of(paths)
         return photos, broken
 
-    def _look_at(self, path: str) -> Photo | str | None:
+    def _recognised(self, path: str) -> Photo | None:
+        if not (self.recognise and self.fitted):
+            return None
+        file = _digest(path)
+        known = None if file == UNKNOWN else self.recognise(file)
+        if known is None:
+            return None
+        self.fitted.digests[path] = known.fitted.ljust(16, b"\0")
+        return Photo(known.original.ljust(16, b"\0"), path, self.fitted.shape, file)
+
+    def _decoded(self, path: str) -> Photo | str | None:
         """The photo, or why it cannot be read, or None for a file that is no image."""
-        file = UNKNOWN
-        before = None
-        with contextlib.suppress(OSError, ValueError):  # reading it will say what is wrong
-            if may_be_an_image(path) and Path(path).stat().st_size <= _MOST_BYTES_TO_DIGEST:
-                before = last_change(path)
-                file = file_digest(path)
-        known = self.recognise(file) if self.recognise and file != UNKNOWN else None
-        if known and self.fitted:
-            self.fitted.digests[path] = known.fitted.ljust(16, b"\0")
-            return Photo(known.original.ljust(16, b"\0"), path, self.fitted.shape, file)
+        before = last_change(path)
         try:
             image = self.read(path)
         except InputError as error:
@@ -85,7 +90,10 @@ class Inspection:
             return str(error).rstrip(".")
         if self.fitted:
             self.fitted.add(path, image)
-        return Photo(digest_of(image), path, image.shape, file if _is_as(before, path) else UNKNOWN)
+        file = _digest(path)
+        if last_change(path) != before:  # its bytes and its pixels may be those of two files
+            file = UNKNOWN
+        return Photo(digest_of(image), path, image.shape, file)
 
 
 def may_be_an_image(path: str) -> bool:
@@ -95,8 +103,8 @@ def may_be_an_image(path: str) -> bool:
     return True
 
 
-def _is_as(before: tuple[int, ...] | None, path: str) -> bool:
-    """Otherwise its digest and its pixels may be those of two files."""
-    with contextlib.suppress(OSError):
-        return last_change(path) == before
-    return False
+def _digest(path: str) -> int:
+    with contextlib.suppress(OSError, ValueError):  # decoding it will say what is wrong
+        if may_be_an_image(path) and Path(path).stat().st_size <= _MOST_BYTES_TO_DIGEST:
+            return file_digest(path)
+    return UNKNOWN

@@ -1,5 +1,6 @@
 """Knowing a file by its bytes, which costs far less than decoding it."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -28,7 +29,9 @@ def file_digest(file: str | bytes) -> int:
     return int.from_bytes(digest.digest()[:8], "little")
 
 
-def last_change(path: str) -> tuple[int, ...]:
+def last_change(path: str) -> tuple[int, ...] | None:
     """It differs once the file has been written to or replaced."""
-    status = Path(path).stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    with contextlib.suppress(OSError, ValueError):
+        status = Path(path).stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None

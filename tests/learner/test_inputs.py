@@ -129,7 +129,7 @@ def test_embed_gives_the_backbones_features(learner, tmp_path):
 def test_a_lone_photo_is_decoded_once(learner, tmp_path, monkeypatch):
     Image.fromarray(named([0], 1)[0].squeeze()).save(path := tmp_path / "zero.png")
     opened, decode = [], pixels.decode
-    monkeypatch.setattr(pixels, "decode", lambda file, white: opened.append(file) or decode(file))
+    monkeypatch.setattr(pixels, "decode", lambda file, **_: opened.append(file) or decode(file))
     assert learner.predict(path)[0].label == "zero"
     assert opened == [str(path)]
 
@@ -178,7 +178,7 @@ def test_learn_decodes_a_photo_once_while_it_has_room(room, decodings, tmp_path,
     expected = new_learner()
     expected.learn((large.repeat(3, axis=-1), names))
     opened, decode = [], pixels.decode
-    monkeypatch.setattr(pixels, "decode", lambda file, white: opened.append(file) or decode(file))
+    monkeypatch.setattr(pixels, "decode", lambda file, **_: opened.append(file) or decode(file))
     monkeypatch.setattr(fitted_photos, "_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(fitted_photos, "_MOST_BYTES", room)
     monkeypatch.setattr(review, "suspects", lambda *_: ())  # their thumbnails are read too

@@ -17,6 +17,7 @@ from kcl.learner.learner_state import LearnerState
 from kcl.learner.reading import Reading
 from kcl.learner.reports import example_id
 from kcl.learner.review import thumbnail
+from kcl.pipelines.images.known_files import file_digest
 from kcl.pipelines.streams.digests import digests, shortened
 from kcl.web.review.findings import Card
 
@@ -31,11 +32,16 @@ def _read(state: LearnerState, card: Card) -> tuple[np.ndarray, np.ndarray] | No
         return None
     try:
         whole = Reading.of(state).reader()(card.path)
-    except InputError:
+        known = state.catalogue.pixels_of_file(file_digest(card.path))
+    except (InputError, OSError):
         return None
     fitted = state.format.conform(whole)
     is_example = card.label is not None
-    if is_example and example_id(shortened(digests(fitted[None]))[0]) != card.key:
+    short = [
+        *shortened(digests(fitted[None])),
+        *np.frombuffer(known.fitted if known else b"", "<u8"),
+    ]
+    if is_example and card.key not in map(example_id, short):
         return None
     return whole, fitted
 
