@@ -123,25 +123,38 @@ class Cases:
             }
             time_steps(f"Split MNIST, {method}", commands, rounds=7)
 
+    def _as_installed(self, *command: Any) -> Command:
+        """Keras imports scikit-learn if it can, and a plain install of kcl does not bring it."""
+        (self._folder / "hidden").mkdir(exist_ok=True)
+        (self._folder / "hidden/sklearn.py").write_text("raise ImportError")
+        return ["env", f"PYTHONPATH={self._folder / 'hidden'}", sys.executable, *command]
+
     def mnist_run(self) -> None:
         runs: dict[str, list[Finished]] = {}
         for seed in range(5):
             for name, command in self._mnist_runs(seed).items():
                 runs.setdefault(name, []).append(run_whole(command))
-        show_runs("Split MNIST as a whole process", runs, "seconds")
+        show_runs("Split MNIST, er as a whole process", runs, "seconds")
         del runs["import keras"]
-        show_runs("Split MNIST as a whole process", runs, "accuracy")
+        show_runs("Split MNIST, er as a whole process", runs, "accuracy")
 
     def _mnist_runs(self, seed: int) -> dict[str, Callable[[str], Command]]:
         arrays, flag = self._arrays("mnist"), f"--seed={seed}"
+        train = self._as_installed("-m", "kcl.train", "--preset=splitmnist_er", flag)
         return {
-            "kcl, er": kcl_train("--preset=splitmnist_er", flag),
-            "Avalanche, er": lambda to: [self._peers, HERE / "with_avalanche.py", arrays, to, seed],
-            "PyTorch, er": lambda _: self._pytorch("mnist", "--method=er", flag),
-            "import keras": lambda _: [sys.executable, "-c", "import keras"],
-            "kcl, ccl_fp_plus": kcl_train("--preset=splitmnist_ccl", flag),
-            "PyTorch, ccl_fp_plus": lambda _: self._pytorch("mnist", "--method=ccl_fp_plus", flag),
+            "kcl": lambda to: [*train, f"--run_dir={to}"],
+            "Avalanche": lambda to: [self._peers, HERE / "with_avalanche.py", arrays, to, seed],
+            "PyTorch": lambda _: self._pytorch("mnist", "--method=er", flag),
+            "import keras": lambda _: self._as_installed("-c", "import keras"),
         }
+
+    def mnist_accuracy(self) -> None:
+        runs: dict[str, list[Finished]] = {"kcl": [], "PyTorch": []}
+        for flag in (f"--seed={seed}" for seed in range(5)):
+            pytorch = self._pytorch("mnist", "--method=ccl_fp_plus", flag)
+            runs["kcl"].append(run_whole(kcl_train("--preset=splitmnist_ccl", flag)))
+            runs["PyTorch"].append(run_whole(lambda _, pytorch=pytorch: pytorch))
+        show_runs("Split MNIST, ccl_fp_plus", runs, "accuracy")
 
     def cifar_step(self) -> None:
         for width, steps in ((20, 20), (64, 5)):
@@ -228,15 +241,19 @@ class Cases:
             commands = self._learners("predict", backbone, self._photos(40))
             time_steps(f"One photo at a time, {backbone}", commands, rounds=7, unit="photo")
 
+    def runtimes(self) -> None:
+        backbones = "hf://timm/resnet18.a1_in1k", "hf://facebook/dinov2-small"
+        subprocess.run([sys.executable, HERE / "runtimes.py", *backbones], check=True)
+
     def commands(self) -> None:
-        kcl = [sys.executable, "-m", "kcl"]
+        kcl = self._as_installed("-m", "kcl")
         model = f"--model={self._folder / 'learner'}"
         photos = self._photos(40)
         subprocess.run([*kcl, "update", model, "--new", f"--data={photos}"], check=True)
         runs: dict[str, list[Finished]] = {}
         for turn in range(5):
             commands = {
-                "import keras": [sys.executable, "-c", "import keras"],
+                "import keras": self._as_installed("-c", "import keras"),
                 "kcl info": [*kcl, "info", model],
                 "kcl update --rename": [*kcl, "update", model, "--rename=0", f"--to=c{turn}"],
                 "kcl update --roll_back": [*kcl, "update", model, "--roll_back"],

@@ -65,7 +65,7 @@ def write_onnx(state: Exportable, folder: Path) -> None:
     import onnx
 
     path = folder / "model.onnx"
-    _teach_onnx_erfc()
+    teach_tf2onnx_erfc()
     _convert(state, path, "onnx", opset_version=_OPSET)
     model = onnx.load(path)
     model.graph.output.sort(key=lambda output: _OUTPUTS.index(output.name))
@@ -75,7 +75,7 @@ def write_onnx(state: Exportable, folder: Path) -> None:
 
 
 @functools.cache
-def _teach_onnx_erfc() -> None:
+def teach_tf2onnx_erfc() -> None:
     """TensorFlow computes GELU by it, and ONNX has only Erf."""
     from tf2onnx.handler import tf_op
 
