@@ -71,7 +71,7 @@ def test_a_crop_that_is_cut_while_decoding_has_the_same_pixels(tmp_path, monkeyp
     ]
     by_pillow, decode = set(), pixels.decode
     monkeypatch.setattr(
-        pixels, "decode", lambda file, white: by_pillow.add(Path(file).stem) or decode(file)
+        pixels, "decode", lambda file, **_: by_pillow.add(Path(file).stem) or decode(file)
     )
     np.testing.assert_array_equal(source.read(rows, crops), expected)
     assert by_pillow == {"turned", "print", "misnamed"}
