@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import special
 
 _BINS = 10
 _LARGEST_KEPT = 32
@@ -40,7 +39,8 @@ class RankedLogits:
         return RankedLogits(self.means[at], self.lengths, self.right[at])
 
     def log_sums(self, sharpness: float) -> np.ndarray:
-        return special.logsumexp(sharpness * self.means + np.log(self.lengths), axis=1)
+        # The largest logit is zero, so nothing overflows and no sum is below one.
+        return np.log(np.exp(sharpness * self.means) @ self.lengths)
 
     def scores(self, sharpness: float) -> np.ndarray:
         """Of each image's best class."""
