@@ -131,11 +131,10 @@ class LeftOut:
         ridge = readout.left_out()
         columns = np.searchsorted(self._state.labels, np.arange(len(self._sizes)))
         for groups in self._of_one_size(possible, width=readout.width):
-            queries = self._images.features[groups.images]
-            rows = self._features[groups.rows].reshape(len(queries), -1, queries.shape[-1])
-            both = hidden(np.concatenate([queries, rows], axis=1))
-            queries, rows = np.split(both, [queries.shape[1]], axis=1)
-            logits = ridge.logits(queries, rows, columns[groups.labels])
+            queries = hidden(self._images.features[groups.images])
+            logits = ridge.logits(
+                queries, hidden(self._features[groups.rows]), columns[groups.labels]
+            )
             yield groups.images.ravel(), logits.reshape(groups.images.size, -1)
 
     def _by_folds(self, method: ClosedForm, possible: np.ndarray) -> Scored:
