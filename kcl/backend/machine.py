@@ -15,6 +15,11 @@ def usable_cores() -> int:
     return int(joblib.cpu_count())
 
 
+def reading_threads() -> int:
+    """More than there are cores, since some are always waiting for Python's lock."""
+    return min(16, 2 * usable_cores())
+
+
 def accelerators() -> int:
     """The GPUs or TPU cores that TensorFlow sees."""
     import tensorflow as tf  # not above, since a sweep counts cores without it

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import filetype
 
-from kcl.backend.machine import usable_cores
+from kcl.backend.machine import reading_threads
 from kcl.errors import InputError, first_few
 from kcl.pipelines import progress
 from kcl.pipelines.datasets.fitted_photos import FittedPhotos
@@ -45,8 +45,7 @@ class Inspection:
         check_limit("images", len(paths))
         photos = []
         broken = {}
-        threads = min(16, 2 * usable_cores())  # some are always waiting for Python's lock
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(reading_threads()) as pool:
             each: Any = pool.map if len(paths) > 1 else map  # starting a thread takes longer
             for start in range(0, len(paths), _FILES_AT_ONCE):  # map() would queue all of them
                 part = paths[start : start + _FILES_AT_ONCE]

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.backend.graph import as_written
-from kcl.backend.machine import accelerators, usable_cores
+from kcl.backend.machine import accelerators, reading_threads
 from kcl.backend.python_readers import owning_its_readers, read_in_python
 from kcl.backend.workers import WHOLE, Shard
 from kcl.pipelines.images.augment import POLICIES, Policy
@@ -31,7 +31,7 @@ def in_background(dataset: tf.data.Dataset, load: Callable) -> tf.data.Dataset:
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
-    threads = min(16, 2 * usable_cores())  # some are always waiting for Python's lock
+    threads = reading_threads()
     options.threading.private_threadpool_size = threads  # a step may have just one
     options.threading.max_intra_op_parallelism = 1
     return dataset.map(load, threads, deterministic=True).prefetch(2).with_options(options)
