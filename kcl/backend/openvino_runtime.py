@@ -46,12 +46,12 @@ def compile_model(model: keras.Model, precision: str) -> bytes:
     """For one image at a time. That is as fast as a batch, and no image affects another."""
     values = {id(variable): variable.numpy() for variable in model.variables}
 
-    def with_constant_weights(image: graph.Tensor) -> graph.Tensor:
+    def on_constants(image: graph.Tensor) -> graph.Tensor:
         constants = [(variable, tf.constant(values[id(variable)])) for variable in model.variables]
         with keras.StatelessScope(constants):
             return model(image, training=False)
 
-    traced = graph.traced(with_constant_weights, graph.Spec([1, *model.input_shape[1:]]))
+    traced = graph.traced(on_constants, graph.Spec([1, *model.input_shape[1:]]))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.pb")
         path.write_bytes(traced.graph.as_graph_def().SerializeToString())

@@ -17,7 +17,7 @@ from kcl.errors import first_line
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.probes import probe_images
 
-FEWEST_WEIGHTS = 500_000  # a smaller network would not repay its compiling
+_FEWEST_WEIGHTS = 500_000  # a smaller network would not repay its compiling
 # How far a feature may lie from Keras's, as a share of its length.
 _TOLERANCES = {"float32": 1e-3, "mixed_bfloat16": 0.1}
 _CANNOT_BE_COMPILED = b""
@@ -71,7 +71,9 @@ class FrozenPass:
 
     def _is_worth_compiling(self) -> bool:
         backbone = self._backbone
-        return not backbone.trainable and backbone.count_params() >= FEWEST_WEIGHTS and _runs_here()
+        return (
+            not backbone.trainable and backbone.count_params() >= _FEWEST_WEIGHTS and _runs_here()
+        )
 
     def _open(self, precision: str) -> CompiledModel | None:
         if not self._is_worth_compiling():
