@@ -96,6 +96,17 @@ def test_two_swept_flags_make_a_table_with_the_published_figures(tmp_path):
     assert published == ["50.11 or 51.74", "48.24", "60.29"]
 
 
+@pytest.mark.parametrize(
+    ("flag", "figure"), [("--precision=mixed_bfloat16", "34.41"), ("--width=20", "")]
+)
+def test_a_published_figure_holds_for_another_precision_but_not_another_network(
+    flag, figure, tmp_path
+):
+    write_run(tmp_path / "run", ["--preset=splitcifar10_ccl", flag], 50)
+    [row] = tables(tmp_path)[0]["summary"]
+    assert row.get("Class-IL forgetting, published", "") == figure
+
+
 def test_every_published_figure_belongs_to_a_setting_that_can_be_run():
     for row in _rows():
         swap = f"--method={row['method']} {row['flags']}"

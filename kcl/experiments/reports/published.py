@@ -27,7 +27,14 @@ _BENCHMARK = (
     "shots",
 )
 # On the figure to compare with. A sample of the test images estimates the same score.
-_WITHOUT_EFFECT = {"seed", "dataset", "init_from", "test_images_per_task", "evaluate_every"}
+_WITHOUT_EFFECT = {
+    "seed",
+    "precision",
+    "dataset",
+    "init_from",
+    "test_images_per_task",
+    "evaluate_every",
+}
 _BUDGET = {name for name, field in fields_of(ReplayOptions).items() if not field.rules.tuned}
 
 
