@@ -1,11 +1,12 @@
-"""Trains the runs of benchmarks/long_runs.txt whose results are not kept yet.
+"""Trains the runs of benchmarks/long_runs.txt, and keeps their results.
 
     python -m benchmarks.long_runs [PREFIX]...   only the rows that start with a prefix
 
-Each result is kept in benchmarks/results as soon as its run ends. The same command again skips
-those, and resumes a run that was interrupted. Several of these commands can share the queue.
+Each run's result replaces the one in benchmarks/results as soon as it ends. The same command again
+goes on from where runs/long stands. Several of these commands can share the queue.
 """
 
+import contextlib
 import json
 import shlex
 import subprocess
@@ -36,21 +37,15 @@ def train_and_keep(name: str, flags: list[str]) -> None:
     (RESULTS / name / "results.json").write_text(json.dumps(record) + "\n", "utf-8")
 
 
-def next_run(prefixes: tuple[str, ...]) -> bool:
-    """Trains the first run that is neither kept nor under way. Returns whether there was one."""
-    for name, flags in queued_runs().items():
-        if not name.startswith(prefixes):
-            continue
-        try:
-            with FileLock(ROOT / RUNS / f"{name}.lock", timeout=0):
-                if not (RESULTS / name / "results.json").exists():
-                    train_and_keep(name, flags)
-                    return True
-        except Timeout:
-            continue
-    return False
+def main(prefixes: tuple[str, ...]) -> None:
+    chosen = {name: flags for name, flags in queued_runs().items() if name.startswith(prefixes)}
+    if not chosen:
+        sys.exit(f"No row of {QUEUE.name} starts with {' or '.join(prefixes)}.")
+    for name, flags in chosen.items():
+        # A run that is locked is another command's.
+        with contextlib.suppress(Timeout), FileLock(ROOT / RUNS / f"{name}.lock", timeout=0):
+            train_and_keep(name, flags)
 
 
 if __name__ == "__main__":
-    while next_run(prefixes=tuple(sys.argv[1:]) or ("",)):
-        pass
+    main(prefixes=tuple(sys.argv[1:]) or ("",))
