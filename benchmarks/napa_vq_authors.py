@@ -29,6 +29,9 @@ from kcl.train import read_experiment
 TASKS = 4
 ROTATIONS = 4
 TERMS = ("dce", "na", "prototype_dce", "prototype_na")
+# The paper's settings are stated here, so that a wrong default of kcl's would show.
+AUTHORS_ARGUMENTS = SimpleNamespace(temp=0.1, batch_size=64, protoAug_weight=10, kd_weight=10)
+AUTHORS_CODING_RATE = 0.5
 
 
 def after_base_task(run_dir: str, *flags: str) -> Run:
@@ -93,15 +96,13 @@ class Authors:
         self.theirs = object.__new__(program["NAPAVQ"])
         self.theirs.device = "cpu"
         self.theirs.model = self.theirs.old_model = SimpleNamespace(feature=lambda rows: rows)
-        self.theirs.args = SimpleNamespace(
-            temp=0.1, batch_size=64, protoAug_weight=10, kd_weight=10
-        )
+        self.theirs.args = AUTHORS_ARGUMENTS
         vectors = start.vectors()
         self.theirs.num_class = len(vectors) // ROTATIONS
         self.navq = self.theirs.navq = program["NAVQ"](*vectors.shape, device="cpu")
         self.navq.cvs.data = torch.tensor(vectors)
         self.navq.edges = torch.tensor(start.edges())
-        self.navq.optimizer = torch.optim.SGD(self.navq.parameters(), lr=0.5)
+        self.navq.optimizer = torch.optim.SGD(self.navq.parameters(), lr=AUTHORS_CODING_RATE)
         self.adaptations: list[float] = []
         self.navq.register_forward_hook(lambda _, __, loss: self.adaptations.append(loss.item()))
 
@@ -118,7 +119,7 @@ class Authors:
         new = len(classes) * ROTATIONS
         self.navq.add_cvs(new)
         self.navq.cvs.data[-new:] = torch.tensor(self.start.vectors()[-new:])
-        self.navq.optimizer = torch.optim.SGD(self.navq.parameters(), lr=0.5)
+        self.navq.optimizer = torch.optim.SGD(self.navq.parameters(), lr=AUTHORS_CODING_RATE)
         self.theirs.prototype_dict = dict(enumerate(self.start.method.prototypes.means.numpy()))
 
     def step(self, features: np.ndarray, labels: np.ndarray) -> dict[str, float]:
