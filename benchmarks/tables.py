@@ -19,6 +19,7 @@ from kcl.experiments.reports import formats
 from kcl.experiments.reports.comparisons import Group, compare, find_runs
 from kcl.experiments.reports.published import published
 from kcl.experiments.reports.tables import Mean
+from kcl.options.fields import as_text
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGES = ROOT / "benchmarks/results", (ROOT / "README.md", ROOT / "docs/results.md")
@@ -58,7 +59,9 @@ def cell(group: Group, column: str) -> str:
         later_tasks = (scores[1:] for scores in group.values("class_il", "new_task_accuracy"))
         return formats.text(Mean.of([statistics.mean(scores) for scores in later_tasks]))
     if column.startswith("published "):
-        return " or ".join(published(group, *SCORES[column.removeprefix("published ")]))
+        # A set-up is chosen by its validation scores, beside the published test scores.
+        tested = Group(group.settings | {"validation_fraction": as_text(0.0)})
+        return " or ".join(published(tested, *SCORES[column.removeprefix("published ")]))
     return formats.text(Mean.of(group.values(*SCORES[column])))
 
 
