@@ -1,8 +1,9 @@
 """Validation scores of the weights whose defaults were chosen by them.
 
-python -m benchmarks.default_weights [pass|learner|permuted]...
+python -m benchmarks.default_weights [pass|napa_vq|learner|permuted]...
 """
 
+import itertools
 import statistics
 import sys
 from importlib.resources import files
@@ -29,6 +30,13 @@ def in_one_pass() -> None:
     for weight in PROTOTYPE_WEIGHTS:
         options = {"preset": "quickstart", "method": "pass", "prototype_weight": weight}
         print(f"pass at {weight}:", validated("class_il", xla=False, **options), flush=True)
+
+
+def with_coding_vectors() -> None:
+    for start, weight in itertools.product(("random", "mean"), PROTOTYPE_WEIGHTS):
+        options = {"method": "napa_vq", "coding_init": start, "prototype_weight": weight}
+        scores = validated("class_il", preset="quickstart", xla=False, **options)
+        print(f"napa_vq from {start} at {weight}:", scores, flush=True)
 
 
 def in_a_learner() -> None:
@@ -68,6 +76,11 @@ def on_permuted_digits() -> None:
 if __name__ == "__main__":
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)
-    parts = {"pass": in_one_pass, "learner": in_a_learner, "permuted": on_permuted_digits}
+    parts = {
+        "pass": in_one_pass,
+        "napa_vq": with_coding_vectors,
+        "learner": in_a_learner,
+        "permuted": on_permuted_digits,
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

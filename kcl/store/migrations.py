@@ -48,7 +48,12 @@ OPTIONS_LACKING_IN_FORMAT: dict[int, dict[str, Any]] = {
     2: {"path_column": None, "label_column": None, "images_dir": None, "store_every_epoch": False},
 }
 # The defaults that have changed since format 2, by method and option.
-_FORMER_DEFAULTS = {("pass", "prototype_weight"): 10.0, ("ewc", "consolidation_weight"): 1000.0}
+_FORMER_DEFAULTS = {
+    ("pass", "prototype_weight"): 10.0,
+    ("ewc", "consolidation_weight"): 1000.0,
+    ("napa_vq", "prototype_weight"): 10.0,
+    ("napa_vq", "coding_init"): "random",
+}
 _EXCEPTIONS_BY_METHOD: dict[str, dict[str, Any]] = {"fecam": {"classifier": "covariance"}}
 
 _EARLIEST_IMAGE_FORMAT = {"interpolation": "bilinear", "central_share": None}

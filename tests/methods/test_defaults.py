@@ -49,6 +49,10 @@ def test_a_method_works_as_it_comes(method, outside):
     assert scores["new_task_accuracy"][-1] > chance + 10
 
 
+def test_napa_vq_tells_most_digits_apart_after_one_pass():
+    assert scores_of("napa_vq", "class_il")["average_accuracy"] > 55
+
+
 def test_adam_learns_the_last_of_many_tasks_in_one_pass():
     random = np.random.default_rng(0)
     means = random.uniform(0, 255, (60, 8, 8, 1))

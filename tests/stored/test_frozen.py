@@ -68,6 +68,7 @@ def test_a_better_default_does_not_reach_a_stored_run(monkeypatch):
     [
         (["er", "--optimizer=adam"], {"loss_classes": "all"}),
         (["pass"], {"loss_classes": "all", "prototype_weight": 10.0}),
+        (["napa_vq"], {"loss_classes": "all", "prototype_weight": 10.0, "coding_init": "random"}),
         (["ewc"], {"loss_classes": "all", "consolidation_weight": 1000.0}),
     ],
 )

@@ -35,7 +35,12 @@ _PRUNING_MARGIN = 1 + 1e-5
 class NapaVqOptions(RehearsalOptions):
     defaults: ClassVar[Defaults] = {
         "offline": {"base_learning_rate": 1e-3, "learning_rate": 1e-4},
-        "online": {"base_coding_learning_rate": 0.5},
+        # One pass is too short to bring a random vector to its class.
+        "online": {
+            "coding_init": "mean",
+            "base_coding_learning_rate": 0.5,
+            "prototype_weight": 1.0,
+        },
         "update": {
             "coding_init": "mean",
             "base_coding_learning_rate": 0.1,
