@@ -7,6 +7,7 @@ Run on the newest set, this adds the state shapes that it lacks and leaves the r
 import json
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import kcl
@@ -16,7 +17,7 @@ from kcl.options.experiment import RunOptions
 from kcl.options.fields import fields_of
 from kcl.options.network import NetworkOptions
 from kcl.options.registry import METHODS
-from tests.helpers import Interrupt, digits, train
+from tests.helpers import Interrupt, digits, train, write_folder
 
 CONVOLUTIONAL = {"backbone": "resnet18", "width": 2, "image_size": 8}
 STATE_SHAPES = {
@@ -46,6 +47,7 @@ STATE_SHAPES = {
     "ssre": {"method": "ssre"} | CONVOLUTIONAL,
     "muc": {"method": "muc", "outside_dataset": "mnist_sample", "side_epochs": 1},
 }
+FROM_FILES = {"corrected": {}, "without_features": {"keep_features": False}}
 RUN = [
     *("--dataset=mnist_sample", "--image_size=4", "--width=6", "--classes=4", "--tasks=2"),
     *("--train_images_per_task=60", "--test_images_per_task=40", "--buffer_size=8"),
@@ -79,12 +81,40 @@ def main(folder):
             ],
         }
     listed.write_text(json.dumps(expected, indent=1))
+    if not (folder / "from_files").exists():
+        make_learners_from_files(folder / "from_files")
     if not (folder / "options.json").exists():
         (folder / "options.json").write_text(json.dumps(option_names()) + "\n")
     if not (folder / "finished").exists():
         make_runs(folder)
     for lock in folder.rglob(".lock"):
         lock.unlink()
+
+
+def write_photos(root):
+    """Eight of each of three digits. The first, a 0, lies in the folder of the 1s."""
+    images, labels = digits(range(3), 8)
+    return write_folder(root, images, [1, *labels[1:]])
+
+
+def make_learners_from_files(folder):
+    """The default method on a frozen backbone, with that label corrected in a second version."""
+    expected = {}
+    for name, options in FROM_FILES.items():
+        learner = kcl.Learner.create("mlp", width=6, freeze_backbone=True, **options)
+        with tempfile.TemporaryDirectory() as temporary:
+            photos = write_photos(Path(temporary))
+            learner.learn(photos)
+            learner.save(folder / name)
+            learner.relabel(photos / "1/0.png", "0")
+            learner.save(folder / name)
+        predictions = learner.predict(digits(range(4), 1, "test")[0], top_k=3)
+        expected[name] = {
+            "examples": {example.id: example.label for example in learner.examples()},
+            "scores": [dict(prediction.top) for prediction in predictions],
+            "novelty": [prediction.novelty for prediction in predictions],
+        }
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1))
 
 
 def make_runs(folder):

@@ -11,13 +11,16 @@ from kcl.store import migrations
 from kcl.store.versions import FORMAT_VERSION
 from kcl.train import main
 from tests.helpers import assert_same_arrays, case, digits, last_checkpoint, results_of, train
+from tests.stored.make import write_photos
 
 SETS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 LEARNERS = [path for folder in SETS for path in sorted(folder.glob("learners/*"))]
+FROM_FILES = [path for folder in SETS for path in sorted(folder.glob("from_files/*/"))]
 
 
 def test_there_are_stored_sets():
     assert len(LEARNERS) >= 6
+    assert len(FROM_FILES) >= 2
 
 
 def stored_case(path):
@@ -37,6 +40,21 @@ def test_a_learner_predicts_as_it_did_and_learns_on(path):
         assert dict(prediction.top) == pytest.approx(scores, abs=1e-3)
     if path.parent.parent.name != f"v{FORMAT_VERSION}":  # other tests teach today's format
         assert learner.learn(digits([4], 3), min_steps=0).new_classes == ("4",)
+
+
+@pytest.mark.parametrize("path", FROM_FILES, ids=lambda path: f"{path.parts[-3]}-{path.name}")
+def test_a_learner_taught_from_files_knows_them_and_keeps_its_correction(path, tmp_path):
+    expected = json.loads((path.parent / "expected.json").read_text())[path.name]
+    learner = kcl.Learner.load(path)
+    assert learner.learn(write_photos(tmp_path)).already_learned
+    assert {each.id: each.label for each in learner.examples()} == expected["examples"]
+    assert learner.image_counts == {"0": 8, "1": 8, "2": 8}
+    predictions = learner.predict(digits(range(4), 1, "test")[0], top_k=3)
+    assert [each.novelty for each in predictions] == pytest.approx(expected["novelty"])
+    for prediction, scores in zip(predictions, expected["scores"], strict=True):
+        assert dict(prediction.top) == pytest.approx(scores, abs=1e-3)
+    assert learner.learn(digits([4], 3)).new_classes == ("4",)
+    assert kcl.Learner.load(path, previous=True).image_counts == {"0": 7, "1": 9, "2": 8}
 
 
 @pytest.mark.parametrize("folder", SETS, ids=lambda path: path.name)
