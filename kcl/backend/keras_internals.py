@@ -1,12 +1,15 @@
 """What kcl needs of Keras that has no public name."""
 
 import contextlib
+import random
 import re
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import keras
 from keras.src.backend.common import global_state
+from keras.src.random import seed_generator
 
 _SEED_GENERATOR = "global_seed_generator"
 _BOOKKEEPING = r"_self_.*|_(non_)?trainable_variables|_layers|_seed_generators"
@@ -70,12 +73,24 @@ def input_and_output(
     return node.input_tensors[0], node.outputs[0]
 
 
+class _DefaultSeeds:
+    """Takes the place of the module `random` where Keras draws a seed that it was not given."""
+
+    source: ContextVar[Any] = ContextVar("source", default=random)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.source.get(), name)
+
+
 @contextlib.contextmanager
-def fresh_seed_generator() -> Iterator[None]:
-    """Keras makes a new global generator in here, and gets its old one back afterwards."""
+def keras_seeded(seed: int) -> Iterator[None]:
+    """Derives Keras's default seeds from this one, in this thread alone."""
+    seed_generator.python_random = _DefaultSeeds()
+    source = _DefaultSeeds.source.set(random.Random(seed))
     before = global_state.get_global_attribute(_SEED_GENERATOR)
     global_state.set_global_attribute(_SEED_GENERATOR, None)
     try:
         yield
     finally:
         global_state.set_global_attribute(_SEED_GENERATOR, before)
+        _DefaultSeeds.source.reset(source)

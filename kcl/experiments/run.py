@@ -28,6 +28,7 @@ from kcl.learner.history import event
 from kcl.learner.learner import Learner
 from kcl.learner.learner_state import LearnerState
 from kcl.methods.base import Method
+from kcl.methods.building import seeding_global_generators
 from kcl.methods.variables import (
     Arrays,
     Variables,
@@ -112,9 +113,11 @@ class Run:
         self.benchmark = prepared.benchmark
         tasks = self.benchmark.tasks
         with self.cluster.strategy.scope():
+            encoder = spec.build(tasks[0].train, settings.seed)
+        with self.cluster.strategy.scope(), seeding_global_generators(settings.seed):
             self.state = State.build(
                 experiment.method,
-                spec.build(tasks[0].train, settings.seed),
+                encoder,
                 experiment.options,
                 self.benchmark.class_names,
                 seed=settings.seed,
@@ -148,7 +151,7 @@ class Run:
 
     def grow_for(self, task: int) -> None:
         """Puts a larger method in place of one that grows, unless it has this task's size."""
-        with self.cluster.strategy.scope():
+        with self.cluster.strategy.scope(), seeding_global_generators(self.state.seed, task):
             self.state.grow_for(task)
         if self.runner.method is not self.method:
             self.runner.take(self.method)

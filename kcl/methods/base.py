@@ -273,7 +273,7 @@ class Method(NotesReads, keras.Model):
 
     def random(self, purpose: str) -> np.random.Generator:
         """Numbers that depend on the seed, the purpose and the task alone."""
-        return generator(self.seed, purpose, self.tasks_begun - 1)
+        return generator(self.seed, purpose, max(self.tasks_begun - 1, 0))
 
     def class_mask(self, classes: Sequence[int] | np.ndarray) -> np.ndarray:
         """True for each of these class ids, and false for the rest of the capacity."""

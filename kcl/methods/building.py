@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from kcl.backend.graph import Spec
-from kcl.backend.keras_internals import all_layers, fresh_seed_generator
+from kcl.backend.keras_internals import all_layers, keras_seeded
 from kcl.backend.tracing import in_float32
 from kcl.errors import InputError, first_line
 from kcl.nn.averaging import WeightAverage
@@ -18,17 +18,25 @@ from kcl.pipelines.randomness import Noise, generator
 from kcl.pipelines.streams.batch import Batch
 
 
+def _derived_seed(seed: int, task: int, purpose: str) -> int:
+    return int(generator(seed, f"{purpose} {task}" if task else purpose).integers(2**31))
+
+
+def seeded(seed: int, task: int, purpose: str = "own layers") -> contextlib.AbstractContextManager:
+    """Seeds the Keras layers that are made within it, and leaves the host's generators alone."""
+    return keras_seeded(_derived_seed(seed, task, purpose))
+
+
 @contextlib.contextmanager
-def seeded(seed: int, task: int = 0, purpose: str = "own layers") -> Iterator[None]:
-    """Keras's layers draw from global generators. The host gets its own back afterwards."""
+def seeding_global_generators(seed: int, task: int = 0) -> Iterator[None]:
+    """Seeds `random` and `np.random` while a run builds its method, and then restores them."""
     of_python = random.getstate()
     of_numpy = np.random.get_state()
-    derived = int(generator(seed, f"{purpose} {task}" if task else purpose).integers(2**31))
+    derived = _derived_seed(seed, task, "own layers")
     random.seed(derived)
     np.random.seed(derived)
     try:
-        with fresh_seed_generator():
-            yield
+        yield
     finally:
         random.setstate(of_python)
         np.random.set_state(of_numpy)

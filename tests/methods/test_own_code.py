@@ -86,6 +86,15 @@ def test_it_is_saved_and_grows_along_the_class_axis(tmp_path):
     assert np.load(max(tmp_path.rglob("state.npz")))["counts[tasks][0]"].tolist() == [2, 2, 1]
 
 
+def test_a_learner_seeds_own_layers_without_the_hosts_generators(tmp_path, monkeypatch):
+    for module in (random, np.random):
+        monkeypatch.setattr(module, "seed", None)
+    first, again = taught(Hoarder), taught(Hoarder)
+    assert_same_arrays(stored_state(first), stored_state(again))
+    first.save(tmp_path)
+    assert kcl.Learner.load(tmp_path, method=name_of(Hoarder)).class_names == first.class_names
+
+
 def test_the_seed_reaches_own_layers_and_not_the_hosts_generators(tiny, tmp_path):
     before = random.getstate(), np.random.get_state()[1].tobytes()
     first, again, other = (
