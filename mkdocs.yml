@@ -67,6 +67,7 @@ nav:
       - methods/baselines.md
   - Measurements:
       - results.md
+      - production-results.md
       - reproducing.md
       - performance.md
   - Reference:

@@ -1,4 +1,4 @@
-"""A default learner's accuracy, strangers caught and time, on each of these backbones.
+"""A default learner's accuracy and strangers caught, on each of these backbones.
 
     python -m benchmarks.backbones FLOWERS TINY_IMAGENET BACKBONE...
 
@@ -7,7 +7,6 @@ classes it teaches ten, and the other ten are the strangers.
 """
 
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -35,9 +34,7 @@ def main() -> None:
         learner = kcl.Learner.create(backbone)
         learner.learn(labelled(train))
         paths, labels = labelled(test)
-        start = time.perf_counter()
         predicted = [int(each.label) for each in learner.predict(paths)]
-        milliseconds = 1000 * (time.perf_counter() - start) / len(paths)
         on_flowers = 100 * np.mean(predicted == labels)
 
         train, test = by_class(Path(tiny_imagenet, "train"))
@@ -50,8 +47,7 @@ def main() -> None:
         unknown = np.array([each.unknown for each in predictions])
         print(
             f"| `{backbone}` | {on_flowers:.1f} | {100 * hits[known].mean():.1f} | "
-            f"{100 * unknown[~known].mean():.1f} | {100 * unknown[known].mean():.1f} | "
-            f"{milliseconds:.0f} ms |",
+            f"{100 * unknown[~known].mean():.1f} | {100 * unknown[known].mean():.1f} |",
             flush=True,
         )
 

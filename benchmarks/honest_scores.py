@@ -17,8 +17,8 @@ from PIL import Image
 
 import kcl
 from benchmarks.photo_features import Photos
-from kcl.learner.calibration import Calibration
 from kcl.options.learner import DEFAULT_BACKBONE
+from kcl.prediction.calibration import Calibration
 
 PER_CLASS = 60
 BATCH = 20

@@ -19,7 +19,7 @@ import tensorflow as tf
 import torch
 from tabulate import tabulate
 
-from kcl.classifiers.class_sums import ClassSums
+from kcl.classifiers.statistics import ClassSums
 from kcl.experiments.run import Run
 from kcl.methods.base import Method
 from kcl.methods.shared.rehearsal import rotate

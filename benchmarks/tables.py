@@ -4,7 +4,8 @@
     python -m benchmarks.tables TABLE/ROW RUN_DIR...  first keep these runs as that row
 
 A table stands between `<!-- results: FOLDER,...; COLUMN,... -->` and `<!-- end -->`. Each folder
-under benchmarks/results that holds seeds is a row, and is named by its folder.
+under benchmarks/results that holds seeds is a row, and is named by its folder. The column "CPU" comes
+from the nearest cpu.txt at or above that folder.
 """
 
 import json
@@ -51,6 +52,9 @@ def keep(row: str, run_dirs: list[str]) -> None:
 
 
 def cell(group: Group, column: str) -> str:
+    if column == "CPU":
+        notes = (folder / "cpu.txt" for folder in group.runs[0].path.parents)
+        return next(filter(Path.exists, notes)).read_text().strip()
     if column == "seeds":
         return str(len(group.runs))
     if column == "stored MB":
@@ -67,13 +71,13 @@ def cell(group: Group, column: str) -> str:
 
 def table(folders: list[str], columns: list[str]) -> str:
     rows = [["Setting", *(name[0].upper() + name[1:] for name in columns)]]
-    rows.append(["---"] * len(rows[0]))
     for folder in folders:
         for row in sorted({path.parents[1] for path in (RESULTS / folder).rglob("results.json")}):
             [comparison] = compare(find_runs([str(row)]))
             [group] = comparison.groups
             rows.append([f"`{row.name}`", *(cell(group, column) for column in columns)])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    header, *lines = (f"| {' | '.join(row)} |\n" for row in rows)
+    return "".join([header, "|---" * len(rows[0]) + "|\n", *lines])
 
 
 def rewritten(page: str) -> str:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from kcl.experiments.own_loop import Experiment as Experiment
     from kcl.experiments.running import run as run
     from kcl.learner.learner import Learner as Learner
-    from kcl.learner.reports import UpdateRejected as UpdateRejected
+    from kcl.learner.results import UpdateRejected as UpdateRejected
     from kcl.methods.base import Method as Method
     from kcl.methods.phase import Phase as Phase
     from kcl.methods.shared.exemplars import ExemplarOptions as ExemplarOptions
@@ -36,7 +36,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "kcl.errors",
     "Learner": "kcl.learner.learner",
-    "UpdateRejected": "kcl.learner.reports",
+    "UpdateRejected": "kcl.learner.results",
     "run": "kcl.experiments.running",
     "Experiment": "kcl.experiments.own_loop",
     # For a method of one's own
@@ -62,7 +62,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 _WITHOUT_TENSORFLOW = (
     "kcl.errors",
-    "kcl.learner.reports",
+    "kcl.learner.results",
     "kcl.options",
     "kcl.pipelines.streams.memory_plan",
 )

@@ -12,7 +12,7 @@ import numpy as np
 from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.models import READING_FIELDS, ModelOptions, reading, showing_progress
-from kcl.errors import InputError, through_tf_data
+from kcl.errors import InputError
 from kcl.options import flags
 from kcl.options.fields import fields_of, option
 from kcl.pipelines.paths import local_path
@@ -34,12 +34,11 @@ def main(arguments: Sequence[str]) -> None:
     if not (paths and options.output):
         raise InputError("Name a file with --output, and at least one image or folder.")
     output = local_path(options.output, "--output")
-    state = options.state_for_prediction()
-    from kcl.learner.reading import Reading
-
-    with showing_progress(), through_tf_data():
-        source, files = Reading.of(state, **reading(values)).unlabelled(paths)
-        features = state.method.image_encoder.embed_all(source)
+    predictor = options.predictor()
+    with showing_progress():
+        source = predictor.reading(**reading(values)).source(paths)
+        features = predictor.embed(source)
+    files = source.paths()
     with atomic_file(output) as file:
         np.savez(file, paths=np.array(files, str), features=features)
     print(f"Wrote {features.shape[1]} features of each of {len(files)} images to {output}")

@@ -43,14 +43,14 @@ def main(arguments: Sequence[str]) -> None:
     with showing_progress():
         scores = learner.evaluate(options.data, **reading(values))
     if options.report:
-        from kcl.learner.review import with_thumbnails
+        from kcl.learner.scoring.captions import with_thumbnails
 
         shown = with_thumbnails(scores, values.get("pixel_range") or learner.pixel_range)
         write_text(local_path(options.report, "--report"), scores_page(shown))
     if Printing.pick(values).json:
         print(json.dumps(scores.to_dict() | {"version": learner.version}))
     else:
-        method = options.store().version(number=options.version).description()["method"]
+        method = options.store().version(number=options.version).description.method
         print_learner(learner, method, scores)
 
 

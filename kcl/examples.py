@@ -37,14 +37,13 @@ def main(arguments: Sequence[str]) -> None:
             print(json.dumps(facts))
         return
     from kcl.learner.examples import nearest
-    from kcl.learner.learner import state_of
-    from kcl.learner.reading import Reading
+    from kcl.learner.learner import snapshot_of
 
-    state = state_of(learner)
+    snapshot = snapshot_of(learner)
     with showing_progress(), through_tf_data():
-        source, files = Reading.of(state, **reading(values)).unlabelled(paths)
-        found = nearest(state, source, options.nearest)
-    for file, examples in zip(files, found, strict=True):
+        source = snapshot.predictor.reading(**reading(values)).source(paths)
+        found = nearest(snapshot.fit, source, options.nearest)
+    for file, examples in zip(source.paths(), found, strict=True):
         print(json.dumps({"path": file, "nearest": [asdict(example) for example in examples]}))
 
 

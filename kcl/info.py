@@ -6,6 +6,7 @@ Show a classifier's classes with their counts, its backbone, its size and its ve
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 from kcl.cli.command import command
@@ -33,41 +34,40 @@ def main(arguments: Sequence[str]) -> None:
 
 def _info(model: ModelOptions, store: Store) -> dict[str, Any]:
     chosen = store.version(number=model.version)
-    stored = chosen.description()
-    if "image_counts" not in stored:  # earlier formats have them only in their arrays
+    stored = chosen.description
+    if stored.image_counts is None:  # earlier formats have them only in their arrays
         learner = model.load()
-        stored = stored | {
-            "image_counts": learner.image_counts,
-            "stored_images": learner.stored_images,
-        }
+        stored = replace(
+            stored, image_counts=learner.image_counts, stored_images=learner.stored_images
+        )
     counted: set[int] = set()
     versions = [
         {
             "version": version.number,
             "bytes": _added_bytes(version, counted),
-            "restores": version.summary().get("restores"),
-            "last_change": version.summary().get("history", [None])[-1],
+            "restores": version.stated("restores"),
+            "last_change": version.stated("history", if_damaged=[None])[-1],
         }
         for version in store.versions()
     ]
     return {
         "version": chosen.number,
-        "method": stored["method"],
-        "backbone": stored["network"].get("backbone"),
-        "frozen_backbone": stored["frozen_backbone"],
-        "image_format": stored["image_format"],
-        "classes": stored["image_counts"],
-        "stored_images": stored["stored_images"],
-        "keep_features": stored["keep_features"],
-        "pixel_range": stored["pixel_range"],
-        **stored["thresholds"],
+        "method": stored.method,
+        "backbone": stored.network.get("backbone"),
+        "frozen_backbone": stored.frozen_backbone,
+        "image_format": asdict(stored.image_format),
+        "classes": stored.image_counts,
+        "stored_images": stored.stored_images,
+        "keep_features": stored.keep_features,
+        "pixel_range": stored.pixel_range,
+        **asdict(stored.thresholds),
         "bytes": sum(version["bytes"] for version in versions),
         "versions": versions,
     }
 
 
 def _added_bytes(version: Version, counted: set[int]) -> int:
-    """Of its files that share nothing with those counted so far."""
+    """Counts the bytes of its files that share nothing with those counted so far."""
     files = [path.stat() for path in version.path.rglob("*") if path.is_file()]
     added = sum(file.st_size for file in files if file.st_ino not in counted)
     counted.update(file.st_ino for file in files)

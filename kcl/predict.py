@@ -38,16 +38,14 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("Name at least one image or folder after the flags.")
     output = local_path(options.output, "--output") if options.output else None
     total = sum(1 for path in paths for _ in files_at(path))
-    state = options.state_for_prediction()
+    predictor = options.predictor()
     from kcl.cli.predictions import csv_lines, json_lines
     from kcl.display.terminal import counted
-    from kcl.learner.prediction import streamed
-    from kcl.learner.reading import Reading
 
-    made = streamed(state, paths, options.top_k, Reading.of(state, **reading(values)))
+    made = predictor.predict_files(paths, options.top_k, **reading(values))
     suffix = output.suffix.lower() if output else ""
     as_lines = csv_lines if (options.format or suffix[1:]) == "csv" else json_lines
-    top_k = min(options.top_k, max(2, len(state.ids)))
+    top_k = min(options.top_k, max(2, len(predictor.names)))
     lines = as_lines(counted(made, "Predicting", total), top_k)
     if output is None:
         sys.stdout.writelines(lines)

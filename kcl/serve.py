@@ -27,11 +27,10 @@ def main(arguments: Sequence[str]) -> None:
     store = model.store()
     store.version(number=model.version)
     with listening_on(options.host, options.port) as listener:
-        model.import_code()
         from kcl.web.server import Server
         from kcl.web.versions import Versions
 
-        versions = Versions(store, model.method, pinned=model.version)
+        versions = Versions(store, model.predictor_of, pinned=model.version)
         server = Server(versions, options.name or store.path.resolve().name, options)
         print(f"Serving version {versions.current.number} at {address_of(listener)}", flush=True)
         run(server.app(), listener)

@@ -18,16 +18,17 @@ from kcl.cli.help import METHODS_NOTE, help_text, training_sections
 from kcl.cli.learner_summaries import details, print_report
 from kcl.cli.models import ModelOptions, Printing, reading, showing_progress
 from kcl.errors import InputError
-from kcl.learner.renaming import renamed_description
 from kcl.learner.report_page import page
-from kcl.learner.reports import Report, UpdateRejected
+from kcl.learner.results import Report, UpdateRejected
+from kcl.learner.storage import described
 from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS
 from kcl.options.fields import differences, fields_of
 from kcl.options.learner import CreationOptions, LearnerNetworkOptions, SaveOptions, UpdateOptions
 from kcl.pipelines.paths import local_path
 from kcl.store.atomic import write_text
-from kcl.store.versions import FORMAT_VERSION, Store, Version
+from kcl.store.description import FORMAT_VERSION, Description
+from kcl.store.versions import Store, Version
 
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner
@@ -89,7 +90,7 @@ def main(arguments: Sequence[str]) -> None:
 
 def _is_current_format(version: Version) -> bool:
     """An earlier one is brought up to date by loading it."""
-    return bool(version.description()["format_version"] == FORMAT_VERSION)
+    return version.description.format_version == FORMAT_VERSION
 
 
 def _check_start(values: dict[str, Any], store: Store) -> None:
@@ -108,7 +109,7 @@ def _check_start(values: dict[str, Any], store: Store) -> None:
 
 def _roll_back(values: dict[str, Any], store: Store) -> None:
     restored, current = store.roll_back(values.get("version"), values.get("keep_versions"))
-    classes = [name for name in current.description()["classes"] if name is not None]
+    classes = current.description.class_names
     _say(
         values,
         facts={"action": "roll_back", "version": current.number, "classes": classes},
@@ -118,9 +119,9 @@ def _roll_back(values: dict[str, Any], store: Store) -> None:
 
 def _rename(values: dict[str, Any], store: Store) -> None:
     version = store.version(number=values.get("version"))
-    stored = renamed_description(version.description(), values["rename"], values["to"])
+    stored = described.renamed(version.description, values["rename"], values["to"])
     current = store.add_described_anew(version, stored, values.get("keep_versions"))
-    _say_edited(values, stored["history"][-1], current.number, list(stored["image_counts"]))
+    _say_edited(values, stored.history[-1], current.number, stored.class_names)
 
 
 def _say_edited(
@@ -170,10 +171,10 @@ def _apply(action: Action, learner: "Learner", model: ModelOptions, values: dict
         learner.set_thresholds(**action.thresholds)  # type: ignore[arg-type]
 
 
-def _without_creation(options: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
+def _without_creation(options: dict[str, Any], description: Description) -> dict[str, Any]:
     """A monthly job may well repeat the flags that created the model."""
-    stored = description["network"] | {
-        name: description[name] for name in ("seed", "keep_features")
+    stored = description.network | {
+        name: getattr(description, name) for name in ("seed", "keep_features")
     }
     changed = differences(stored, options, [name for name in _CREATION if name in options])
     if changed:
@@ -193,7 +194,7 @@ def _teach(values: dict[str, Any], store: Store) -> None:
     connect(update_options.execution())
     options = {name: value for name, value in values.items() if name not in _PER_CALL}
     if store.versions():
-        options = _without_creation(options, store.version(number=model.version).description())
+        options = _without_creation(options, store.version(number=model.version).description)
         learner = model.load()
     else:
         learner = Learner.create(method=model.method, **options)

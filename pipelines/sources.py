@@ -9,7 +9,6 @@ import numpy as np
 
 from kcl.errors import InputError
 from kcl.pipelines.images.image_format import ImageFormat
-from kcl.pipelines.images.jpeg_crops import crop_jpegs
 from kcl.pipelines.images.known_files import UNKNOWN
 from kcl.pipelines.randomness import generator
 
@@ -45,6 +44,8 @@ class Source:
             images = np.empty((len(rows), *format.shape), np.uint8)
             done = {}
             if load_file and crops is not None:
+                from kcl.pipelines.images.jpeg_crops import crop_jpegs  # it imports TensorFlow
+
                 done = crop_jpegs([*map(load_file, rows)], crops, format)
             for i, row in enumerate(rows):
                 crop = None if crops is None else crops[i]
@@ -139,6 +140,11 @@ class Source:
         """The digests of its original and its file. A reduced JPEG shares only the second."""
         file = UNKNOWN if self.files is None else int(self.files[row])
         return [self.original_of(row), *([file.to_bytes(8, "little")] if file != UNKNOWN else [])]
+
+    def paths(self) -> list[str | None]:
+        """Lists each image's path, or None for one that came from no file."""
+        origins = [None] * len(self) if self.origins is None else self.origins
+        return [origin if isinstance(origin, str) else None for origin in origins]
 
     def name_of(self, row: int) -> str:
         origin = row if self.origins is None else self.origins[row]

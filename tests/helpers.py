@@ -15,7 +15,7 @@ from kcl.engine.callbacks.run_callback import RunCallback
 from kcl.engine.phases import phase_streams
 from kcl.engine.teaching import Engine
 from kcl.experiments.run import Run, run_experiment
-from kcl.learner.stored_form import read_state
+from kcl.learner.storage.files import read_snapshot
 from kcl.options.registry import find_method
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.sources import Source
@@ -171,5 +171,5 @@ def stored_method(learner):
     with tempfile.TemporaryDirectory() as folder:
         learner.save(folder)
         version = Store(Path(folder)).version()
-        state = read_state(version, find_method(version.description()["method"]))
+        state = read_snapshot(version, find_method(version.description.method)).model
         return state.method, state.memory

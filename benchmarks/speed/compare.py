@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,15 @@ from kcl.pipelines.images.sample_photos import write_sample_photos
 
 HERE = Path(__file__).parent
 Command = list[Any]
+
+_TURNED_OFF = {
+    "Winograd": "import kcl.backend.winograd as w; w.pays_off = lambda *_: False",
+    "mallopt": "import kcl.backend.startup as s; s._keep_freed_memory = lambda: None",
+}
+_RUN_SCRIPT = (
+    f"import runpy, sys; sys.path.insert(0, {str(HERE)!r}); del sys.argv[0]; "
+    "runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 
 
 def show(title: str, samples: dict[str, list[float]]) -> None:
@@ -83,6 +93,19 @@ def run_whole(command: Callable[[str], Command], exit_code: int = 0) -> Finished
         with contextlib.suppress(ValueError, IndexError):
             return Finished(*measured, float(output.read().split()[-1]), None)
         return Finished(*measured, None, None)
+
+
+def run_server(command: Command, photos: Path) -> Finished:
+    """Times it until it is ready, and reads its peak memory once it has labelled the photos."""
+    start = time.perf_counter()
+    with subprocess.Popen([*command, "--port=0"], stdout=subprocess.PIPE, text=True) as server:
+        address = server.stdout.readline().split()[-1].rstrip("/")
+        seconds = time.perf_counter() - start
+        for photo in photos.glob("*/*"):
+            urllib.request.urlopen(f"{address}/predict", photo.read_bytes()).close()
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        server.terminate()
+    return Finished(seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024, None, None)
 
 
 def show_runs(title: str, runs: dict[str, list[Finished]], *fields: str) -> None:
@@ -261,7 +284,19 @@ class Cases:
             }
             for name, command in commands.items():
                 runs.setdefault(name, []).append(run_whole(lambda _, command=command: command))
-        show_runs("Commands on a DINOv2 learner", runs, "seconds")
+            runs.setdefault("kcl serve", []).append(run_server([*kcl, "serve", model], photos))
+        show_runs("Commands on a DINOv2 learner", runs, "seconds", "megabytes")
+
+    def fast_paths(self) -> None:
+        """Times a step with each fast path turned off alone."""
+        for width, steps in ((20, 20), (64, 5)):
+            flags = "--preset=splitcifar10_ccl", f"--width={width}"
+            python, *script = kcl_steps(2, steps, *flags)
+            commands = {"kcl": [python, *script]} | {
+                f"without {name}": [python, "-c", f"{patch}; {_RUN_SCRIPT}", *script]
+                for name, patch in _TURNED_OFF.items()
+            }
+            time_steps(f"Split CIFAR-10, ccl_fp_plus, width {width}", commands, rounds=7)
 
     def flat_step(self) -> None:
         flags = "--preset=permutedmnist_ccl", "--method=er", "--train_images_per_task=30000"

@@ -41,10 +41,11 @@ PARTS = {
         "kcl.pipelines.datasets.loading:load": "decoding and resizing",
         "kcl.encoders.frozen_pass:FrozenPass._open": "finding the compiled backbone",
         "kcl.encoders.encoder:Encoder._embed_array": "the backbone",
-        "kcl.learner.draft:Draft.finish": "the classifier and its scores",
+        "kcl.learner.fits.fit:Fit.finish": "the classifier",
+        "kcl.learner.scoring.assessment:Assessment.of": "its scores",
     },
     "predict": {
-        "kcl.learner.reading:Reading.unlabelled": "decoding",
+        "kcl.prediction.reading:ImageReading.source": "decoding",
         "kcl.pipelines.images.image_format:ImageFormat.conform": "resizing",
         "kcl.encoders.encoder:Encoder._embed_array": "the backbone",
     },

@@ -8,13 +8,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from kcl.backend import graph
 from kcl.backend.no_telemetry import import_openvino
-from kcl.backend.strategies import threads_in_use
 
 _ELEMENT_TYPES = {"float32": "f32", "mixed_bfloat16": "bf16"}
 _MOST_STREAMS = 16  # as many images as a pass gets at once
@@ -42,8 +38,13 @@ def target() -> str:
     return f"{import_openvino().__version__} {of_cpu}"
 
 
-def compile_model(model: keras.Model, precision: str) -> bytes:
-    """For one image at a time. That is as fast as a batch, and no image affects another."""
+def compile_model(model: Any, precision: str) -> bytes:
+    """Compiles a Keras model for one image at a time, so that no image affects another."""
+    import keras  # not above, since running a compiled model needs neither
+    import tensorflow as tf
+
+    from kcl.backend import graph
+
     values = {id(variable): variable.numpy() for variable in model.variables}
 
     def on_constants(image: graph.Tensor) -> graph.Tensor:
@@ -75,18 +76,21 @@ def _settings(precision: str, threads: int, streams: int) -> dict[str, Any]:
 
 
 class CompiledModel:
-    """Any number of threads may call it. It takes as many cores as TensorFlow may."""
+    """A model that any number of threads may call, and that computes on so many cores."""
 
-    def __init__(self, exported: bytes, precision: str) -> None:
+    def __init__(self, exported: bytes, precision: str, threads: int) -> None:
         self.precision = precision
         self._exported = exported
-        self._threads = threads_in_use()["threads"]
+        self._threads = threads
         self._by_streams: dict[int, Any] = {}
         self._lock = threading.Lock()
 
     @property
+    def image_shape(self) -> tuple[int, ...]:
+        return tuple(self._imported(streams=1).input().shape)[1:]
+
+    @property
     def width(self) -> int:
-        """Of its output."""
         return int(self._imported(streams=1).output().shape[1])
 
     def __call__(self, images: np.ndarray) -> np.ndarray:

@@ -5,16 +5,11 @@ from typing import Self
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.class_sums import ClassSums
-from kcl.classifiers.classifier import NO_IMAGES, FeatureBatches, Summed
+from kcl.classifiers.classifier import NO_IMAGES, Summed
+from kcl.classifiers.numpy_heads import COSINE_SCALE
+from kcl.classifiers.statistics import ClassSums, FeatureBatches, unit_length
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
-
-_COSINE_SCALE = 16.0  # spreads the scores out; it cannot change a label
-
-
-def unit_length(features: np.ndarray) -> np.ndarray:
-    return features / np.maximum(np.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
 
 
 class ClassMeans(Summed):
@@ -50,7 +45,7 @@ class ClassMeans(Summed):
     def call(self, features: Tensor) -> Tensor:
         directions = unit_rows(features)
         means = unit_rows(ops.cast(self.sums, "float32"))
-        return einsum_dense("nd,cd->nc", directions, _COSINE_SCALE * means, self.bias)
+        return einsum_dense("nd,cd->nc", directions, COSINE_SCALE * means, self.bias)
 
 
 class RawClassMeans(ClassMeans):

@@ -1,14 +1,12 @@
 """What every classifier offers."""
 
-from collections.abc import Iterable
 from typing import ClassVar, Self
 
 import numpy as np
 
+from kcl.classifiers.statistics import FeatureBatches
 from kcl.nn.losses import Tensor
 from kcl.nn.per_class import PerClass
-
-FeatureBatches = Iterable[tuple[np.ndarray, np.ndarray]]  # (features, labels)
 
 NO_IMAGES = -1e4  # added to the logit of a class of which nothing was included
 

@@ -5,10 +5,9 @@ import functools
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.class_means import unit_length
-from kcl.classifiers.classifier import FeatureBatches
+from kcl.classifiers.kept_statistics import KeptStatistics
 from kcl.classifiers.ridge_readout import Solved, ridge_weights
-from kcl.classifiers.statistics import KeptStatistics, Statistics, in_blocks
+from kcl.classifiers.statistics import FeatureBatches, Statistics, in_blocks, unit_length
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
 from kcl.nn.stored_names import stored_as

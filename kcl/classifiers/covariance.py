@@ -6,12 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.classifier import NO_IMAGES, FeatureBatches, Summed
-from kcl.classifiers.statistics import without_residue
+from kcl.classifiers.classifier import NO_IMAGES, Summed
+from kcl.classifiers.numpy_heads import MAHALANOBIS_SCALE
+from kcl.classifiers.statistics import FeatureBatches, without_residue
 from kcl.nn.losses import Tensor, squared_distances, unit_rows
 from kcl.nn.portable import einsum_dense
-
-_DISTANCE_SCALE = 50.0  # spreads the scores out; it cannot change a label
 
 
 def whitening(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
@@ -89,7 +88,7 @@ class Covariances(Summed):
         return ops.sum(ops.square(offsets), axis=-1)
 
     def class_logits(self, features: Tensor) -> Tensor:
-        return -_DISTANCE_SCALE * self(features) + ops.where(self.sizes > 0, 0.0, NO_IMAGES)
+        return -MAHALANOBIS_SCALE * self(features) + ops.where(self.sizes > 0, 0.0, NO_IMAGES)
 
     def class_sizes(self) -> np.ndarray:
         return self.sizes.numpy()

@@ -3,12 +3,10 @@
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.class_means import unit_length
-from kcl.classifiers.class_sums import ClassSums
-from kcl.classifiers.classifier import NO_IMAGES, Classifier, FeatureBatches
+from kcl.classifiers.classifier import NO_IMAGES, Classifier
+from kcl.classifiers.numpy_heads import PROTOTYPE_SCALE
+from kcl.classifiers.statistics import ClassSums, FeatureBatches, unit_length
 from kcl.nn.losses import Tensor, squared_distances, unit_rows
-
-_DISTANCE_SCALE = 8.0  # spreads the scores out; it cannot change a label
 
 
 class NearestPrototype(Classifier):
@@ -28,4 +26,4 @@ class NearestPrototype(Classifier):
 
     def call(self, features: Tensor) -> Tensor:
         squared = squared_distances(unit_rows(features), self.means)
-        return -_DISTANCE_SCALE * squared + ops.where(self.sizes > 0, 0.0, NO_IMAGES)
+        return -PROTOTYPE_SCALE * squared + ops.where(self.sizes > 0, 0.0, NO_IMAGES)

@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from keras import ops
 from scipy import linalg
 
-from kcl.classifiers.class_means import unit_length
-from kcl.classifiers.classifier import FeatureBatches
-from kcl.classifiers.statistics import Statistics, in_blocks, leaving_out
-from kcl.nn.losses import Tensor, squared_distances, unit_rows
+from kcl.classifiers.statistics import (
+    FeatureBatches,
+    Statistics,
+    in_blocks,
+    leaving_out,
+    unit_length,
+)
 
 Arrays = dict[str, np.ndarray]
 
@@ -93,30 +95,20 @@ class Novelty:
         return Novelty(statistics, reference=inherited, inherited=inherited)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        whitening, _ = self._whitened
-        return self._squared_distances(unit_length(features) @ whitening) / self._allowances
+        whitening, _ = self.whitened
+        return self._squared_distances(unit_length(features) @ whitening) / self.allowances
 
     def shares(self, features: np.ndarray) -> np.ndarray:
         """For each image, the share of known images that look more familiar."""
         nearer = np.searchsorted(self.reference, remoteness(self.distances(features)))
         return (nearer / len(self.reference)).astype(np.float32)
 
-    def shares_in_graph(self, features: Tensor) -> Tensor:
-        """The same, for an export."""
-        whitening, centres = self._whitened
-        whitened = ops.matmul(unit_rows(features), whitening)
-        distances = squared_distances(whitened, centres) / self._allowances
-        least = ops.min(distances, axis=1)
-        if len(centres) > 1:
-            least /= ops.mean(distances, axis=1) + 1e-30
-        return ops.mean(ops.cast(least[:, None] > self.reference, "float32"), axis=1)
-
     def left_out(self, queries: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Distances to each class, by Woodbury's identity.
 
         Group g's queries are measured without its rows, which are of the class `labels[g]`.
         """
-        whitening, centres = self._whitened
+        whitening, centres = self.whitened
         counts = self.statistics.counts[labels]
         columns = np.cumsum(self.statistics.counts > 0)[labels] - 1
         queries = np.tensordot(unit_length(queries), whitening, 1)
@@ -133,7 +125,7 @@ class Novelty:
         distances += np.square(of_queries).sum(axis=2, keepdims=True)
         distances += np.einsum("gkc,gkc->gc", of_centres, of_centres)[:, None]
         distances -= np.einsum("gqk,gkc->gqc", 2 * of_queries, of_centres)
-        distances /= self._allowances
+        distances /= self.allowances
 
         offsets = queries - centres_left[:, None]
         own = np.square(offsets).sum(axis=2) + np.square(offsets @ widened.mT).sum(axis=2)
@@ -142,7 +134,7 @@ class Novelty:
         return np.maximum(distances, 0)
 
     def _squared_distances(self, whitened: np.ndarray) -> np.ndarray:
-        _, centres = self._whitened
+        _, centres = self.whitened
         distances = np.tensordot(-2 * whitened, centres.T, 1)
         distances += self._squared_lengths
         distances += np.square(whitened).sum(axis=-1, keepdims=True)
@@ -150,16 +142,16 @@ class Novelty:
 
     @cached_property
     def _squared_lengths(self) -> np.ndarray:
-        return np.square(self._whitened[1]).sum(axis=1)
+        return np.square(self.whitened[1]).sum(axis=1)
 
     @cached_property
-    def _allowances(self) -> np.ndarray:
+    def allowances(self) -> np.ndarray:
         """The mean of few images is noisy, and lies so much further from a new one."""
         counts = self.statistics.counts
         return (1 + 1 / counts[counts > 0]).astype(np.float32)
 
     @cached_property
-    def _whitened(self) -> tuple[np.ndarray, np.ndarray]:
+    def whitened(self) -> tuple[np.ndarray, np.ndarray]:
         """The whitening under a scatter that is shrunk while images are few, and the means."""
         known = self.statistics.present()
         width = len(known.scatter)

@@ -7,14 +7,15 @@ from keras import ops
 from scipy import linalg
 from scipy.linalg import blas
 
-from kcl.classifiers.classifier import NO_IMAGES, FeatureBatches, Summed
-from kcl.classifiers.statistics import KeptStatistics, Statistics, add_to, leaving_out
+from kcl.classifiers.classifier import NO_IMAGES, Summed
+from kcl.classifiers.kept_statistics import KeptStatistics, add_to
+from kcl.classifiers.numpy_heads import RIDGE_SCALE
+from kcl.classifiers.statistics import FeatureBatches, Statistics, leaving_out
 from kcl.errors import InputError
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
 from kcl.pipelines.randomness import generator
 
-SCORE_SCALE = 10.0  # spreads the scores out; it cannot change a label
 _MOST_FOR_BALANCING = 3.0
 _RELATIVE_PENALTIES = 10.0 ** np.arange(3, -4.25, -0.25)  # the largest first, to win a tie
 
@@ -96,7 +97,7 @@ class LeftOutRidge:
         logits = np.tensordot(solved.astype(np.float32), self._targets, 1)
         own = np.einsum("gqd,gd->gq", solved, masses_left * means_left)
         logits[np.arange(len(classes)), :, classes] = own
-        return SCORE_SCALE * logits
+        return RIDGE_SCALE * logits
 
 
 def cross_validated(eigenvalues: np.ndarray, energies: np.ndarray, rows: float) -> float:
@@ -148,7 +149,7 @@ class Solved(Summed):
         self.bias.assign(np.where(present, 0, NO_IMAGES))
 
     def readout(self, hidden: Tensor) -> Tensor:
-        return einsum_dense("nd,cd->nc", hidden, SCORE_SCALE * self.kernel, self.bias)
+        return einsum_dense("nd,cd->nc", hidden, RIDGE_SCALE * self.kernel, self.bias)
 
     def random_projection(self, name: str, inputs: int) -> Tensor:
         """It is stored, since a later NumPy may draw other numbers from the seed."""

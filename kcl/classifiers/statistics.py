@@ -1,19 +1,51 @@
 """Counts, means and pooled scatter of features, which can be added, merged and subtracted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from keras import ops
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
-from kcl.classifiers.class_sums import ClassSums
-from kcl.classifiers.classifier import FeatureBatches
-from kcl.nn.losses import Tensor
-from kcl.nn.per_class import PerClass
+from kcl.pipelines.sources import rows_by_value
+
+FeatureBatches = Iterable[tuple[np.ndarray, np.ndarray]]  # (features, labels)
 
 _VALUES_PER_BLOCK = 2**23  # a block of a thousand rows or more keeps the product efficient
 _ROUNDING = 1e-5  # of a sum of float32 features, which differ a little from batch to batch
+
+
+def unit_length(features: np.ndarray) -> np.ndarray:
+    return features / np.maximum(np.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
+
+
+@dataclass(frozen=True)
+class ClassSums:
+    """For each label, the number of its rows and their sum, in float64."""
+
+    counts: np.ndarray
+    sums: np.ndarray
+
+    @classmethod
+    def none(cls, labels: int, width: int) -> "ClassSums":
+        return cls(np.zeros(labels), np.zeros((labels, width)))
+
+    @classmethod
+    def of_means(cls, means: np.ndarray, counts: np.ndarray) -> "ClassSums":
+        counts = counts.astype(np.float64)
+        return cls(counts, means * counts[:, None])
+
+    @property
+    def means(self) -> np.ndarray:
+        """Zero for a label without rows."""
+        return self.sums / np.maximum(self.counts, 1)[:, None]
+
+    def add(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        for label, of_label in rows_by_value(labels).items():
+            self.counts[label] += len(of_label)
+            self.sums[label] += rows[of_label].sum(axis=0, dtype=np.float64)
+
+    def __add__(self, other: "ClassSums") -> "ClassSums":
+        return ClassSums(self.counts + other.counts, self.sums + other.sums)
 
 
 def without_residue(scatter: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -114,49 +146,3 @@ def in_blocks(batches: FeatureBatches, width: int) -> Iterator[tuple[np.ndarray,
             yield joined()
     if waiting:
         yield joined()
-
-
-class KeptStatistics(PerClass):
-    """`Statistics` of some map of the features, as a layer's state. The scatter is packed."""
-
-    stored_name = "statistics"
-    exact = ("counts", "means")
-
-    def __init__(self, capacity: int, width: int, mapping: Callable[[Tensor], Tensor]) -> None:
-        super().__init__(capacity, width)
-        self._mapping = mapping
-        size = width * (width + 1) // 2
-        self.scatter = self.add_weight((size,), "zeros", "float64", trainable=False, name="scatter")
-
-    def initial_values(self) -> dict[str, np.ndarray]:
-        return {"counts": np.zeros(self.rows), "means": np.zeros((self.rows, self.width))}
-
-    def read(self) -> Statistics:
-        scatter, _ = lapack.dtpttr(self.width, self.scatter.numpy(), uplo="L")
-        return Statistics(self.counts.numpy(), self.means.numpy(), scatter)
-
-    def write(self, statistics: Statistics) -> None:
-        self.counts.assign(statistics.counts)
-        self.means.assign(statistics.means)
-        self.scatter.assign(lapack.dtrttp(statistics.scatter, uplo="L")[0])
-
-    def of(self, features: np.ndarray, labels: np.ndarray) -> Statistics:
-        rows = np.asarray(self._mapping(ops.convert_to_tensor(features)))
-        return Statistics.of(rows, labels, self.rows)
-
-    def reset(self, classes: np.ndarray) -> None:
-        """A class's share of the pooled scatter stays, since the others' cannot be told from it."""
-        super().reset(classes)
-        if not self.counts.numpy().any():
-            self.scatter.assign(np.zeros(self.scatter.shape))
-
-
-def add_to(kept: Sequence[KeptStatistics], batches: FeatureBatches, sign: float = 1.0) -> None:
-    """One pass over the features serves all of their maps."""
-    totals = [each.read() for each in kept]
-    for block in in_blocks(batches, max(each.width for each in kept)):
-        for index, each in enumerate(kept):
-            part = each.of(*block)
-            totals[index] = totals[index] + part if sign > 0 else totals[index] - part
-    for each, total in zip(kept, totals, strict=True):
-        each.write(total)

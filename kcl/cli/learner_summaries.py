@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from kcl.display.terminal import percent, print_table
 from kcl.errors import first_few, printable
-from kcl.learner.reports import Mistake, Report, Scores
+from kcl.learner.results import Mistake, Report, Scores
 
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner

@@ -3,7 +3,7 @@
 import contextlib
 import importlib.util
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from kcl.backend.startup import import_tensorflow_quietly, warn_of_unusable_gpu
@@ -14,11 +14,11 @@ from kcl.options.learner import TABLE_OPTIONS, UpdateOptions
 from kcl.options.registry import import_user_code
 from kcl.pipelines import progress
 from kcl.pipelines.paths import local_path
-from kcl.store.versions import Store
+from kcl.store.versions import Store, Version
 
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner
-    from kcl.learner.learner_state import LearnerState
+    from kcl.prediction.predictor import Predictor
 
 _READING = ("pixel_range", "skip_unreadable")
 READING_FIELDS = {name: fields_of(UpdateOptions)[name] for name in _READING}
@@ -74,25 +74,24 @@ class ModelOptions(Options):
     def check_exists(self) -> None:
         """Before TensorFlow is imported, which takes seconds."""
         store = self.store()
-        store.reading(lambda: store.version(number=self.version).description())
+        store.reading(lambda: store.version(number=self.version).description)
 
-    def state_for_prediction(self) -> "LearnerState":
-        """It may lack what only a change needs."""
-        self.check_exists()
-        self.import_code()
-        from kcl.learner import quick_start
-
+    def predictor(self) -> "Predictor":
         store = self.store()
-        state = None
-        if not (self.method or self.import_module):
-            state = store.reading(
-                lambda: quick_start.state_for_prediction(store.version(number=self.version))
-            )
-        if state is None:
-            from kcl.learner.learner import state_of
+        return store.reading(lambda: self.predictor_of(store.version(number=self.version)))
 
-            state = state_of(self.load())
-        return state
+    def predictor_of(self, version: Version) -> "Predictor":
+        """Opens a version for prediction, without TensorFlow if its backbone is compiled."""
+        from kcl.prediction.compiled import compiled_predictor
+
+        has_own_code = self.method or self.import_module
+        compiled = None if has_own_code else compiled_predictor(version)
+        if compiled is not None:
+            return compiled
+        learner = replace(self, version=version.number).load()
+        from kcl.learner.learner import snapshot_of
+
+        return snapshot_of(learner).predictor
 
 
 def require_serve_extra() -> None:

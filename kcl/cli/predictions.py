@@ -5,19 +5,17 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kcl.experiments.reports.formats import csv_line, no_formula
-from kcl.learner.reports import Prediction
+from kcl.display.csv_text import csv_line, no_formula
+from kcl.prediction.predictor import Prediction
 
 _COLUMNS = ("path", "label", "score", "novelty", "unknown")
 
 
 def json_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
     for prediction in predictions:
-        line: dict[str, Any] = {name: getattr(prediction, name) for name in _COLUMNS}
-        line["confident"] = prediction.confident
-        if top_k > 1:
-            line["top"] = [{"label": label, "score": score} for label, score in prediction.top]
-        yield json.dumps(line) + "\n"
+        line = {"path": prediction.path} | prediction.to_dict()
+        top = line.pop("top")
+        yield json.dumps(line | {"top": top} if top_k > 1 else line) + "\n"
 
 
 def csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:

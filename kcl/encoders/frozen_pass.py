@@ -7,9 +7,9 @@ import keras
 import numpy as np
 
 from kcl.backend import openvino_runtime
-from kcl.backend.graph import Tensor
 from kcl.backend.machine import accelerators
 from kcl.backend.openvino_runtime import CompiledModel
+from kcl.backend.strategies import threads_in_use
 from kcl.backend.tracing import lock_of
 from kcl.encoders import compiled_cache
 from kcl.encoders.fingerprint import fingerprint_of
@@ -33,28 +33,10 @@ class FrozenPass:
         self._format = format
         self._compiled: dict[str, CompiledModel | None] = {}
 
-    @classmethod
-    def of_file(cls, digest: str, format: ImageFormat) -> "tuple[keras.Model, FrozenPass] | None":
-        """Without loading the file, if its backbone was compiled before: a stand-in, and its pass.
-
-        The stand-in has the backbone's shapes, and no weights.
-        """
-        fingerprint = compiled_cache.read("file", digest) if _runs_here() else None
-        exported = fingerprint and compiled_cache.read(*_key(fingerprint.decode(), "float32"))
-        if not exported:
-            return None
-        compiled = CompiledModel(exported, "float32")
-        pixels = keras.Input(format.shape)
-        stand_in = keras.Model(pixels, _NotLoaded(compiled.width)(pixels))
-        stand_in.trainable = False
-        frozen_pass = cls(stand_in, format)
-        frozen_pass._compiled["float32"] = compiled
-        return stand_in, frozen_pass
-
     def note_file(self, digest: str) -> None:
-        """The file with this digest holds the backbone, so that `of_file` can find it."""
+        """Lets a process without Keras find the compiled form of the file with this digest."""
         if self._is_worth_compiling():
-            compiled_cache.write(self.fingerprint.encode(), "file", digest)
+            compiled_cache.note_file(digest, self._name("float32"))
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -69,11 +51,13 @@ class FrozenPass:
                     self._compiled[precision] = self._open(precision)
         return self._compiled[precision]
 
+    def _name(self, precision: str) -> str:
+        return " ".join([self.fingerprint, precision, keras.__version__, openvino_runtime.target()])
+
     def _is_worth_compiling(self) -> bool:
         backbone = self._backbone
-        return (
-            not backbone.trainable and backbone.count_params() >= _FEWEST_WEIGHTS and _runs_here()
-        )
+        suits = not backbone.trainable and backbone.count_params() >= _FEWEST_WEIGHTS
+        return suits and openvino_runtime.is_installed() and not accelerators()
 
     def _open(self, precision: str) -> CompiledModel | None:
         if not self._is_worth_compiling():
@@ -87,21 +71,22 @@ class FrozenPass:
 
     def _kept_or_new(self, precision: str) -> CompiledModel | None:
         log = logging.getLogger("kcl")
-        key = _key(self.fingerprint, precision)
-        exported = compiled_cache.read(*key)
+        name = self._name(precision)
+        threads = threads_in_use()["threads"]
+        exported = compiled_cache.read(name)
         if exported is not None:
-            return CompiledModel(exported, precision) if exported else None
+            return CompiledModel(exported, precision, threads) if exported else None
         log.info("Compiling the backbone for this CPU, which is done only the first time.")
         try:
             exported = openvino_runtime.compile_model(self._backbone, precision)
-            compiled = CompiledModel(exported, precision)
+            compiled = CompiledModel(exported, precision, threads)
             self._check(compiled)
         except Exception as error:  # OpenVINO and a user's layers may raise anything
             log.info(f"OpenVINO cannot run the backbone in {precision} ({first_line(error)}).")
             if not isinstance(error, OSError | MemoryError):  # those may pass
-                compiled_cache.write(_CANNOT_BE_COMPILED, *key)
+                compiled_cache.write(_CANNOT_BE_COMPILED, name)
             return None
-        compiled_cache.write(exported, *key)
+        compiled_cache.write(exported, name)
         return compiled
 
     def _check(self, compiled: CompiledModel) -> None:
@@ -112,25 +97,3 @@ class FrozenPass:
         allowed = _TOLERANCES[compiled.precision] * np.linalg.norm(expected, axis=1)
         if not (errors <= allowed).all():
             raise ValueError("its features differ from Keras's")
-
-
-class _NotLoaded(keras.Layer):
-    """It has a backbone's output shape, and can never give a wrong feature."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.width = width
-
-    def call(self, pixels: Tensor) -> Tensor:
-        raise RuntimeError("Only the compiled form of this backbone was loaded.")
-
-    def compute_output_shape(self, input_shape: tuple) -> tuple:
-        return input_shape[0], self.width
-
-
-def _runs_here() -> bool:
-    return openvino_runtime.is_installed() and not accelerators()
-
-
-def _key(fingerprint: str, precision: str) -> tuple[str, ...]:
-    return fingerprint, precision, keras.__version__, openvino_runtime.target()

@@ -24,9 +24,13 @@ from kcl.experiments.description import describe
 from kcl.experiments.preparation import Loader, prepare_benchmark
 from kcl.experiments.run_directory import RunDirectory
 from kcl.experiments.scoring import Scores, Scoring
-from kcl.learner.history import event
+from kcl.learner.catalogue.catalogue import Catalogue
+from kcl.learner.catalogue.classes import Classes
+from kcl.learner.fits.kinds import fit_of
+from kcl.learner.fits.model import Model
+from kcl.learner.history import extended
 from kcl.learner.learner import Learner
-from kcl.learner.learner_state import LearnerState
+from kcl.learner.snapshot import Snapshot
 from kcl.methods.base import Method
 from kcl.methods.building import seeding_global_generators
 from kcl.methods.variables import (
@@ -297,20 +301,19 @@ class Run:
         self.method.image_encoder.cache_features(None)
         self.state.forget(np.flatnonzero(self.method.learned.numpy() == 0).tolist())
         done = self.benchmark.tasks[: self.progress.tasks_done]
-        trained = event(
+        history = extended(
+            [],
             "train",
             new_classes=list(self.state.ids),
             known_classes=[],
             images=sum(len(task.train) for task in done),
-            update=1,
         )
-        return Learner(
-            LearnerState(
-                **vars(self.state),
-                history=[trained],
-                pixel_range=self.experiment.data.pixel_range,
-                untraced=frozenset(self.state.ids.values()),
-                network=asdict(self.experiment.network),
-                custom_objects=self.experiment.given.custom_objects,
-            )
+        model = Model(**vars(self.state), custom_objects=self.experiment.given.custom_objects)
+        classes = Classes(tuple(model.names), unrecorded=frozenset(model.ids.values()))
+        snapshot = Snapshot(
+            fit=fit_of(model, Catalogue(classes=classes)),
+            network=asdict(self.experiment.network),
+            history=history,
+            pixel_range=self.experiment.data.pixel_range,
         )
+        return Learner(snapshot)

@@ -46,9 +46,9 @@ class RunDirectory:
 
     def check_settings(self, experiment: ExperimentOptions) -> ExperimentOptions:
         """The experiment as it began here. Refuses another one, and someone else's files."""
-        if self.description() is None:
-            ours = {LOCK, self._description.name + PARTIAL}
-            if self.path.is_dir() and {path.name for path in self.path.iterdir()} - ours:
+        if self.description() is None and self.path.is_dir():
+            others = {path.name for path in self.path.iterdir() if PARTIAL not in path.name}
+            if others - {LOCK}:
                 raise InputError(
                     f"{self.path} holds files that are no run's. Give another --run_dir."
                 )

@@ -10,7 +10,7 @@ import numpy as np
 
 from kcl.backend.tracing import lock_of
 from kcl.errors import Failure, InputError, first_line
-from kcl.exports.exportable import Exportable, Served
+from kcl.exports.graph import KerasPredictor, Served
 from kcl.exports.serving_files import in_range, scaled_back
 from kcl.exports.writers import FORMATS
 from kcl.pipelines.probes import probe_images
@@ -38,7 +38,7 @@ def check_request(folder: Path, format: str, quantize: bool, has_data: bool) -> 
 
 
 def export(
-    state: Exportable,
+    predictor: KerasPredictor,
     folder: Path,
     *,
     format: str,
@@ -49,11 +49,11 @@ def export(
     """Returns what it has recorded in export.json. `origin` says which version it is of."""
     write, read, _ = FORMATS[format]
     with atomic_folder(folder) as partial:
-        with lock_of(state.method.backbone):
-            write(state, partial, **({"quantize": True} if quantize else {}))
+        with lock_of(predictor.network.method.backbone):
+            write(predictor, partial, **({"quantize": True} if quantize else {}))
         try:
             ours, theirs = _outputs(
-                state, read(state, partial), labelled or probe_images(state.format)
+                predictor, read(predictor, partial), labelled or probe_images(predictor.format)
             )
         except (InputError, OSError):
             raise
@@ -61,49 +61,52 @@ def export(
             raise Failure(
                 f"The export does not run ({first_line(error)}), so nothing was written."
             ) from error
-        _check_agreement(state, ours, theirs, quantize)
+        _check_agreement(predictor, ours, theirs, quantize)
         record = {
             "format": format,
             "quantized": bool(quantize),
             **origin,
-            "image_shape": list(state.format.shape),
-            "resize": state.format.resize,
-            "central_share": state.format.kept_share,
-            "interpolation": state.format.interpolation,
-            "pixel_range": state.pixel_range,
-            **asdict(state.thresholds),
-            "unknown_above": 1 - state.thresholds.false_alarms,
-            "confident_from": state.confident_from,
+            "image_shape": list(predictor.format.shape),
+            "resize": predictor.format.resize,
+            "central_share": predictor.format.kept_share,
+            "interpolation": predictor.format.interpolation,
+            "pixel_range": predictor.pixel_range,
+            **asdict(predictor.thresholds),
+            "unknown_above": predictor.unknown_above,
+            "confident_from": predictor.confident_from,
         }
         if labelled:
-            right = np.searchsorted([*state.ids.values()], labelled.labels)
+            right = np.searchsorted(predictor.network.labels, labelled.labels)
             before, after = (_percent(each["scores"], right) for each in (ours, theirs))
             record |= {"images": len(labelled), "accuracy": after, "accuracy_loss": before - after}
-        (partial / "class_names.json").write_text(json.dumps(list(state.ids)))
+        (partial / "class_names.json").write_text(json.dumps(predictor.names))
         write_json(partial / "export.json", record)
     return record
 
 
 def _outputs(
-    state: Exportable, served: Served, source: Source
+    predictor: KerasPredictor, served: Served, source: Source
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The learner's, and the export's. An export takes pixels before `pixel_range` is applied."""
-    to_raw = scaled_back(state.pixel_range)
+    to_raw = scaled_back(predictor.pixel_range)
     batches = []
     parts = []
     for images, _ in arrays_in_order(source):
         raw = to_raw[images]
         batches.append(served(raw))
-        parts.append(state.method.embed_now(in_range(raw, state.pixel_range)))
+        parts.append(predictor.network.method.embed_now(in_range(raw, predictor.pixel_range)))
     features = np.concatenate(parts)
-    ours = {"scores": state.probabilities(state.logits(features))}
-    if state.novelty and state.novelty.ready:
-        ours["novelty"] = state.novelty.shares(features)
+    ours = {"scores": predictor.scores(predictor.network.logits(features))}
+    if predictor.novelty:
+        ours["novelty"] = predictor.novelty.shares(features)
     return ours, {n: np.concatenate([each[n] for each in batches]) for n in ours if n in batches[0]}
 
 
 def _check_agreement(
-    state: Exportable, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray], quantized: bool
+    predictor: KerasPredictor,
+    ours: dict[str, np.ndarray],
+    theirs: dict[str, np.ndarray],
+    quantized: bool,
 ) -> None:
     if quantized:
         agreement = _percent(theirs["scores"], ours["scores"].argmax(axis=1))
@@ -114,7 +117,7 @@ def _check_agreement(
             )
         return
     # Novelty is a rank, which rounding can move past any equal values of the reference.
-    reference = state.novelty.reference if state.novelty else np.zeros(0)
+    reference = predictor.novelty.reference if predictor.novelty else np.zeros(0)
     ties = np.unique(reference, return_counts=True)[1].max(initial=0) / max(len(reference), 1)
     for name, values in theirs.items():
         gap = np.abs(values - ours[name]).max()

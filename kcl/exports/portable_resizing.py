@@ -1,4 +1,4 @@
-"""`ImageFormat.fit` as two matrix products, since ONNX and LiteRT lack its antialiased resizing."""
+"""Resizing as two matrix products, since ONNX and LiteRT lack antialiased resizing."""
 
 import numpy as np
 import tensorflow as tf
@@ -8,7 +8,7 @@ from kcl.pipelines.images.image_format import ImageFormat
 
 
 def fit(format: ImageFormat, images: Tensor) -> Tensor:
-    """From a float batch of any size to one in this format, rounded as `ImageFormat.fit` does."""
+    """Brings a float batch of any size to this format, as `graph_resizing.fit` does."""
     # Places are counted from the pixels, so that no tensor's shape depends on a value.
     rows = _places(images[:1, :, :1, :1])
     columns = _places(images[:1, :1, :, :1])

@@ -6,23 +6,25 @@ from pathlib import Path
 import tensorflow as tf
 
 from kcl.backend.graph import as_written
-from kcl.exports.exportable import NO_NOVELTY, Exportable, Served, predicted
+from kcl.exports.graph import KerasPredictor, Served, predicted
 from kcl.exports.serving_files import UNREADABLE, decode, in_range, scaled_back
 from kcl.exports.warm_up import write_warm_up
+from kcl.pipelines.images.graph_resizing import fit
+from kcl.prediction.predictor import NO_NOVELTY
 
 Outputs = dict[str, tf.Tensor]
 
 
-def write_saved_model(state: Exportable, folder: Path) -> None:
-    images = tf.TensorSpec([None, None, None, state.format.channels], tf.uint8, "images")
+def write_saved_model(predictor: KerasPredictor, folder: Path) -> None:
+    images = tf.TensorSpec([None, None, None, predictor.format.channels], tf.uint8, "images")
     files = tf.TensorSpec([None], tf.string, "image_bytes")
 
     def from_pixels(images: tf.Tensor) -> Outputs:
-        fitted = state.format.fit(in_range(images, state.pixel_range))
-        return _classified(state, fitted, readable=tf.ones(tf.shape(images)[:1], tf.bool))
+        fitted = fit(predictor.format, in_range(images, predictor.pixel_range))
+        return _classified(predictor, fitted, readable=tf.ones(tf.shape(images)[:1], tf.bool))
 
     def from_files(image_bytes: tf.Tensor) -> Outputs:
-        return _classified(state, *_decoded(state, image_bytes))
+        return _classified(predictor, *_decoded(predictor, image_bytes))
 
     signatures = {
         "serving_default": tf.function(from_pixels, autograph=False).get_concrete_function(images),
@@ -32,23 +34,23 @@ def write_saved_model(state: Exportable, folder: Path) -> None:
     module.weights = list(signatures["serving_default"].variables)  # only those that it reads
     try:
         tf.saved_model.save(module, str(folder), signatures)
-        write_warm_up(state.format, folder, scaled_back(state.pixel_range))
+        write_warm_up(predictor.format, folder, scaled_back(predictor.pixel_range))
     except tf.errors.OpError as error:  # TensorFlow's way of saying that the disk is full
         raise OSError(error.message) from error
 
 
-def read_saved_model(state: Exportable, folder: Path) -> Served:
+def read_saved_model(predictor: KerasPredictor, folder: Path) -> Served:
     loaded = tf.saved_model.load(str(folder))
     return lambda images: loaded.signatures["serving_default"](images=tf.constant(images))
 
 
-def _decoded(state: Exportable, files: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _decoded(predictor: KerasPredictor, files: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The images, and whether each could be read. If none could, it raises the first's error."""
     count = tf.size(files, tf.int64)
-    shape = state.format.shape
+    shape = predictor.format.shape
 
     def read(file: tf.Tensor) -> tf.Tensor:
-        return tf.ensure_shape(state.format.fit(decode(file, state.pixel_range)), shape)
+        return tf.ensure_shape(fit(predictor.format, decode(file, predictor.pixel_range)), shape)
 
     # Only tf.data can catch an error in a graph. A spare image keeps its batch from being empty.
     numbered = tf.data.Dataset.from_tensor_slices(files).enumerate()
@@ -67,9 +69,11 @@ def _decoded(state: Exportable, files: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]
     )
 
 
-def _classified(state: Exportable, fitted: tf.Tensor, readable: tf.Tensor) -> Outputs:
-    names = list(state.ids)
-    logits, scores, novelty = predicted(state, tf.ensure_shape(fitted, [None, *state.format.shape]))
+def _classified(predictor: KerasPredictor, fitted: tf.Tensor, readable: tf.Tensor) -> Outputs:
+    names = predictor.names
+    logits, scores, novelty = predicted(
+        predictor, tf.ensure_shape(fitted, [None, *predictor.format.shape])
+    )
     scores = tf.where(readable[:, None], scores, 0.0)
     novelty = tf.where(readable, novelty, NO_NOVELTY)
     score = tf.reduce_max(scores, axis=1)
@@ -77,9 +81,9 @@ def _classified(state: Exportable, fitted: tf.Tensor, readable: tf.Tensor) -> Ou
     return {
         "label": tf.where(readable, tf.gather(names, tf.argmax(logits, axis=1)), ""),
         "score": score,
-        "confident": score >= (state.confident_from or math.inf),
+        "confident": score >= (predictor.confident_from or math.inf),
         "novelty": novelty,
-        "unknown": novelty > state.unknown_above,
+        "unknown": novelty > predictor.unknown_above,
         "error": tf.where(readable, "", UNREADABLE),
         # No class count in the signature, so that it stays the same as classes are added.
         "classes": tf.compat.v1.placeholder_with_default(classes, [None, None]),

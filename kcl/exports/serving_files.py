@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from kcl.backend.graph import Tensor
 from kcl.pipelines.images.decoding import MAX_AT_FULL_SCALE, ORIENTATION_TAG
-from kcl.pipelines.images.pixels import DARK, PixelRange, on_plain_ground, suits_eight_bits
+from kcl.pipelines.images.pixels import DARK, PALE, PixelRange, suits_eight_bits
 
 _FORMATS = (
     "serving_bytes takes JPEG, PNG and WebP files, uncompressed BMP of 8, 24 or 32 bits, and GIF "
@@ -54,7 +54,7 @@ class _File:
 
     def opaque(self, rgba: Tensor) -> Tensor:
         alpha = tf.cast(rgba[..., 3:] // 256 ** (rgba.dtype.size - 1), tf.uint8)
-        return on_plain_ground(tf.concat([in_range(rgba[..., :3], self.pixel_range), alpha], -1))
+        return _on_plain_ground(tf.concat([in_range(rgba[..., :3], self.pixel_range), alpha], -1))
 
     def checked(self, *rules: tuple[Tensor, str]) -> Tensor:
         """The content, which nothing can read before each rule is known to hold."""
@@ -176,7 +176,7 @@ def _png(file: _File) -> tuple[Tensor, Tensor]:
     with tf.control_dependencies(
         [file.checked((lit, "has 16 bits and is too dim without a range"))]
     ):
-        return on_plain_ground(rgba), exif + 8
+        return _on_plain_ground(rgba), exif + 8
 
 
 def _webp(file: _File) -> tuple[Tensor, Tensor]:
@@ -217,3 +217,13 @@ def _gif(file: _File) -> tuple[Tensor, Tensor]:
     content = file.checked(small, (covered, "is a GIF with transparent parts"))
     image = tf.io.decode_image(content, 3, expand_animations=False)
     return in_range(image, file.pixel_range), file.size
+
+
+def _on_plain_ground(rgba: Tensor) -> Tensor:
+    """Lays an image on white or on black, as `PixelReader` does."""
+    colours = tf.cast(rgba[..., :3], tf.int32)
+    alpha = tf.cast(rgba[..., 3:], tf.int32)
+    alpha = tf.where(tf.reduce_max(alpha) == 0, 255, alpha)  # then the channel is just unused
+    pale = tf.reduce_all((colours >= PALE) | (alpha == 0))
+    blended = colours * alpha + tf.where(pale, 0, 255) * (255 - alpha)
+    return tf.cast((blended + 127) // 255, tf.uint8)

@@ -8,24 +8,24 @@ import numpy as np
 
 from kcl.encoders.files import load_model
 from kcl.exports.converted import read_litert, read_onnx, write_litert, write_onnx
-from kcl.exports.exportable import Exportable, Served
+from kcl.exports.graph import KerasPredictor, Served
 from kcl.exports.saved_model import read_saved_model, write_saved_model
 from kcl.exports.serving_files import in_range
 from kcl.methods.building import portable_model
 
 
-def write_keras(state: Exportable, folder: Path) -> None:
-    portable_model(state.method, state.sharpness).save(folder / "model.keras")
+def write_keras(predictor: KerasPredictor, folder: Path) -> None:
+    portable_model(predictor.network.method, predictor.sharpness).save(folder / "model.keras")
 
 
-def read_keras(state: Exportable, folder: Path) -> Served:
-    model = load_model(folder / "model.keras", state.custom_objects)
-    return lambda images: {"scores": model(np.float32(in_range(images, state.pixel_range)))}
+def read_keras(predictor: KerasPredictor, folder: Path) -> Served:
+    model = load_model(folder / "model.keras", predictor.network.custom_objects)
+    return lambda images: {"scores": model(np.float32(in_range(images, predictor.pixel_range)))}
 
 
 class Format(NamedTuple):
     write: Callable[..., None]
-    read: Callable[[Exportable, Path], Served]
+    read: Callable[[KerasPredictor, Path], Served]
     modules: tuple[str, ...] = ()  # which the extra of the format's name installs
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from kcl.backend.keras_internals import input_and_output
 from kcl.encoders.spec import EncoderSpec
 from kcl.errors import InputError, first_few
-from kcl.learner.learner_state import EmptyState, LearnerState
 from kcl.learner.reading import Reading
+from kcl.learner.snapshot import Snapshot, Untaught
 from kcl.learner.updates import Update
 from kcl.options.learner import UpdateOptions
 from kcl.pipelines.datasets.names import ClassNames, names_by_label, refuse_look_alikes
@@ -23,28 +23,34 @@ _SIGMOIDS = (keras.activations.sigmoid, keras.activations.hard_sigmoid)
 
 
 def adopted(
-    empty: EmptyState,
+    untaught: Untaught,
     model: keras.Model,
     names: list[str],
     examples: Any,
     eval_data: Any,
     update_options: UpdateOptions,
-) -> LearnerState:
-    """The learner on the model's features, with its agreement in its history."""
-    reading = Reading.of(empty, update_options.pixel_range, names)
+) -> Snapshot:
+    """Teaches a learner on the model's features, and notes its agreement in its history."""
+    reading = Reading.of(untaught, update_options.pixel_range, names)
     data = _in_order_of(names, reading.for_update().labelled(examples))
     judged = data if eval_data is None else reading.like(data).labelled(eval_data)
-    state, _ = Update(empty.build(data.train), data, None, empty.options, update_options).apply(())
-    images = data.test or data.train if eval_data is None else judged.for_scoring()
-    held_out = state.catalogue.rows.digests[state.catalogue.rows.held_out]
+    snapshot, _ = Update(
+        untaught.build(data.train), data, None, untaught.options, update_options
+    ).apply(())
+    images = data.test or data.train
+    if eval_data is not None:
+        images = judged.for_scoring()
+    held_out = snapshot.catalogue.rows.digests[snapshot.catalogue.rows.held_out]
     if eval_data is None and update_options.validation_fraction and len(held_out):
         images = taken_by_digest(images, held_out)
-    agreement = _agreement(replace(empty.spec, network=model), state, images)
-    return replace(state, history=[state.history[0] | {"action": "adopt", "agreement": agreement}])
+    agreement = _agreement(replace(untaught.spec, network=model), snapshot, images)
+    return replace(
+        snapshot, history=[snapshot.history[0] | {"action": "adopt", "agreement": agreement}]
+    )
 
 
 def without_classifier(model: keras.Model, classes: int, feature_layer: str | None) -> keras.Model:
-    """The model up to `feature_layer`, or else up to the input of its last Dense layer."""
+    """Cuts the model after `feature_layer`, or else at the input of its last Dense layer."""
     if not getattr(model, "inputs", None):
         raise InputError(
             "adopt needs a built Functional or Sequential model. "
@@ -65,7 +71,7 @@ def without_classifier(model: keras.Model, classes: int, feature_layer: str | No
 
 
 def _last_with(wanted: Callable[[keras.Layer], bool], model: keras.Layer) -> keras.Layer | None:
-    """The model's last layer that is wanted, or that is a model with such a layer in it."""
+    """Finds the last layer that is wanted, or that is a model with such a layer in it."""
     layers = (
         model.layers if isinstance(model, keras.Model) and getattr(model, "inputs", None) else []
     )
@@ -93,7 +99,7 @@ def checked_names(class_names: ClassNames) -> list[str]:
 
 
 def _in_order_of(names: list[str], examples: Data) -> Data:
-    """The examples, numbered as the model numbers its outputs."""
+    """Numbers the examples as the model numbers its outputs."""
     present = {examples.class_names[label] for label in np.unique(examples.train.labels)}
     for wrong, problem in (
         ({*names} - present, "There are no examples of {}. Every class needs some."),
@@ -104,14 +110,14 @@ def _in_order_of(names: list[str], examples: Data) -> Data:
     return examples.in_order_of(names)
 
 
-def _agreement(original: EncoderSpec, state: LearnerState, source: Source) -> float:
-    """The percentage of images on which the learner and the original give one label."""
+def _agreement(original: EncoderSpec, snapshot: Snapshot, source: Source) -> float:
+    """Measures on what percentage of images the learner gives the original's label."""
     model = original.build(source, seed=0).backbone
     theirs = []
     ours = []
     for images, _ in arrays_in_order(source):
         theirs.append(np.asarray(model(keras.ops.cast(images, "float32"), training=False)))
-        ours.append(state.logits(state.method.embed_now(images)).argmax(axis=1))
+        ours.append(snapshot.model.logits(snapshot.model.method.embed_now(images)).argmax(axis=1))
     outputs = np.concatenate(theirs)
     labels = outputs.argmax(axis=1)
     if outputs.shape[1] == 1:

@@ -1,59 +1,57 @@
-"""Changes that bring no image. Each returns a new state, and leaves the given one alone."""
+"""Changes that bring no image. Each returns a new snapshot, and leaves the given one alone."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from kcl.errors import InputError
-from kcl.learner.catalogue import Catalogue
-from kcl.learner.draft import Draft, as_kept, require_closed_form
-from kcl.learner.learner_state import LearnerState
-from kcl.learner.renaming import with_new_name
+from kcl.learner import format_1
+from kcl.learner.catalogue.catalogue import Catalogue
+from kcl.learner.catalogue.change import Change
+from kcl.learner.scoring.calibration import calibrated
 from kcl.learner.selection import Selection
+from kcl.learner.snapshot import Snapshot
 from kcl.options.learner import Thresholds
-from kcl.pipelines.datasets.names import refuse_look_alikes
-from kcl.pipelines.limits import check_limit
-from kcl.pipelines.streams.digests import taken_by_digest
+from kcl.pipelines.streams.digests import short_originals, taken_by_digest
 
 
-def _emptied(old: LearnerState, new: LearnerState) -> list[str]:
-    return [name for name, label in old.ids.items() if new.names[label] is None]
+def unlearned(selection: Selection) -> Snapshot:
+    old = selection.snapshot
+    old.fit.require_exact("unlearn")
+    originals = None
+    if selection.images is not None and not old.catalogue.rows.originals[selection.rows].all():
+        originals = short_originals(selection.images)
+    change = Change.none(old.catalogue).unlearning(selection.rows, originals).settled()
+    return old.changed(change, selection.images).after(
+        "unlearn", images=len(selection.rows), emptied_classes=change.emptied_classes
+    )
 
 
-def unlearned(selection: Selection) -> LearnerState:
-    old = selection.state
-    require_closed_form(old, "unlearn")
-    draft = Draft(old.copy())
-    draft.delete(selection.rows, selection.images)
-    new, _ = draft.finish()
-    return new.after("unlearn", images=len(selection.rows), emptied_classes=_emptied(old, new))
-
-
-def relabelled(selection: Selection, name: str) -> LearnerState:
-    """The name under which each image came stays, so that the same data cannot undo this."""
-    old = selection.state
-    require_closed_form(old, "relabel")
-    label = old.ids_by_any_name.get(name, len(old.names))
-    new_names = [name] if label == len(old.names) else []
-    refuse_look_alikes([*old.ids, *new_names])
-    check_limit("classes", len(old.labels) + len(new_names))
-    rows = old.catalogue.rows
+def relabelled(selection: Selection, name: str) -> Snapshot:
+    """Moves rows. The name under which each came stays, so that the same data cannot undo this."""
+    old = selection.snapshot
+    old.fit.require_exact("relabel")
+    catalogue = old.catalogue
+    is_new = name not in old.classes.ids_by_any_name
+    classes = old.classes.adding([name]) if is_new else old.classes
+    label = classes.ids_by_any_name[name]
+    rows = catalogue.rows
     digests = np.unique(rows.digests[selection.rows[rows.labels[selection.rows] != label]])
     if not len(digests):
         return old
 
-    new = old.copy(new_names)
-    draft = Draft(new)
-    draft.take_out(old.catalogue.holding(digests), selection.images)
-    moving = old.catalogue.only(old.catalogue.mask(old.catalogue.find(digests)))
+    moving = catalogue.only(catalogue.mask(catalogue.find(digests)))
     bare = moving.rows[~moving.has_features]
     if selection.images is not None and len(bare):
-        embedded = new.catalogued(bare, taken_by_digest(selection.images, bare.digests))
+        embedded = old.fit.catalogued(bare, taken_by_digest(selection.images, bare.digests))
         moving = moving.only(moving.has_features) + embedded
-    draft.add(_in_class(moving, label, is_new=bool(new_names)))
-    new, _ = draft.finish()
-    return as_kept(new).after(
-        "relabel", images=len(digests), to=new.names[label], emptied_classes=_emptied(old, new)
+    staying = catalogue.only(~np.isin(rows.digests, digests)).with_classes(classes)
+    change = Change(catalogue, staying + _in_class(moving, label, is_new)).settled()
+    return old.changed(change, selection.images).after(
+        "relabel",
+        images=len(digests),
+        to=classes.names[label],
+        emptied_classes=change.emptied_classes,
     )
 
 
@@ -65,49 +63,35 @@ def _in_class(moving: Catalogue, label: int, is_new: bool) -> Catalogue:
     return moving.edited(np.arange(len(moving)), labels=label, held_out=held_out)
 
 
-def without_class(old: LearnerState, label: int) -> LearnerState:
-    if len(old.labels) == 1:
-        raise InputError(f"{old.names[label]!r} is the only class. Delete the learner instead.")
-    draft = Draft(old.copy())
-    draft.forget(label)
-    new, _ = draft.finish()
-    return new.after("forget", name=old.names[label], id=label)
-
-
-def renamed(old: LearnerState, label: int, name: str) -> LearnerState:
-    names, former_names = with_new_name(old.names, old.former_names, label, name)
-    new = replace(old, names=names, former_names=former_names)
-    return new.after("rename", name=old.names[label], to=name)
-
-
-def with_classes_merged(old: LearnerState, label: int, into: int) -> LearnerState:
-    whole = require_closed_form(old, "merge_classes").predicting_classifier
-    if label == into:
-        raise InputError("A class cannot be merged into itself. Name two classes.")
-    ids = np.arange(len(old.names), dtype=np.int32)
-    ids[label] = into
-    new = old.copy()
-    predictor = require_closed_form(new, "merge_classes").predicting_classifier
-    predictor.clear()
-    predictor.absorb(whole, ids)
-    new.novelty = old.novelty and old.novelty.relabelled(ids, len(ids))
+def without_class(old: Snapshot, label: int) -> Snapshot:
+    name = old.classes.name_of(label)
+    if len(old.classes.ids) == 1:
+        raise InputError(f"{name!r} is the only class. Delete the learner instead.")
     members = np.flatnonzero(old.catalogue.rows.labels == label)
-    new.catalogue = old.catalogue.edited(members, labels=into)
-    new.untraced = frozenset(ids[list(old.untraced)].tolist())
-    former_names = old.former_names | {str(old.names[label]): label}
-    new.former_names = {name: int(ids[former]) for name, former in former_names.items()}
-    new.history = [  # by which the data of a format 1 update is known again
-        entry | {"ids": np.unique(ids[entry["ids"]]).tolist()} if "fingerprint" in entry else entry
-        for entry in old.history
-    ]
-    new, _ = Draft(new).finish()
-    return new.after("merge_classes", name=old.names[label], to=old.names[into])
+    change = Change.none(old.catalogue).erasing(members, forgotten=[label])
+    return old.changed(change).after("forget", name=name, id=label)
 
 
-def with_thresholds(old: LearnerState, thresholds: Thresholds) -> LearnerState:
-    if thresholds.precision != old.thresholds.precision and not (
-        thresholds.precision is None or len(old.calibration.scores)
-    ):
+def renamed(old: Snapshot, label: int, name: str) -> Snapshot:
+    fit = old.fit.having(old.catalogue.with_classes(old.classes.renaming(label, name)))
+    return replace(old, fit=fit).after("rename", name=old.classes.names[label], to=name)
+
+
+def with_classes_merged(old: Snapshot, label: int, into: int) -> Snapshot:
+    old.fit.require_exact("merge_classes")
+    members = np.flatnonzero(old.catalogue.rows.labels == label)
+    catalogue = old.catalogue.edited(members, labels=into)
+    catalogue = catalogue.with_classes(old.classes.merging(label, into))
+    ids = np.arange(len(old.classes.names), dtype=np.int32)
+    ids[label] = into
+    fit, _ = calibrated(old.fit.relabelled(ids, catalogue).finish(Change.none(catalogue)))
+    new = replace(old, fit=fit, history=format_1.under_new_ids(old.history, ids))
+    return new.after("merge_classes", name=old.classes.names[label], to=old.classes.names[into])
+
+
+def with_thresholds(old: Snapshot, thresholds: Thresholds) -> Snapshot:
+    asks_for_precision = thresholds.precision not in (None, old.thresholds.precision)
+    if asks_for_precision and not len(old.fit.calibration.scores):
         raise InputError(
             "A precision needs calibrated scores, and this learner has no images to score itself "
             "on. Teach it two classes or more, with a validation_fraction or eval_data if its "

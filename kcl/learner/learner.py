@@ -20,15 +20,15 @@ from kcl.encoders.files import CustomObjects, load_model
 from kcl.encoders.spec import EncoderSpec, name_and_model
 from kcl.errors import InputError, through_tf_data
 from kcl.exports import exporting
-from kcl.learner import adoption, corrections, evaluation, merging, saving
+from kcl.learner import adoption, corrections, merging
 from kcl.learner.examples import all_examples, nearest
-from kcl.learner.learner_state import EmptyState, LearnerState
-from kcl.learner.prediction import predictions, streamed
 from kcl.learner.reading import Reading
-from kcl.learner.renaming import id_of
-from kcl.learner.reports import Example, Prediction, Report, Scores
+from kcl.learner.results import Example, Report, Scores
+from kcl.learner.scoring import scores
 from kcl.learner.selection import Selection
-from kcl.learner.stored_form import read_state
+from kcl.learner.snapshot import Snapshot, Untaught
+from kcl.learner.storage import saving
+from kcl.learner.storage.files import read_snapshot
 from kcl.learner.updates import Update
 from kcl.options.learner import (
     DEFAULT_BACKBONE,
@@ -41,6 +41,7 @@ from kcl.options.registry import METHODS, Entry, find_method
 from kcl.pipelines.datasets.names import ClassNames, normalize
 from kcl.pipelines.images.pixels import PixelRange
 from kcl.pipelines.paths import local_path
+from kcl.prediction.predictor import Prediction
 from kcl.store.versions import Store
 
 PathLike = str | os.PathLike[str]
@@ -65,8 +66,8 @@ class Learner:
     ```
     """
 
-    def __init__(self, start: LearnerState | EmptyState) -> None:
-        self._state = start
+    def __init__(self, start: Snapshot | Untaught) -> None:
+        self._snapshot = start
         self._revisions: set[str] = set()  # the stored versions that this learner may replace
         self._saved: saving.Saved | None = None
         self._turn_to_change = threading.RLock()
@@ -104,7 +105,7 @@ class Learner:
                 f"The backbone looks untrained, and the default learning_rate of "
                 f"{settings.options.learning_rate:g} is for fine-tuning. Try learning_rate=0.001."
             )
-        return cls(EmptyState(spec, settings))
+        return cls(Untaught(spec, settings))
 
     @classmethod
     @leaving_no_kernels()
@@ -142,11 +143,13 @@ class Learner:
         names = adoption.checked_names(class_names)
         backbone = adoption.without_classifier(model, len(names), feature_layer)
         learner = cls.create(backbone, custom_objects=custom_objects, **options)
-        assert isinstance(learner._state, EmptyState)
+        assert isinstance(learner._snapshot, Untaught)
         update_options = UpdateOptions(pixel_range, validation_fraction=validation_fraction)
         with learner._changing():
             learner._accept(
-                adoption.adopted(learner._state, model, names, examples, eval_data, update_options)
+                adoption.adopted(
+                    learner._snapshot, model, names, examples, eval_data, update_options
+                )
             )
         return learner
 
@@ -180,14 +183,14 @@ class Learner:
 
         def read() -> Any:
             chosen = store.version(previous, version)
-            stored = chosen.description()
-            entry = _method_to_load(path, stored["method"], method)
-            state = read_state(chosen, entry, custom_objects)
-            learner = cls(state)
-            learner._saved = saving.Saved.of(state, chosen)
-            learner._revisions = {stored["revision"]}
+            stored = chosen.description
+            entry = _method_to_load(path, stored.method, method)
+            snapshot = read_snapshot(chosen, entry, custom_objects)
+            learner = cls(snapshot)
+            learner._saved = saving.Saved.of(snapshot, chosen)
+            learner._revisions = {stored.revision}
             if previous or version is not None:
-                learner._revisions.add(store.version().summary()["revision"])
+                learner._revisions.add(store.version().revision)
             return learner
 
         return store.reading(read)
@@ -195,33 +198,33 @@ class Learner:
     @property
     def class_names(self) -> list[str]:
         """The known classes, in the order in which they were learned."""
-        return list(self._state.ids)
+        return list(self._snapshot.classes.ids)
 
     @property
     def history(self) -> list[dict[str, Any]]:
         """One entry for each update and each other change, oldest first."""
-        return copy.deepcopy(self._state.history)
+        return copy.deepcopy(self._snapshot.history)
 
     @property
     def image_counts(self) -> dict[str, int | None]:
         """How many images it has learned of each class, or None where it has no record."""
-        return self._taught.image_counts if self._state.ids else {}
+        return self._taught.fit.image_counts if self._snapshot.classes.ids else {}
 
     @property
     def version(self) -> int | None:
         """The number under which it was saved or loaded, or None if it has changed since."""
-        saved = self._saved_as(self._state)
+        saved = self._saved_as(self._snapshot)
         return saved.number if saved else None
 
     @property
     def stored_images(self) -> int:
         """How many training images its replay memory holds."""
-        return len(self._state.memory or ())
+        return len(self._taught.model.memory or ()) if self._snapshot.history else 0
 
     @property
     def pixel_range(self) -> PixelRange:
         """The range that it was last taught with. It applies wherever a call gives none."""
-        return self._state.pixel_range
+        return self._snapshot.pixel_range
 
     @property
     def agreement(self) -> float | None:
@@ -229,8 +232,8 @@ class Learner:
         return self.history[0].get("agreement") if self.history else None
 
     def examples(self) -> list[Example]:
-        """The images that it knows, by update and then by class."""
-        return all_examples(self._taught) if self._state.ids else []
+        """Lists the images that it knows, by update and then by class."""
+        return all_examples(self._taught.fit) if self._snapshot.classes.ids else []
 
     def learn(
         self,
@@ -340,7 +343,7 @@ class Learner:
             pixel_range: As in `learn`.
         """
         with self._changing():
-            selection = Selection.of(self._taught, images, Reading.of(self._state, pixel_range))
+            selection = Selection.of(self._taught, images, Reading.of(self._snapshot, pixel_range))
             self._accept(corrections.relabelled(selection, normalize(label)))
 
     def unlearn(
@@ -372,10 +375,10 @@ class Learner:
         if (data is None) == (update is None):
             raise InputError("Give unlearn either images or update=NUMBER.")
         with self._changing():
-            state = self._taught
+            snapshot = self._taught
             if update is None:
                 reading = Reading.of(
-                    state,
+                    snapshot,
                     pixel_range,
                     class_names,
                     skip_unreadable,
@@ -383,9 +386,9 @@ class Learner:
                     label_column=label_column,
                     images_dir=images_dir,
                 )
-                selection = Selection.of(state, data, reading)
+                selection = Selection.of(snapshot, data, reading)
             else:
-                selection = Selection.of_update(state, update)
+                selection = Selection.of_update(snapshot, update)
             self._accept(corrections.unlearned(selection))
 
     def merge(self, other: "Learner") -> None:
@@ -430,8 +433,10 @@ class Learner:
         given: dict[str, Any] = {"false_alarms": false_alarms, "precision": precision}
         changes = {name: value for name, value in given.items() if value is not _AS_IT_IS}
         with self._changing():
-            state = self._taught
-            self._accept(corrections.with_thresholds(state, replace(state.thresholds, **changes)))
+            snapshot = self._taught
+            self._accept(
+                corrections.with_thresholds(snapshot, replace(snapshot.thresholds, **changes))
+            )
 
     @leaving_no_kernels()
     def evaluate(
@@ -460,11 +465,11 @@ class Learner:
         Returns:
             `Scores`, by class.
         """
-        state = self._taught
+        snapshot = self._taught
         if data is None:
-            return evaluation.on_examples(state)
+            return scores.on_examples(snapshot.fit)
         reading = Reading.of(
-            state,
+            snapshot,
             pixel_range,
             class_names,
             skip_unreadable,
@@ -473,7 +478,7 @@ class Learner:
             images_dir=images_dir,
         )
         with through_tf_data():
-            return evaluation.on_data(state, reading.labelled_with_warnings(data))
+            return scores.on_data(snapshot.fit, reading.labelled_with_warnings(data))
 
     def predict(
         self, images: Any, *, top_k: int = 1, pixel_range: Range = None
@@ -489,11 +494,9 @@ class Learner:
         Returns:
             A `Prediction` for each image, in order.
         """
-        state = self._taught
+        predictor = self._taught.predictor
         top_k = _counted("top_k", top_k)
-        source, paths = Reading.of(state, pixel_range).unlabelled(images)
-        with through_tf_data():
-            return list(predictions(state, source, paths, top_k))
+        return list(predictor.predict(predictor.reading(pixel_range).source(images), top_k))
 
     def predict_files(
         self,
@@ -510,23 +513,24 @@ class Learner:
             pixel_range: As in `learn`.
             skip_unreadable: As in `unlearn`. Without it, such a file raises when its turn comes.
         """
-        state = self._taught
-        reading = Reading.of(state, pixel_range, skip_unreadable=skip_unreadable)
-        return streamed(state, paths, _counted("top_k", top_k), reading)
+        return self._taught.predictor.predict_files(
+            paths,
+            _counted("top_k", top_k),
+            pixel_range=pixel_range,
+            skip_unreadable=skip_unreadable,
+        )
 
     def embed(self, images: Any, *, pixel_range: Range = None) -> np.ndarray:
-        """The backbone's features, a row for each of the images, which are as in `predict`."""
-        state = self._taught
-        source, _ = Reading.of(state, pixel_range).unlabelled(images)
-        with through_tf_data():
-            return state.method.image_encoder.embed_all(source)
+        """Returns the backbone's features, a row for each image. Images are as in `predict`."""
+        predictor = self._taught.predictor
+        return predictor.embed(predictor.reading(pixel_range).source(images))
 
     def nearest(self, images: Any, k: int = 5, *, pixel_range: Range = None) -> list[list[Example]]:
-        """For each of the images, which are as in `predict`, the `k` examples most like it."""
-        state = self._taught
-        source, _ = Reading.of(state, pixel_range).unlabelled(images)
+        """Returns the `k` examples most like each image. Images are as in `predict`."""
+        snapshot = self._taught
+        source = snapshot.predictor.reading(pixel_range).source(images)
         with through_tf_data():
-            return nearest(state, source, _counted("k", k))
+            return nearest(snapshot.fit, source, _counted("k", k))
 
     def save(
         self, path: PathLike, *, overwrite: bool = False, keep_versions: int | None = None
@@ -574,36 +578,41 @@ class Learner:
         Returns:
             What it records in `export.json`, such as `version` and `accuracy_loss`.
         """
-        state = self._taught
+        snapshot = self._taught
         folder = local_path(path, "An export")
         source = None
         exporting.check_request(folder, format, quantize, eval_data is not None)
         if eval_data is not None:
-            data = Reading.of(state, pixel_range, class_names).labelled(eval_data)
-            source, _ = evaluation.scorable_part(state, data)
-        saved = self._saved_as(state)
+            data = Reading.of(snapshot, pixel_range, class_names).labelled(eval_data)
+            source, _ = scores.scorable_part(snapshot.fit, data)
+        saved = self._saved_as(snapshot)
         origin = {
             "version": saved and saved.number,
             "revision": saved and saved.revision,
-            "last_change": state.history[-1]["time"],
+            "last_change": snapshot.history[-1]["time"],
         }
         return exporting.export(
-            state, folder, format=format, quantize=quantize, labelled=source, origin=origin
+            snapshot.predictor,
+            folder,
+            format=format,
+            quantize=quantize,
+            labelled=source,
+            origin=origin,
         )
 
     @property
-    def _taught(self) -> LearnerState:
-        state = self._state
-        if not isinstance(state, LearnerState):
+    def _taught(self) -> Snapshot:
+        snapshot = self._snapshot
+        if not isinstance(snapshot, Snapshot):
             raise InputError("The learner knows no class yet. Call learn first.")
-        return state
+        return snapshot
 
     def _id(self, name: str) -> int:
-        return id_of(self._taught.names, name)
+        return self._taught.classes.id_of(name)
 
-    def _saved_as(self, state: LearnerState | EmptyState) -> saving.Saved | None:
+    def _saved_as(self, snapshot: Snapshot | Untaught) -> saving.Saved | None:
         saved = self._saved
-        return saved if saved and saved.events == len(state.history) else None
+        return saved if saved and saved.events == len(snapshot.history) else None
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
@@ -617,10 +626,10 @@ class Learner:
             finally:
                 self._is_changing = False
 
-    def _accept(self, state: LearnerState) -> None:
-        for deletion in state.deletions[len(self._state.deletions) :]:
-            erase_from_shared_caches(np.append(deletion.digests, deletion.originals))
-        self._state = state
+    def _accept(self, snapshot: Snapshot) -> None:
+        for erasure in snapshot.erasures[len(self._snapshot.erasures) :]:
+            erase_from_shared_caches(np.append(erasure.digests, erasure.originals))
+        self._snapshot = snapshot
 
     def _update(
         self,
@@ -633,7 +642,7 @@ class Learner:
         synced: Path | None = None,
     ) -> Report:
         with self._changing():
-            start = self._state
+            start = self._snapshot
             options = options_for_update(start.entry, start.options, changes)
             reading = Reading.of(
                 start,
@@ -645,22 +654,22 @@ class Learner:
             train = reading.labelled(data)
             extra = None if eval_data is None else reading.like(train).labelled(eval_data)
             train = replace(train, skipped=train.skipped | (extra.skipped if extra else {}))
-            state = start.build(train.train) if isinstance(start, EmptyState) else start
-            update = Update(state, train, extra, options, update_options, synced)
+            snapshot = start.build(train.train) if isinstance(start, Untaught) else start
+            update = Update(snapshot, train, extra, options, update_options, synced)
             updated, report = update.apply(callbacks or ())
             if not update_options.dry_run:
                 self._accept(updated)
             return report
 
 
-def state_of(learner: Learner) -> LearnerState:
-    """For kcl's own use. It never changes, whatever the learner does next."""
+def snapshot_of(learner: Learner) -> Snapshot:
+    """Returns what a learner knows now, for kcl's own use."""
     return learner._taught
 
 
 def trial_copy(learner: Learner) -> Learner:
-    """One whose changes leave this learner alone, and that can be saved in its place."""
-    trial = Learner(learner._state)
+    """Returns a learner whose changes leave this one alone, and that can be saved in its place."""
+    trial = Learner(learner._snapshot)
     trial._saved = learner._saved
     trial._revisions = set(learner._revisions)
     return trial

@@ -11,16 +11,21 @@ from kcl.engine.devices import check_fits, connect
 from kcl.engine.steps import runner_for
 from kcl.engine.teaching import Engine
 from kcl.errors import InputError, first_few
-from kcl.learner import guards, review, syncing
-from kcl.learner.arrivals import Arrivals, traced
-from kcl.learner.catalogue import Catalogue
-from kcl.learner.comparing import Comparison, scorable_classes
-from kcl.learner.draft import Draft, as_kept
-from kcl.learner.holding_out import held_out
-from kcl.learner.learner_state import LearnerState
-from kcl.learner.left_out import Images
-from kcl.learner.reports import Report
-from kcl.methods.shared.fixed_features import ClosedForm
+from kcl.learner import format_1
+from kcl.learner.catalogue import syncing
+from kcl.learner.catalogue.arrivals import Arrivals
+from kcl.learner.catalogue.catalogue import Catalogue
+from kcl.learner.catalogue.holding_out import held_out
+from kcl.learner.fits.fit import Fit
+from kcl.learner.fits.model import Model
+from kcl.learner.results import Report
+from kcl.learner.scoring import guards
+from kcl.learner.scoring.calibration import calibrated
+from kcl.learner.scoring.captions import Captions
+from kcl.learner.scoring.comparison import Comparison, scorable_classes
+from kcl.learner.scoring.scores import of_known_classes, own_scores, unknown_classes
+from kcl.learner.scoring.suspects import duplicates, suspects
+from kcl.learner.snapshot import Snapshot
 from kcl.options.learner import UpdateOptions
 from kcl.options.methods import MethodOptions
 from kcl.pipelines.datasets.loading import load_outside
@@ -34,75 +39,96 @@ SCORES = ("new_accuracy", "old_accuracy", "forgetting")  # those that the histor
 
 @dataclass(frozen=True)
 class Update:
-    state: LearnerState
+    snapshot: Snapshot
     data: Data
     eval_data: Data | None
     options: MethodOptions
     update_options: UpdateOptions
     synced: Path | None = None  # the folder whose rows are to become the data
 
-    def apply(self, callbacks: Sequence[keras.callbacks.Callback]) -> tuple[LearnerState, Report]:
+    def apply(self, callbacks: Sequence[keras.callbacks.Callback]) -> tuple[Snapshot, Report]:
         """A dry run raises every error that can be known before training, and then returns."""
         update_options = self.update_options
         if update_options.validation_fraction and self.data.test is not None:
             raise InputError("The data has a test split of its own. Remove validation_fraction.")
         self.data.check_trainable()
-        old = traced(self.state, self.data)
-        arrivals = Arrivals.of(self.data, old)
+        old = format_1.with_rows_of(self.snapshot, self.data)
+        arrivals = Arrivals.of(
+            self.data,
+            old.catalogue,
+            old.history,
+            keeps_paths=old.keep_features,
+            keeps_features=old.keep_features and old.fit.features_are_final,
+            shapes_features=old.next_update_shapes_features,
+        )
         if self.synced:
-            arrivals = syncing.as_the_folder(arrivals, old, self.synced, self.data.skipped)
+            if not old.keep_features:
+                raise InputError(
+                    "sync needs each image's path, and this learner was made with "
+                    "keep_features=False. Use learn and unlearn."
+                )
+            arrivals = syncing.as_the_folder(
+                arrivals, old.catalogue, self.synced, self.data.skipped
+            )
         if not arrivals.change_anything:
             report = self._plan(old, arrivals)
             if update_options.dry_run:
-                return self.state, report
+                return self.snapshot, report
             return _refreshed(old, arrivals, update_options.pixel_range), report
 
         cluster = connect(update_options.execution())
         check_fits(cluster, old.entry.name, self.options)
         with cluster.strategy.scope():
-            new = old.copy(
-                arrivals.new_names, self.options, update_options.precision, for_training=True
+            draft = old.fit.draft(
+                arrivals.classes, self.options, update_options.precision, for_training=True
             )
-            new.grow_for(new.method.tasks_begun)
-        new.pixel_range = update_options.pixel_range or old.pixel_range
-        encoder = new.method.image_encoder
-        if update_options.validation_fraction or not isinstance(new.method, ClosedForm):
+            draft.model.grow_for(draft.model.method.tasks_begun)
+        encoder = draft.model.encoder
+        if update_options.validation_fraction or (draft.takes_steps and draft.features_are_final):
             encoder.cache_features("private")  # they are needed twice
         with encoder.frozen_in(update_options.precision):
-            arrivals = self._split(new, arrivals)
+            arrivals = self._split(draft, arrivals)
         report = self._plan(old, arrivals)
-        draft = _making_room(new, arrivals)
-        stream = _stream_of(new, _trained_on(new, arrivals), update_options)
-        validation = self._validation(new, arrivals)
-        scorable = scorable_classes(old, new, arrivals.rows[arrivals.entering], validation)
+        if not old.catalogue.rows.held_out[arrivals.deleted].all():
+            old.fit.require_exact("Taking images out")
+        change = arrivals.making_room(old.catalogue)
+        _forget_moved_images(draft.model, arrivals)
+        stream = _stream_of(draft.model, _trained_on(draft, arrivals), update_options)
+        validation = self._validation(draft, arrivals)
+        scorable = scorable_classes(old.fit, draft, arrivals.rows[arrivals.entering], validation)
         guards.check_scorable(update_options, report, scorable)
         if update_options.dry_run:
-            return self.state, report
+            return self.snapshot, report
 
-        engine = Engine(runner_for(new.method, update_options.execution(), cluster), callbacks)
+        runner = runner_for(draft.model.method, update_options.execution(), cluster)
+        engine = Engine(runner, callbacks)
         with encoder.frozen_in(update_options.precision):
             engine.teach(stream)
-            draft.add(_entering(new, arrivals))
-        new, assessment = draft.finish(Images.of_source(new, validation))
-        captions = review.Captions(new, [arrivals.images, validation])
-        comparison = Comparison.of(old, new, assessment, validation)
-        after = review.own_scores(new, assessment, captions)
+            change = change.to(change.after + _entering(draft, arrivals)).settled()
+        validation_images = draft.images_of(validation)
+        fit, assessment = calibrated(draft.finish(change, arrivals.images), validation_images)
+        captions = Captions(fit, [arrivals.images, validation])
+        comparison = Comparison.of(old.fit, fit, assessment, validation)
+        after = own_scores(fit, assessment, captions)
+        unscored = unknown_classes(self.eval_data, fit.classes) if self.eval_data else {}
         report = replace(
             report,
             steps=engine.progress.total_steps,
             before=comparison.before,
             retained=comparison.retained,
-            after=replace(after, unscored=self._unscored(new)),
-            calibration_error=new.calibration.error,
+            after=replace(after, unscored=unscored),
+            calibration_error=fit.calibration.error,
             regressions=comparison.regressions(captions),
-            suspects=review.suspects(new, arrivals.taught, captions),
-            duplicates=review.duplicates(new, arrivals, captions),
+            suspects=suspects(fit, arrivals.taught, captions),
+            duplicates=duplicates(fit, arrivals, captions),
         )
         encoder.cache_features(None)
-        guards.enforce(update_options, report, remaining=new.ids)
-        return self._recorded(as_kept(new), report, arrivals, stream), report
+        guards.enforce(update_options, report, remaining=fit.classes.ids)
+        new = old.with_fit(fit, change)
+        new = replace(new, pixel_range=update_options.pixel_range or old.pixel_range)
+        return self._recorded(new, report, arrivals, stream), report
 
-    def _plan(self, old: LearnerState, arrivals: Arrivals) -> Report:
+    def _plan(self, old: Snapshot, arrivals: Arrivals) -> Report:
         """The report, as far as it is known before training."""
         rows = arrivals.rows
         changing = arrivals.changing
@@ -115,13 +141,15 @@ class Update:
         gone = np.append(arrivals.deleted, arrivals.disputed)
         return Report(
             new_classes=tuple(arrivals.new_names),
-            known_classes=tuple(str(old.names[i]) for i in brought[brought < len(old.names)]),
-            old_classes=tuple(old.ids),
+            known_classes=tuple(
+                str(old.classes.names[i]) for i in brought[brought < len(old.classes.names)]
+            ),
+            old_classes=tuple(old.classes.ids),
             images=int((~rows.held_out).sum()),
             already_learned=not arrivals.change_anything,
             known_images=int((~changing & ~rows.held_out).sum()),
             relabelled={
-                arrivals.images.name_of(row): str(old.names[label])
+                arrivals.images.name_of(row): str(old.classes.names[label])
                 for row, label in zip(moved.tolist(), former_labels, strict=True)
             },
             removed=tuple(old.catalogue.rows.paths[gone]),
@@ -130,7 +158,7 @@ class Update:
             skipped=self.data.skipped,
         )
 
-    def _split(self, new: LearnerState, arrivals: Arrivals) -> Arrivals:
+    def _split(self, draft: Fit, arrivals: Arrivals) -> Arrivals:
         """Holds out a share of the new images. A dry run does so without their features."""
         fraction = self.update_options.validation_fraction
         fresh = np.flatnonzero(arrivals.new)
@@ -138,31 +166,27 @@ class Update:
             return arrivals
         candidates = Catalogue.of(arrivals.rows[fresh])
         if not self.update_options.dry_run:
-            candidates = new.catalogued(arrivals.rows[fresh], arrivals.images.take(fresh))
-        held = fresh[held_out(new.catalogue, candidates, fraction, new.seed)]
+            candidates = draft.catalogued(arrivals.rows[fresh], arrivals.images.take(fresh))
+        held = fresh[held_out(draft.catalogue, candidates, fraction, draft.model.seed)]
         rows = arrivals.rows[np.arange(len(arrivals.rows))]
         rows.held_out[held] = True
-        if new.trains_features:
+        if draft.trains_features:
             rows.shaped_features[held] = False
         return replace(arrivals, rows=rows)
 
-    def _validation(self, new: LearnerState, arrivals: Arrivals) -> Source:
+    def _validation(self, draft: Fit, arrivals: Arrivals) -> Source:
         """The images to score beside the rows with features, each once."""
-        gets_features = new.features_are_final or isinstance(new.method, ClosedForm)
-        without_features = arrivals.rows.held_out & (not gets_features)
+        without_features = arrivals.rows.held_out & (not draft.gives_rows_features)
         parts = [arrivals.images.take(np.flatnonzero(without_features))]
         if self.eval_data is not None:
-            parts.append(with_digests(review.of_known_classes(self.eval_data, new)))
+            parts.append(with_digests(of_known_classes(self.eval_data, arrivals.classes)))
         joined = Source.join(parts)
         _, firsts = np.unique(short_digests(joined), return_index=True)
         return joined.take(np.sort(firsts))
 
-    def _unscored(self, new: LearnerState) -> dict[str, int]:
-        return review.unknown_classes(self.eval_data, new) if self.eval_data else {}
-
     def _recorded(
-        self, new: LearnerState, report: Report, arrivals: Arrivals, stream: TaskStream
-    ) -> LearnerState:
+        self, new: Snapshot, report: Report, arrivals: Arrivals, stream: TaskStream
+    ) -> Snapshot:
         return new.after(
             "sync" if self.synced else "learn",
             new_classes=list(report.new_classes),
@@ -176,54 +200,47 @@ class Update:
         )
 
 
-def _making_room(state: LearnerState, arrivals: Arrivals) -> Draft:
-    """A draft without the rows that go, or that are about to be replaced."""
-    state.catalogue = arrivals.noted_in(state.catalogue)
-    digests = state.catalogue.rows.digests
-    replaced = np.append(arrivals.rows.digests[arrivals.entering], digests[arrivals.disputed])
-    draft = Draft(state)
-    draft.delete(arrivals.deleted)
-    draft.take_out(state.catalogue.holding(replaced), arrivals.images)
-    if state.memory is not None and arrivals.moved.any():  # or it would replay the wrong label
-        stored = short_digests(state.memory.source())
-        state.memory.keep(~np.isin(stored, arrivals.rows.digests[arrivals.moved]))
-    return draft
+def _forget_moved_images(model: Model, arrivals: Arrivals) -> None:
+    """Drops them from the memory, which would replay their former labels."""
+    if model.memory is not None and arrivals.moved.any():
+        stored = short_digests(model.memory.source())
+        model.memory.keep(~np.isin(stored, arrivals.rows.digests[arrivals.moved]))
 
 
-def _trained_on(state: LearnerState, arrivals: Arrivals) -> Source:
-    """The images that gradient steps see. A classifier of sums gets its own from the rows."""
-    wanted = (arrivals.changing | state.method.relearns_known_images) & ~arrivals.rows.held_out
-    takes_steps = not (isinstance(state.method, ClosedForm) and state.features_are_final)
-    return arrivals.images.take(np.flatnonzero(wanted & takes_steps))
+def _trained_on(draft: Fit, arrivals: Arrivals) -> Source:
+    """Selects the images that gradient steps see."""
+    wanted = arrivals.changing | draft.model.method.relearns_known_images
+    return arrivals.images.take(
+        np.flatnonzero(wanted & ~arrivals.rows.held_out & draft.takes_steps)
+    )
 
 
-def _stream_of(state: LearnerState, source: Source, update_options: UpdateOptions) -> TaskStream:
-    memory = state.memory
+def _stream_of(model: Model, source: Source, update_options: UpdateOptions) -> TaskStream:
+    memory = model.memory
     if memory is not None:
         stored_groups = set(zip(memory.tasks, memory.labels, strict=True))
         memory.share_among(len(stored_groups) + len(set(source.labels)))
-    name = state.options.outside_images
-    outside = load_outside(name, state.format, update_options.pixel_range).train if name else None
-    return state.stream(source, task=state.method.tasks_begun, outside=outside)
+    name = model.options.outside_images
+    outside = load_outside(name, model.format, update_options.pixel_range).train if name else None
+    return model.stream(source, task=model.method.tasks_begun, outside=outside)
 
 
-def _entering(state: LearnerState, arrivals: Arrivals) -> Catalogue:
+def _entering(fit: Fit, arrivals: Arrivals) -> Catalogue:
     at = np.flatnonzero(arrivals.entering)
-    if state.features_are_final:
-        return state.catalogued(arrivals.rows[at], arrivals.images.take(at))
+    if fit.gives_rows_features:
+        return fit.catalogued(arrivals.rows[at], arrivals.images.take(at))
     return Catalogue.of(arrivals.rows[at])
 
 
-def _refreshed(old: LearnerState, arrivals: Arrivals, pixel_range: PixelRange) -> LearnerState:
-    """Images that are already learned may still bring their features, a new name or a new path."""
+def _refreshed(old: Snapshot, arrivals: Arrivals, pixel_range: PixelRange) -> Snapshot:
+    """Notes what known images bring: their features, a new name or a new path."""
     if arrivals.entering.any():
-        new = old.copy()
-        draft = _making_room(new, arrivals)
-        draft.add(_entering(new, arrivals))
-        new, _ = draft.finish()
+        change = arrivals.making_room(old.catalogue)
+        new = old.changed(change.to(change.after + _entering(old.fit, arrivals)), arrivals.images)
     else:
-        new = replace(old, catalogue=arrivals.noted_in(old.catalogue))
-        if new.catalogue is old.catalogue:
+        catalogue = arrivals.noted_in(old.catalogue)
+        if catalogue is old.catalogue:
             return old
+        new = replace(old, fit=old.fit.having(catalogue))
     new = replace(new, pixel_range=pixel_range or old.pixel_range)
     return new.after("refresh", images=len(arrivals.rows))

@@ -31,18 +31,57 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic_file(path: Path) -> Iterator[IO[bytes]]:
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
+def atomic_file(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """Yields a file beside `path` to write, which then takes its name."""
+    with _replacing(path) as partial:
+        partial.touch(mode)
+        with partial.open("wb") as file:
+            yield file
+
+
+@contextlib.contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder beside `path` to fill, which then takes its name."""
+    with _replacing(path) as partial:
+        partial.mkdir()
+        yield partial
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    partial = path.with_name(f".{path.name[:50]}{PARTIAL}{uuid.uuid4().hex[:8]}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        clear_abandoned(path.parent)
+        with _claimed(partial):
+            yield partial
+            for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+                if file.stat().st_nlink == 1:  # one that is shared is on the disk already
+                    with file.open("rb+") as opened:
+                        os.fsync(opened.fileno())
             partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _claimed(partial: Path) -> Iterator[None]:
+    """Holds a lock beside a file or a folder, and removes both at the end."""
+    lock = partial.with_name(partial.name + LOCK)
+    with FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            for file in (partial, lock):
+                with contextlib.suppress(OSError):
+                    file.unlink()
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Removes the partial files and folders that no living process holds."""
+    for path in list(folder.glob(f".*{PARTIAL}*")):
+        if re.fullmatch(rf"\..+\{PARTIAL}[0-9a-f]+", path.name):
+            with contextlib.suppress(OSError), _claimed(path):  # a Timeout is an OSError
+                pass
 
 
 def write_text(path: Path, text: str) -> None:
@@ -112,41 +151,3 @@ def exclusive(folder: Path, busy: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-@contextlib.contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yields a folder beside `path` to fill, which then takes its name."""
-    partial = path.with_name(f".{path.name}{PARTIAL}{uuid.uuid4().hex[:8]}")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        clear_abandoned(path.parent)
-        with _claimed(partial):
-            partial.mkdir()
-            yield partial
-            for file in filter(Path.is_file, partial.rglob("*")):
-                if file.stat().st_nlink == 1:  # one that is shared is on the disk already
-                    with file.open("rb+") as opened:
-                        os.fsync(opened.fileno())
-            partial.rename(path)
-
-
-@contextlib.contextmanager
-def _claimed(partial: Path) -> Iterator[None]:
-    """Holds a lock beside the folder, and removes both at the end."""
-    lock = partial.with_name(partial.name + LOCK)
-    with FileLock(lock, timeout=0):
-        try:
-            yield
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                lock.unlink()
-
-
-def clear_abandoned(folder: Path) -> None:
-    """The partial folders that no living process holds."""
-    for path in list(folder.iterdir()):
-        if path.is_dir() and re.fullmatch(rf"\..+\{PARTIAL}[0-9a-f]+", path.name):
-            with contextlib.suppress(OSError), _claimed(path):  # a Timeout is an OSError
-                pass

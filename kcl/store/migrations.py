@@ -125,9 +125,14 @@ def _completed(stored: dict[str, Any], names: Iterable[str], method: str) -> dic
 def learner_description(stored: dict[str, Any]) -> dict[str, Any]:
     """The content of a learner.json, except that `method_options` completes its options."""
     known_ids = [label for label, name in enumerate(stored["classes"]) if name is not None]
-    earliest: dict[str, Any] = {"sharpness": None, "untraced": known_ids}
+    earliest: dict[str, Any] = {}
     if stored["format_version"] < 3:
-        earliest |= {
+        earliest = {
+            "digests": {},
+            "sharpness": None,
+            "untraced": known_ids,
+            "image_counts": None,
+            "stored_images": None,
             "former_names": _former_names(stored),
             "inherited_sharpness": stored.get("sharpness"),
             "thresholds": {"false_alarms": 0.05, "precision": None},

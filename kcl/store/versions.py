@@ -15,21 +15,19 @@ import hashlib
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from kcl.errors import InputError, first_line
-from kcl.store import migrations
 from kcl.store.atomic import (
     LOCK,
     PARTIAL,
     Damaged,
     atomic_folder,
     blaming,
-    check_kinds,
     clear_abandoned,
     exclusive,
     read_json,
@@ -37,16 +35,11 @@ from kcl.store.atomic import (
     writing,
 )
 from kcl.store.checkpoints import DAMAGE, read_arrays
+from kcl.store.description import FORMAT_VERSION, Description
 
-FORMAT_VERSION = 3
 BACKBONE = "backbone.keras"
 STATE = "state.npz"
 
-_KINDS = {"method": str, "revision": str, "seed": int, "frozen_backbone": bool}
-_KINDS |= {"options": dict, "image_format": dict, "network": dict, "classes": list, "history": list}
-_KINDS_FROM_FORMAT_3 = {"former_names": dict, "thresholds": dict, "pages": int, "untraced": list}
-_KINDS_FROM_FORMAT_3 |= {"keep_features": bool, "image_counts": dict, "stored_images": int}
-_MAY_BE_NULL = ("sharpness", "inherited_sharpness", "pixel_range")
 _KEPT_AT_FIRST = 10
 _WAY_BACK = "Go back to the previous version, or restore a copy."
 
@@ -100,41 +93,32 @@ class Version:
     def description_path(self) -> Path:
         return self.path / "learner.json"
 
-    def description(self) -> dict[str, Any]:
-        return self._description
-
     @functools.cached_property
-    def _description(self) -> dict[str, Any]:
-        stored = self.as_written()
+    def description(self) -> Description:
         with blaming(self.description_path):
-            names = [name for name in stored["classes"] if name is not None]
-            if not names or len({*map(str.strip, names)}) < len(names):
-                raise ValueError("its classes are missing, or one comes twice")
-            if not all({"time", "action"} <= entry.keys() for entry in stored["history"]):
-                raise ValueError("its history is incomplete")
-            if stored["format_version"] >= 3:
-                check_kinds(stored, _KINDS_FROM_FORMAT_3 | dict.fromkeys(_MAY_BE_NULL, object))
-                if len(stored["digests"]) != stored["pages"] + 2:
-                    raise ValueError("its digests are not those of its files")
-            return migrations.learner_description(stored)
+            return Description.from_json(self.as_written())
 
     def as_written(self) -> dict[str, Any]:
-        return read_json(self.description_path, FORMAT_VERSION, _KINDS)
+        return read_json(self.description_path, FORMAT_VERSION)
 
-    def summary(self) -> dict[str, Any]:
-        """Its description. A damaged version can still be told apart, and replaced."""
+    def stated(self, field: str, if_damaged: Any = None) -> Any:
+        """Returns a field of its description, so that a damaged version can still be replaced."""
         try:
-            return self.description()
+            return getattr(self.description, field)
         except Damaged:
-            return {"revision": f"damaged {self.path.name}"}
+            return if_damaged
+
+    @property
+    def revision(self) -> str:
+        return str(self.stated("revision", if_damaged=f"damaged {self.number}"))
 
     def digest_of(self, name: str) -> str:
         with blaming(self.description_path):
-            return str(self.description()["digests"][name])
+            return self.description.digests[name]
 
     def checked(self, name: str) -> Path:
         path = self.path / name
-        if self.description()["format_version"] > 1:
+        if self.description.format_version > 1:
             expected = self.digest_of(name)
             if not path.is_file() or _digest(path) != expected:
                 raise Damaged(f"{path} is damaged, missing or another version's. {_WAY_BACK}")
@@ -145,19 +129,19 @@ class Version:
             return read_arrays(path)
 
     def page_digests(self, name: str) -> np.ndarray:
-        """Those of a page's images. It reads none of their features."""
+        """Reads the digests of a page's images, and none of their features."""
         with _as_archive(self.path / name) as path, np.load(path) as archive:
             return np.asarray(archive["digests"])
 
     def files(self) -> list[str]:
-        pages = map(page_name, range(self.description()["pages"]))
+        pages = map(page_name, range(self.description.pages))
         return [BACKBONE, STATE, *pages]
 
     def stored_files(self) -> dict[str, StoredFile]:
-        """For one who has just written or checked them. Format 1 has no digests, and gives none."""
+        """Lists the files, for a caller that has just written or checked them."""
         return {
             name: StoredFile(self.path.absolute() / name, digest, _signature(self.path / name))
-            for name, digest in self.description().get("digests", {}).items()
+            for name, digest in self.description.digests.items()
         }
 
 
@@ -222,11 +206,11 @@ class Store:
         version = Version(self.path / "versions" / f"{number:06d}")
         with atomic_folder(version.path) as folder:
             header = {
-                "format_version": FORMAT_VERSION,
+                "revision": uuid.uuid4().hex,
                 "digests": {name: _put(file, folder / name) for name, file in files.items()},
                 "deletes": [each.number for each in earlier if each not in kept],
             }
-            write_json(folder / "learner.json", header | description)
+            write_json(folder / "learner.json", description | header)
         self._finish_deleting()
         return version
 
@@ -247,13 +231,12 @@ class Store:
             return restored, self._add_copy(restored, description, kept=self.versions())
 
     def add_described_anew(
-        self, version: Version, description: dict[str, Any], keep_versions: int | None = None
+        self, version: Version, description: Description, keep_versions: int | None = None
     ) -> Version:
-        """A new version with this one's files. The caller holds the lock."""
+        """Adds a version with this one's files. The caller holds the lock."""
         keep = keep_versions or self.versions_to_keep()
-        description = description | {"keep_versions": keep}
-        description.pop("restores", None)
-        return self._add_copy(version, description, kept=self.versions()[::-1][: keep - 1])
+        content = replace(description, keep_versions=keep, restores=None).to_json()
+        return self._add_copy(version, content, kept=self.versions()[::-1][: keep - 1])
 
     def _add_copy(self, of: Version, description: dict[str, Any], kept: list[Version]) -> Version:
         stored = of.stored_files()
@@ -261,18 +244,16 @@ class Store:
             name: NewFile(functools.partial(shutil.copyfile, of.checked(name)), stored.get(name))
             for name in of.files()
         }
-        description = description | {"revision": uuid.uuid4().hex}
-        description.pop("deletes", None)
         return self.add(description, files, kept=kept)
 
     def versions_to_keep(self) -> int:
         """As many as were last asked for."""
-        asked = (version.summary().get("keep_versions") for version in reversed(self.versions()))
+        asked = (version.stated("keep_versions") for version in reversed(self.versions()))
         return next(filter(None, asked), _KEPT_AT_FIRST)
 
     def _before_the_current(self) -> Version:
         current = self.version()
-        origin = current.summary().get("restores", current.number)
+        origin = current.stated("restores") or current.number
         earlier = [version for version in self.versions() if version.number < origin]
         if not earlier:
             raise InputError(f"{self.path} holds no previous version.")
@@ -281,7 +262,7 @@ class Store:
     def _finish_deleting(self) -> None:
         """The current version lists what it replaces, so the next writer finishes a killed one."""
         versions = self.versions()
-        doomed = versions[-1].summary().get("deletes", []) if versions else []
+        doomed = versions[-1].stated("deletes", if_damaged=[]) if versions else []
         with writing(self.path):
             for leftover in self.path.glob(f"versions/*{PARTIAL}"):
                 shutil.rmtree(leftover)

@@ -10,7 +10,7 @@ import numpy as np
 
 from kcl.backend.machine import usable_cores
 from kcl.errors import InputError
-from kcl.learner.reports import Prediction
+from kcl.prediction.predictor import Prediction
 from kcl.web.running import Refused
 from kcl.web.versions import Served
 

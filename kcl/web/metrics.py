@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kcl.errors import InputError
-from kcl.learner.reports import Prediction
+from kcl.prediction.predictor import Prediction
 from kcl.web.batching import Batcher
 from kcl.web.versions import Versions
 

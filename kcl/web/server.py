@@ -16,8 +16,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from kcl.errors import InputError
-from kcl.learner.reports import Prediction
 from kcl.options.serving import ServerOptions
+from kcl.prediction.predictor import Prediction
 from kcl.web import tf_serving
 from kcl.web.batching import MOST_IMAGES, Batcher
 from kcl.web.metrics import Measuring, Metrics
@@ -97,10 +97,10 @@ class Server:
         if asked != ("POST", ":predict"):
             raise Refused(400, "Malformed request. GET a model or its /metadata, or POST :predict.")
         with self._batcher.place_in_queue():
-            channels = served.state.format.channels
+            channels = served.predictor.format.channels
             body = await request.body()
             images, in_rows = await asyncio.to_thread(tf_serving.read_request, body, channels)
-            outcomes = await self._outcomes(served, images, top_k=len(served.state.ids))
+            outcomes = await self._outcomes(served, images, top_k=len(served.predictor.names))
         return JSONResponse(tf_serving.answer(served, outcomes, in_rows))
 
     async def _outcomes(
@@ -127,14 +127,7 @@ async def _files_of(request: Request) -> list[bytes]:
 def _entry(outcome: Prediction | InputError) -> dict[str, Any]:
     if isinstance(outcome, InputError):
         return {"error": str(outcome)}
-    return {
-        "label": outcome.label,
-        "score": outcome.score,
-        "top": [{"label": label, "score": score} for label, score in outcome.top],
-        "novelty": outcome.novelty,
-        "unknown": outcome.unknown,
-        "confident": outcome.confident,
-    }
+    return {name: value for name, value in outcome.to_dict().items() if name != "path"}
 
 
 async def _as_json(_: Request, error: Any) -> Response:

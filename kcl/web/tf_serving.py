@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kcl.errors import InputError, first_line
-from kcl.exports.exportable import NO_NOVELTY
-from kcl.learner.reports import Prediction
+from kcl.prediction.predictor import NO_NOVELTY, Prediction
 from kcl.web.running import Refused
 from kcl.web.versions import Served
 
@@ -37,7 +36,7 @@ def metadata(served: Served, model: str) -> dict[str, Any]:
         return {"dtype": dtype, "tensor_shape": {"dim": dim, "unknown_rank": False}, "name": name}
 
     inputs = {
-        "images": ("DT_UINT8", [-1, -1, -1, served.state.format.channels]),
+        "images": ("DT_UINT8", [-1, -1, -1, served.predictor.format.channels]),
         "image_bytes": ("DT_STRING", [-1]),
     }
     signatures = {
@@ -115,7 +114,7 @@ def answer(
     served: Served, outcomes: Sequence[Prediction | InputError], in_rows: bool
 ) -> dict[str, Any]:
     """Each prediction must list all classes in its `top`."""
-    rows = [_row(outcome, list(served.state.ids)) for outcome in outcomes]
+    rows = [_row(outcome, served.predictor.names) for outcome in outcomes]
     if in_rows:
         return {"predictions": rows}
     return {"outputs": {name: [row[name] for row in rows] for name in _OUTPUTS}}

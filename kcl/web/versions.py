@@ -1,58 +1,61 @@
 """The version that a server answers with, and taking up a newer one."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kcl.errors import InputError, first_line
-from kcl.learner.learner import Learner, state_of
-from kcl.learner.learner_state import LearnerState
-from kcl.learner.prediction import of_features
-from kcl.learner.reading import Reading
-from kcl.learner.reports import Prediction
-from kcl.store.versions import Store
+from kcl.pipelines.sources import Source
+from kcl.prediction.predictor import Prediction, Predictor
+from kcl.store.versions import Store, Version
 
 
 @dataclass(frozen=True, eq=False)
 class Served:
     """One version. A request keeps the one that it began with."""
 
-    state: LearnerState
+    predictor: Predictor
     number: int
 
     def fitted(self, image: bytes | np.ndarray) -> np.ndarray | InputError:
         """A file's bytes or an array in the learner's format, or why it cannot be read."""
-        read = Reading.of(self.state).reader()
+        read = self.predictor.reading().reader()
         try:
             pixels = read(image)
             read.check()
         except InputError as error:
             return error
-        return self.state.format.conform(pixels)
+        return self.predictor.format.conform(pixels)
 
     def predictions(self, images: list[np.ndarray], top_k: int) -> list[Prediction]:
-        features = self.state.method.embed_now(np.stack(images))
-        return of_features(self.state, features, [None] * len(images), top_k)
+        labels = np.zeros(len(images), np.int32)
+        source = Source.from_array(np.stack(images), labels, self.predictor.format)
+        return list(self.predictor.predict(source, top_k))
 
 
 class Versions:
     """It only reads the folder. `pinned` names a version that is never replaced."""
 
-    def __init__(self, store: Store, method: str | None = None, pinned: int | None = None) -> None:
+    def __init__(
+        self, store: Store, predictor_of: Callable[[Version], Predictor], pinned: int | None = None
+    ) -> None:
         self._store = store
-        self._method = method
+        self._predictor_of = predictor_of
         self._pinned = pinned
         self._seen = self._newest_files()
         self.current = self._load()
         self.failures = 0
 
     def _load(self) -> Served:
-        learner = Learner.load(self._store.path, version=self._pinned, method=self._method)
-        assert learner.version is not None
-        served = Served(state_of(learner), learner.version)
-        served.predictions([np.zeros(served.state.format.shape, np.uint8)], top_k=1)  # it traces
+        def read() -> Served:
+            version = self._store.version(number=self._pinned)
+            return Served(self._predictor_of(version), version.number)
+
+        served = self._store.reading(read)
+        served.predictions([np.zeros(served.predictor.format.shape, np.uint8)], top_k=1)  # warms up
         return served
 
     def _newest_files(self) -> Any:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from kcl.pipelines.images import photometric
-from kcl.pipelines.randomness import traced_once
+from kcl.pipelines.step_draws import traced_once
 
 _BRIGHTNESS_RANGE = 63 / 255
 _WIDEST_ASPECT = 4 / 3

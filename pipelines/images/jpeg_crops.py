@@ -13,7 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from kcl.pipelines.images.decoding import plain_jpeg_size
-from kcl.pipelines.images.image_format import ImageFormat, as_one_graph, crop_window
+from kcl.pipelines.images.graph_resizing import as_one_graph, fit
+from kcl.pipelines.images.image_format import ImageFormat, crop_window
 
 _MARGIN = 2
 
@@ -44,7 +45,7 @@ def _traced(format: ImageFormat) -> Callable:
         window = tf.concat([start, stop - start], axis=0)
         wider = tf.io.decode_and_crop_jpeg(file, window, channels=3, dct_method="INTEGER_ACCURATE")
         part = tf.slice(wider, tf.pad(corner - start, [[0, 1]]), tf.concat([size, [3]], axis=0))
-        return replace(format, resize="stretch").fit(tf.ensure_shape(part, [None, None, 3]))
+        return fit(replace(format, resize="stretch"), tf.ensure_shape(part, [None, None, 3]))
 
     def crop_all(*pairs: tf.Tensor) -> tf.Tensor:
         return tf.map_fn(crop, pairs, fn_output_signature=tf.TensorSpec(format.shape, tf.uint8))

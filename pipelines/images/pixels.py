@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image, UnidentifiedImageError
 
 from kcl.errors import InputError, first_line
@@ -14,7 +13,7 @@ from kcl.pipelines.mistaken_files import LFS_POINTER, is_lfs_pointer
 
 PixelRange = tuple[float, ...] | None
 DARK = 15  # of 255: as bright as a 12-bit image gets in a 16-bit file
-_PALE = 240
+PALE = 240
 
 
 class UnknownFormat(InputError):
@@ -141,17 +140,11 @@ def _as_array(image: Any) -> np.ndarray:
 
 
 def _opaque(pixels: np.ndarray) -> np.ndarray:
-    if pixels.shape[-1] < 4 or pixels[..., 3].min() == 255:
-        return pixels[..., :3]
-    with tf.device("CPU"):
-        return on_plain_ground(tf.constant(pixels)).numpy()
-
-
-def on_plain_ground(rgba: tf.Tensor) -> tf.Tensor:
-    """On white or, if all that shows is nearly white, on black. The export calls this too."""
-    colours = tf.cast(rgba[..., :3], tf.int32)
-    alpha = tf.cast(rgba[..., 3:], tf.int32)
-    alpha = tf.where(tf.reduce_max(alpha) == 0, 255, alpha)  # then the channel is just unused
-    pale = tf.reduce_all((colours >= _PALE) | (alpha == 0))
-    blended = colours * alpha + tf.where(pale, 0, 255) * (255 - alpha)
-    return tf.cast((blended + 127) // 255, tf.uint8)
+    """Lays a translucent image on white or, if all that shows is nearly white, on black."""
+    colours = pixels[..., :3]
+    alpha = pixels[..., 3:]
+    if not alpha.any() or alpha.min() == 255:  # an alpha of all zeros is just unused
+        return colours
+    ground = 0 if ((colours >= PALE) | (alpha == 0)).all() else 255
+    alpha = alpha.astype(np.uint16)
+    return ((colours * alpha + ground * (255 - alpha) + 127) // 255).astype(np.uint8)

@@ -12,8 +12,9 @@ from kcl.backend.python_readers import owning_its_readers, read_in_python
 from kcl.backend.workers import WHOLE, Shard
 from kcl.pipelines.images.augment import POLICIES, Policy
 from kcl.pipelines.images.image_format import ImageFormat
-from kcl.pipelines.randomness import Noise, StepDraws
+from kcl.pipelines.randomness import Noise
 from kcl.pipelines.sources import Source
+from kcl.pipelines.step_draws import StepDraws
 
 _VALUES_PER_PASS_BATCH = 2**19
 _VALUES_PER_ACCELERATOR = 128 * 224 * 224 * 3

@@ -16,8 +16,9 @@ from kcl.backend.python_readers import owning_its_readers, read_in_python
 from kcl.backend.workers import WHOLE, Shard
 from kcl.errors import InputError
 from kcl.pipelines.images.augment import POLICIES, Policy
-from kcl.pipelines.randomness import Noise, StepDraws, distinct_integers, generator
+from kcl.pipelines.randomness import Noise, generator
 from kcl.pipelines.sources import Source, in_runs
+from kcl.pipelines.step_draws import StepDraws, distinct_integers
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.memory import NOT_STORED, ReplayMemory, SlotHistory
 from kcl.pipelines.streams.memory_plan import NO_MEMORY, MemoryPlan

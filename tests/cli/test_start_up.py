@@ -69,7 +69,7 @@ def test_the_commands_rename_stores_what_a_learners_does(tmp_path, capsys):
 
     def described(name):
         [version] = Store(tmp_path / name).versions()
-        stored = version.description()
+        stored = version.as_written()
         del stored["revision"], stored["digests"], stored["history"][-1]["time"]
         return stored, list(stored["image_counts"])
 

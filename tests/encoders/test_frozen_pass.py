@@ -15,10 +15,10 @@ from keras import layers
 import kcl
 from kcl import embed, predict
 from kcl.backend import openvino_runtime
-from kcl.encoders import compiled_cache
+from kcl.encoders import compiled_cache, frozen_pass
 from kcl.encoders.encoder import Encoder
-from kcl.learner import stored_form
-from kcl.learner.learner import state_of
+from kcl.learner.learner import snapshot_of
+from kcl.learner.storage import files
 from kcl.pipelines.paths import cache_home
 from tests.helpers import error_of, write_folder
 from tests.learner.conftest import named
@@ -64,7 +64,7 @@ def compilations(monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_features_are_keras_own_and_ignore_the_batch(threads, monkeypatch):
-    monkeypatch.setattr(openvino_runtime, "threads_in_use", lambda: {"threads": threads})
+    monkeypatch.setattr(frozen_pass, "threads_in_use", lambda: {"threads": threads})
     encoder = Encoder(network())
     features = encoder.embed_now(IMAGES)
     assert encoder.frozen_pass.compiled("float32")
@@ -102,7 +102,7 @@ def test_the_cache_drops_what_was_used_least_recently(monkeypatch):
     monkeypatch.setattr(compiled_cache, "_MOST_BYTES", 2500)
     for age, name in enumerate("ab"):
         compiled_cache.write(bytes(1000), name)
-        os.utime(compiled_cache._path((name,)), (age, age))
+        os.utime(compiled_cache._path(name), (age, age))
     compiled_cache.read("a")
     compiled_cache.write(bytes(1000), "c")
     assert [bool(compiled_cache.read(name)) for name in "abc"] == [True, False, True]
@@ -137,7 +137,7 @@ def test_a_backbone_that_may_train_is_not_compiled(compilations):
 def test_features_follow_an_adapter_that_is_merged():
     learner = kcl.Learner.create(network(), input_range=(0, 1), adapter_rank=2, learning_rate=0.01)
     learner.learn(named(range(3)), validation_fraction=0.2)  # which needs features before training
-    assert_gives_its_features(learner.embed(IMAGES), state_of(learner).method.backbone)
+    assert_gives_its_features(learner.embed(IMAGES), snapshot_of(learner).model.method.backbone)
     assert not np.allclose(learner.embed(IMAGES), network()(IMAGES / 255), atol=1e-3)
 
 
@@ -160,7 +160,7 @@ def test_commands_predict_without_loading_the_backbone(method, tmp_path, monkeyp
     learner.save(tmp_path / "model")
     photos = write_folder(tmp_path / "photos", IMAGES, ["."] * len(IMAGES))
     flags = [f"--model={tmp_path / 'model'}", str(photos)]
-    monkeypatch.setattr(stored_form, "load_model", None)
+    monkeypatch.setattr(files, "load_model", None)
 
     assert predict.main(flags) == 0
     lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
@@ -182,8 +182,34 @@ def test_a_learner_from_elsewhere_is_loaded_only_once(tmp_path, monkeypatch):
     flags = [f"--model={tmp_path / 'model'}", str(write_folder(tmp_path / "p", IMAGES[:1], ["."]))]
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
     assert predict.main(flags) == 0
-    monkeypatch.setattr(stored_form, "load_model", None)
+    monkeypatch.setattr(files, "load_model", None)
     assert predict.main(flags) == 0
+
+
+WITHOUT_TENSORFLOW = """
+import sys
+from kcl import predict
+from kcl.cli.models import ModelOptions
+from kcl.web import server, versions
+
+model = ModelOptions(model=sys.argv[1])
+assert predict.main([f"--model={sys.argv[1]}", sys.argv[2]]) == 0
+assert versions.Versions(model.store(), model.predictor_of).current.number == 1
+assert not {"tensorflow", "keras"} & sys.modules.keys()
+"""
+
+
+def test_predict_and_serve_need_neither_tensorflow_nor_the_catalogue(tmp_path):
+    learner = kcl.Learner.create(network(), input_range=(0, 1))
+    learner.learn(named(range(2)))
+    learner.save(tmp_path / "model")
+    for page in tmp_path.glob("model/versions/*/rows/*"):
+        page.unlink()
+    photos = write_folder(tmp_path / "photos", IMAGES[:, :7], ["."] * len(IMAGES))
+    command = [sys.executable, "-c", WITHOUT_TENSORFLOW, tmp_path / "model", photos]
+    lines = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    scores = [json.loads(line)["score"] for line in lines]
+    assert scores == pytest.approx([each.score for each in learner.predict(photos)], abs=1e-4)
 
 
 WITHOUT_REPORTS = """

@@ -91,4 +91,4 @@ def test_a_run_of_the_first_release_goes_on_with_its_own_resizing(tiny, tmp_path
     format = run("new", "bicubic", 0.8)["image_format"]
     assert (format["interpolation"], format["central_share"]) == ("bicubic", 0.8)
     assert antialiased == [True, True, False, True]
-    assert vars(kcl.Learner.load(tmp_path / "new/model")._state.format) == format
+    assert vars(kcl.Learner.load(tmp_path / "new/model")._snapshot.model.format) == format

@@ -36,7 +36,7 @@ def test_what_needs_features_is_refused_and_works_with_the_images():
     example = learner.examples()[0]
     for refused, message in [
         (lambda: learner.unlearn(example), "keeps no features"),
-        (lambda: learner.unlearn(update=1), "keeps no features"),
+        (lambda: learner.unlearn(learner.examples()[0]), "keeps no features"),
         (lambda: learner.relabel(example, "odd"), "keeps no features"),
         (lambda: learner.nearest(images), "nearest needs the features"),
         (lambda: learner.merge(taught((images, names), keep_features=False)), "count twice"),

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 import kcl
-from kcl.learner import catalogue, draft
+from kcl.learner.catalogue import rows as catalogue_rows
+from kcl.learner.fits import sums
 from tests.helpers import case, write_folder
 from tests.learner.conftest import KINDS, assert_alike, named, new_learner, taught
 
@@ -138,10 +139,10 @@ SEEDED = [
 def test_after_any_changes_it_is_a_fresh_learner_taught_what_remains(
     seed, kind, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(catalogue, "ROWS_PER_PAGE", 7)
+    monkeypatch.setattr(catalogue_rows, "ROWS_PER_PAGE", 7)
     if seed % 2 == 0:  # as in a large catalogue, whose sums are subtracted from
-        monkeypatch.setattr(draft, "_FEWEST_TO_SUBTRACT_FROM", 0)
-        monkeypatch.setattr(draft, "_LARGEST_SHARE_TO_SUBTRACT", 1)
+        monkeypatch.setattr(sums, "_FEWEST_TO_SUBTRACT_FROM", 0)
+        monkeypatch.setattr(sums, "_LARGEST_SHARE_TO_SUBTRACT", 1)
     operated = Operated(seed, KINDS[kind], tmp_path)
     for operation in operated.random.permutation(OPERATIONS.split()):
         operated.do(operation)
@@ -233,7 +234,7 @@ def test_images_are_named_in_any_form(tmp_path):
 
 
 def test_the_nearest_examples_are_those_of_the_largest_cosines(monkeypatch):
-    monkeypatch.setattr(catalogue, "ROWS_PER_PAGE", 7)
+    monkeypatch.setattr(catalogue_rows, "ROWS_PER_PAGE", 7)
     (images, names), queries = named(range(3), 10), named(range(3), 2, "test")[0]
     learner = taught((images, names))
     known, asked = (learner.embed(each) for each in (images, queries))

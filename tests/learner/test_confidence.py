@@ -10,7 +10,8 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import kcl
-from kcl.learner.calibration import Calibration, RankedLogits, fit_sharpness
+from kcl.learner.scoring.temperature import RankedLogits, fit_sharpness
+from kcl.prediction.calibration import Calibration
 from tests.helpers import ROOT
 from tests.learner.conftest import assert_alike, named, new_learner, taught
 

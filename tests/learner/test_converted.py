@@ -97,7 +97,9 @@ def test_quantizing_shrinks_the_file_and_reports_its_cost(learner, tmp_path, cap
 def test_an_export_that_differs_from_predict_never_appears(learner, format, tmp_path, monkeypatch):
     (other := new_learner()).learn(named(range(3, 6)))
     write = FORMATS[format].write
-    wrong = FORMATS[format]._replace(write=lambda _, folder: write(other._state, folder))
+    wrong = FORMATS[format]._replace(
+        write=lambda _, folder: write(other._snapshot.predictor, folder)
+    )
     monkeypatch.setitem(FORMATS, format, wrong)
     with pytest.raises(Failure, match="differs from predict"):
         learner.export(tmp_path / "out", format=format)

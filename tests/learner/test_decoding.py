@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 import kcl
-from kcl.learner import review
+from kcl.learner import updates
+from kcl.learner.scoring.captions import Captions
 from kcl.pipelines.images import pixels
 from kcl.pipelines.paths import cache_home
 from kcl.store.versions import Store
@@ -33,8 +34,8 @@ def decoded(monkeypatch):
         return image
 
     monkeypatch.setattr(pixels, "decode", noted)
-    monkeypatch.setattr(review, "suspects", lambda *_: ())  # their thumbnails are read too
-    monkeypatch.setattr(review.Captions, "mistakes", lambda *_, **__: ())
+    monkeypatch.setattr(updates, "suspects", lambda *_: ())  # their thumbnails are read too
+    monkeypatch.setattr(Captions, "mistakes", lambda *_, **__: ())
     return shapes
 
 

@@ -82,7 +82,7 @@ def test_nothing_of_unlearned_images_stays_and_they_can_come_again(learner, tmp_
     predictions, batch = learner.predict(TEST), named(range(2, 4), 10, skip=40)
     learner.learn(batch, validation_fraction=0.3)
     learner.save(tmp_path / "model", keep_versions=5)
-    encoder = learner._state.method.image_encoder
+    encoder = learner._snapshot.model.method.image_encoder
     encoder.cache_features("shared")  # as a run on this backbone would
     cached = learner.embed(batch[0])[0].tobytes()
     [cache] = cache_home().glob("features/*.sqlite")

@@ -10,11 +10,12 @@ from PIL import Image
 
 import kcl
 from kcl import embed, predict
-from kcl.learner import reading, review
+from kcl.learner import updates
 from kcl.pipelines.datasets import fitted_photos
 from kcl.pipelines.datasets.loading import load
 from kcl.pipelines.images import pixels
 from kcl.pipelines.images.image_format import FormatRequest
+from kcl.prediction import reading
 from tests.helpers import error_of, write_folder
 from tests.learner.conftest import named, new_learner, small_network
 
@@ -181,7 +182,7 @@ def test_learn_decodes_a_photo_once_while_it_has_room(room, decodings, tmp_path,
     monkeypatch.setattr(pixels, "decode", lambda file, **_: opened.append(file) or decode(file))
     monkeypatch.setattr(fitted_photos, "_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(fitted_photos, "_MOST_BYTES", room)
-    monkeypatch.setattr(review, "suspects", lambda *_: ())  # their thumbnails are read too
+    monkeypatch.setattr(updates, "suspects", lambda *_: ())  # their thumbnails are read too
     learner = new_learner()
     learner.learn(write_folder(tmp_path, large, names))
     assert len(opened) == decodings

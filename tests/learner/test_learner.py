@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import kcl
-from kcl.learner.stored_form import read_state
+from kcl.learner.storage.files import read_snapshot
 from kcl.options.registry import METHODS
 from kcl.store.versions import Store
 from tests.helpers import assert_same_arrays, case, stored_method, stored_state, write_folder
@@ -93,8 +93,10 @@ def test_room_for_more_classes_changes_no_prediction(method, tmp_path):
     learner.learn(named(range(2)))
     before = learner.predict(TEST[0], top_k=9)
     learner.save(tmp_path)
-    state = read_state(Store(tmp_path).version(), METHODS[method])
-    grown = state.copy(["a", "b"]).method(TEST[0]).numpy()
+    state = read_snapshot(Store(tmp_path).version(), METHODS[method]).model
+    grown = (
+        state.copy(["a", "b"], state.options, "float32", own_backbone=False).method(TEST[0]).numpy()
+    )
     assert [learner.class_names[i] for i in grown.argmax(1)] == [p.label for p in before]
     assert all(sum(score for _, score in p.top) == pytest.approx(1) for p in before)
 

@@ -5,9 +5,10 @@ import pytest
 
 import kcl
 from kcl.classifiers.novelty import Novelty
-from kcl.classifiers.ridge_readout import SCORE_SCALE, LeftOutRidge, ridge_weights
+from kcl.classifiers.numpy_heads import RIDGE_SCALE
+from kcl.classifiers.ridge_readout import LeftOutRidge, ridge_weights
 from kcl.classifiers.statistics import Statistics
-from kcl.learner import assessment
+from kcl.learner.scoring import assessment
 from tests.helpers import case
 from tests.learner.conftest import KINDS, named, new_learner, taught
 
@@ -30,7 +31,7 @@ def test_the_formula_for_ridge_equals_solving_without_the_rows(balanced):
         rest = Statistics.of(*without(rows), 3)
         if balanced:  # the mass of each class stays that of all rows
             rest = Statistics(np.full(3, 100.0), rest.means, rest.scatter)
-        expected = SCORE_SCALE * FEATURES[queries] @ ridge_weights(rest, 2.0, False).T
+        expected = RIDGE_SCALE * FEATURES[queries] @ ridge_weights(rest, 2.0, False).T
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
@@ -122,7 +123,7 @@ def test_wrong_labels_in_an_update_do_not_hide_what_it_costs():
 
 
 def test_a_large_catalogue_is_scored_on_the_smallest_digests_of_each_class(monkeypatch):
-    monkeypatch.setattr(assessment, "_SAMPLE_SIZE", 24)
+    monkeypatch.setattr(assessment, "SAMPLE_SIZE", 24)
     learner = taught(named([0, 1], 30), named([2], 4))
     assert learner.evaluate().counts == {"zero": 10, "one": 10, "two": 4}
     learner.relabel(named([0], 30)[0][::2], "one")

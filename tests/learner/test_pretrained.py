@@ -60,7 +60,7 @@ def test_an_adapter_changes_a_real_transformer_and_is_saved(tmp_path):
     ],
 )
 def test_a_preset_brings_its_own_crop_and_interpolation(preset, expected):
-    request = kcl.Learner.create(preset)._state.request
+    request = kcl.Learner.create(preset)._snapshot.request
     assert (request.interpolation, request.central_share) == expected
 
 
@@ -74,7 +74,9 @@ def test_dinov2s_positions_are_antialiased_below_its_own_size_also_after_loading
     learner.save(tmp_path)
     loaded = kcl.Learner.load(tmp_path)
     [network] = [
-        each for each in loaded._state.method.backbone.layers if hasattr(each, "embeddings")
+        each
+        for each in loaded._snapshot.model.method.backbone.layers
+        if hasattr(each, "embeddings")
     ]
     assert network.antialias_in_interpolation == expected
     np.testing.assert_allclose(loaded.embed(images), learner.embed(images), atol=1e-4)

@@ -6,7 +6,7 @@ from PIL import Image
 
 import kcl
 from benchmarks import memory_growth
-from kcl.learner import arrivals
+from kcl.learner.catalogue import arrivals
 from kcl.pipelines.datasets import fitted_photos
 from tests.helpers import assert_same_arrays, stored_state, write_folder
 from tests.learner.conftest import named, new_learner

@@ -59,7 +59,7 @@ def test_damage_is_named_and_the_way_back_stays_open(name, damage, folder):
     with pytest.raises(kcl.InputError, match=name):
         kcl.Learner.load(folder)
     kcl.Learner.load(folder, previous=True).save(folder)
-    assert len(Store(folder).version().description()["history"]) == 1
+    assert len(Store(folder).version().description.history) == 1
 
 
 def test_a_reader_whose_version_goes_reads_the_next(folder, monkeypatch):

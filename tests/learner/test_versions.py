@@ -7,7 +7,7 @@ import pytest
 
 import kcl
 from kcl import info, update
-from kcl.learner import catalogue
+from kcl.learner.catalogue import rows as catalogue_rows
 from kcl.store.versions import Store
 from tests.helpers import ROOT, error_of, write_folder
 from tests.learner.conftest import named, new_learner, taught
@@ -40,7 +40,7 @@ def test_versions_share_the_files_that_did_not_change(tmp_path, monkeypatch):
         files = Store(tmp_path / "state").version().path.rglob("*.*")
         return sorted(path.name for path in files if path.stat().st_nlink == 1)
 
-    monkeypatch.setattr(catalogue, "ROWS_PER_PAGE", 10)
+    monkeypatch.setattr(catalogue_rows, "ROWS_PER_PAGE", 10)
     taught(named(range(3), 10)).save(tmp_path / "state")
     learner = kcl.Learner.load(tmp_path / "state")
     learner.learn(named([3], 4))

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import erf, softmax
 
-from kcl.classifiers.class_means import RawClassMeans, unit_length
+from kcl.classifiers.class_means import RawClassMeans
 from kcl.classifiers.contrastive_projection import ContrastiveProjection, spread_targets
 from kcl.classifiers.ridge_readout import RidgeReadout, cross_validated, ridge_weights
-from kcl.classifiers.statistics import Statistics
+from kcl.classifiers.statistics import Statistics, unit_length
 
 LABELS = np.repeat(np.arange(4), [20, 9, 4, 1])
 FEATURES = (np.random.default_rng(0).normal(size=(34, 6)) + 2 * np.eye(6)[LABELS]).astype("float32")

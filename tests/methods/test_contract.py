@@ -9,13 +9,15 @@ import pytest
 import tensorflow as tf
 
 import kcl
+from kcl.classifiers.numpy_heads import stored_head
 from kcl.engine.callbacks.run_callback import RunCallback
-from kcl.learner.learner import state_of
+from kcl.learner.learner import snapshot_of
 from kcl.methods.variables import all_variables, get_state, lasting_variables
 from kcl.options.registry import METHODS
 from kcl.store.checkpoints import Checkpoints
 from tests.helpers import (
     assert_same_arrays,
+    case,
     digits,
     last_checkpoint,
     stored_state,
@@ -57,6 +59,13 @@ class Watch(RunCallback):
             self.checkpoints[start] = copy.deepcopy(self.run.checkpoint())
 
 
+def assert_numpy_head_is_its_own(method, name):
+    features = method.embed_now(digits(range(8), 2, "test")[0])
+    head = stored_head(name, vars(method.options), get_state(method, lasting_variables(method)))
+    expected = method.logits_now(features)
+    np.testing.assert_allclose(head(features), expected, atol=1e-3 * np.abs(expected).max())
+
+
 def check_contract(flags_for, tmp_path):
     watch = Watch()
     results = train(flags_for(tmp_path / "unbroken"), watch)
@@ -72,10 +81,12 @@ def check_contract(flags_for, tmp_path):
     assert method.plain_attributes.arrays() == {}
     assert None not in results["cost"].values()
     learner = kcl.Learner.load(tmp_path / "unbroken/model", method=name)
-    loaded = state_of(learner).method
+    loaded = snapshot_of(learner).model.method
     assert_same_arrays(
         get_state(loaded, lasting_variables(loaded)), get_state(method, lasting_variables(method))
     )
+    if name in METHODS:
+        assert_numpy_head_is_its_own(loaded, name)
     assert learner.stored_images == len(watch.run.memory or ())
     accuracy = learner.evaluate(digits(range(8), 10, "test")).accuracy
     assert accuracy == pytest.approx(results["class_il"]["final_accuracy"])
@@ -146,9 +157,7 @@ def test_contract(method, tiny, needs, tmp_path):
 TYPICAL = ("derpp", "gem", "eeil", "napa_vq", "ridge", "joint")
 
 
-@pytest.mark.parametrize(
-    "method", [pytest.param(m, marks=[] if m in TYPICAL else [pytest.mark.slow]) for m in METHODS]
-)
+@pytest.mark.parametrize("method", [case(method, typical=method in TYPICAL) for method in METHODS])
 def test_plain_fit_trains_as_the_engine_does(method, tiny, needs, tmp_path):
     more = [*OWN_FLAGS.get(method, []), *needs(method)]
     train(tiny_flags(tiny, tmp_path / "run", method, "--tasks=2", *more))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_softmax, softmax
 
 from kcl import InputError
-from kcl.classifiers.class_means import unit_length
+from kcl.classifiers.statistics import unit_length
 from kcl.engine.phases import phase_streams
 from kcl.methods.replay.ucir import margin_ranking
 from kcl.methods.shared.exemplars import herd

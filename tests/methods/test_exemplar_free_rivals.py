@@ -13,7 +13,7 @@ from scipy import ndimage, stats
 from scipy.special import log_softmax, softmax
 
 import kcl
-from kcl.classifiers.class_means import unit_length
+from kcl.classifiers.statistics import unit_length
 from kcl.encoders.adapter import SideBranches
 from kcl.encoders.backbones import build_backbone
 from kcl.encoders.batch_norm import batch_norms, convolution_before, fold

@@ -6,7 +6,7 @@ import tensorflow as tf
 from scipy.special import rel_entr, softmax
 
 import kcl
-from kcl.learner.learner import state_of
+from kcl.learner.learner import snapshot_of
 from tests.helpers import begin, first_batch, flat_weights, stored_method, tiny_flags
 from tests.learner.conftest import named, new_learner
 from tests.methods.test_contract import BUDGET, check_contract
@@ -50,7 +50,9 @@ def test_the_covariance_classifier_is_fecams_on_the_methods_own_features(method,
         learner.save(tmp_path / options["method"])
         learner = kcl.Learner.load(tmp_path / options["method"])
         learner.learn(named([2, 3]))
-        logits.append(state_of(learner).logits(learner.embed(images)))  # only fecam is calibrated
+        logits.append(
+            snapshot_of(learner).model.logits(learner.embed(images))
+        )  # only fecam is calibrated
     np.testing.assert_allclose(*logits, rtol=1e-3)  # its catalogue holds features in float16
 
 

@@ -13,8 +13,9 @@ from kcl import InputError
 from kcl.options.methods import AUGMENTATIONS
 from kcl.pipelines.images.augment import POLICIES
 from kcl.pipelines.images.image_format import ImageFormat
-from kcl.pipelines.randomness import Noise, StepDraws, distinct_integers
+from kcl.pipelines.randomness import Noise
 from kcl.pipelines.sources import Source
+from kcl.pipelines.step_draws import StepDraws, distinct_integers
 from kcl.pipelines.streams.memory import NOT_STORED, ReplayMemory
 from kcl.pipelines.streams.memory_plan import NO_MEMORY
 from kcl.pipelines.streams.task_stream import TaskStream

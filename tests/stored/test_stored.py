@@ -8,7 +8,7 @@ import pytest
 
 import kcl
 from kcl.store import migrations
-from kcl.store.versions import FORMAT_VERSION
+from kcl.store.description import FORMAT_VERSION
 from kcl.train import main
 from tests.helpers import assert_same_arrays, case, digits, last_checkpoint, results_of, train
 from tests.stored.make import write_photos

@@ -12,7 +12,7 @@ from PIL import Image
 
 import kcl
 from kcl import evaluate
-from kcl.learner.learner import state_of
+from kcl.learner.learner import snapshot_of
 from kcl.web.review import pages, pictures
 from kcl.web.review.findings import Card
 from tests.helpers import write_folder
@@ -142,7 +142,7 @@ def test_the_evidence_lies_on_what_makes_the_class(tmp_path):
     learner = kcl.Learner.create(maps, input_range=(0, 1))
     learner.learn(tmp_path)
     red = next(each for each in learner.examples() if each.label == "red")
-    file = pictures.evidence(state_of(learner), Card(red.id, red.path, "red"), "red")
+    file = pictures.evidence(snapshot_of(learner), Card(red.id, red.path, "red"), "red")
     green = np.array(Image.open(io.BytesIO(file)))[..., 1]
     assert green[:60, :60].mean() > 3 * green[160:, 160:].mean()
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 import kcl
 from kcl import serve
+from kcl.cli.models import ModelOptions
 from kcl.options.serving import ServerOptions
 from kcl.store.versions import Store
 from kcl.web.server import Server
@@ -43,7 +44,11 @@ def model(taught, tmp_path):
 
 @contextlib.contextmanager
 def serving(model, **options):
-    server = Server(Versions(Store(model)), "digits", ServerOptions(poll_seconds=0.02, **options))
+    server = Server(
+        Versions(Store(model), ModelOptions(model=str(model)).predictor_of),
+        "digits",
+        ServerOptions(poll_seconds=0.02, **options),
+    )
     with (
         running(lambda _: server.app()) as address,
         httpx.Client(base_url=address, timeout=120, trust_env=False) as client,

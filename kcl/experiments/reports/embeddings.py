@@ -90,12 +90,12 @@ def _prototypes(run: StoredRun) -> Iterator[Picture]:
     sample = _sample(run)
     if sample is None:
         return
-    from kcl.learner.stored_form import read_state
+    from kcl.learner.storage.files import read_snapshot
     from kcl.store.versions import Store
 
     try:
         version = Store(RunDirectory(run.path).model).version()
-        method: Any = read_state(version, METHODS["napa_vq"]).method
+        method: Any = read_snapshot(version, METHODS["napa_vq"]).model.method
     except InputError as error:
         logging.getLogger("kcl").info(f"No figure of {run.path}'s prototypes: {first_line(error)}.")
         return

@@ -1,13 +1,13 @@
 """Tables and figures in the formats of files. Names that users chose stay plain text in each."""
 
-import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tabulate import tabulate
 
+from kcl.display.csv_text import csv_line, no_formula
 from kcl.display.pages import html_table
 from kcl.experiments.reports.tables import Cell, Difference, Mean, Table
 
@@ -46,18 +46,6 @@ def markdown(table: Table) -> str:
 
 def html(table: Table) -> str:
     return str(html_table(table.headings, text_rows(table)))
-
-
-def no_formula(words: str) -> str:
-    """Puts an apostrophe before text that a spreadsheet would take for a formula."""
-    return re.sub(r"^(?=[=+@\t\r-])", "'", words)
-
-
-def csv_line(cells: Sequence[Any]) -> str:
-    """The writer quotes a carriage return only if its own lines end in one."""
-    line = io.StringIO()
-    csv.writer(line, lineterminator="\r\n").writerow(cells)
-    return line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def comma_separated(table: Table) -> str:

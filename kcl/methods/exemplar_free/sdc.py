@@ -8,9 +8,9 @@ import numpy as np
 from keras import ops
 from scipy import special
 
-from kcl.classifiers.class_means import unit_length
 from kcl.classifiers.classifier import Classifier
 from kcl.classifiers.nearest_prototype import NearestPrototype
+from kcl.classifiers.statistics import unit_length
 from kcl.methods.finetune import Finetune
 from kcl.methods.phase import Phase
 from kcl.nn.losses import (

@@ -6,8 +6,8 @@ from typing import ClassVar
 from keras import layers, ops
 
 from kcl.backend.keras_internals import all_layers
-from kcl.classifiers.class_sums import ClassSums
 from kcl.classifiers.linear import LinearHead
+from kcl.classifiers.statistics import ClassSums
 from kcl.encoders.adapter import SideBranches
 from kcl.encoders.batch_norm import batch_norms, convolution_before, fold
 from kcl.encoders.encoder import Encoder

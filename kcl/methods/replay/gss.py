@@ -14,7 +14,8 @@ from kcl.nn.losses import Tensor, Terms, cross_entropy, norm
 from kcl.options.fields import option
 from kcl.options.methods import ReplayBatchOptions
 from kcl.pipelines.images.augment import POLICIES
-from kcl.pipelines.randomness import Noise, distinct_integers
+from kcl.pipelines.randomness import Noise
+from kcl.pipelines.step_draws import distinct_integers
 from kcl.pipelines.streams.batch import Batch
 from kcl.pipelines.streams.memory_plan import MemoryPlan
 from kcl.pipelines.streams.task_stream import TaskStream

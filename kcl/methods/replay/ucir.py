@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.class_means import unit_length
 from kcl.classifiers.cosine import CosineHead
+from kcl.classifiers.statistics import unit_length
 from kcl.methods.shared.exemplars import ExemplarOptions, WithExemplars
 from kcl.methods.shared.old_head import WithOldHead
 from kcl.nn.losses import Tensor, Terms, cosines, cross_entropy, masked, norm, pick

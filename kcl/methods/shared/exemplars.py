@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from kcl.classifiers.class_means import unit_length
+from kcl.classifiers.statistics import unit_length
 from kcl.errors import InputError
 from kcl.methods.base import Method
 from kcl.options.fields import option

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.class_sums import ClassSums
+from kcl.classifiers.statistics import ClassSums
 from kcl.nn.losses import Tensor
 from kcl.nn.per_class import PerClass
 from kcl.options.fields import option, redeclared

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from keras import ops
 
-from kcl.classifiers.class_sums import ClassSums
+from kcl.classifiers.statistics import ClassSums
 from kcl.errors import InputError
 from kcl.methods.base import Method
 from kcl.methods.shared.prototypes import PrototypeOptions, Prototypes, choose_among

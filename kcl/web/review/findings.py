@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kcl.learner import near_copies, review
-from kcl.learner.assessment import Assessment, sample_of
+from kcl.learner.catalogue import near_copies
 from kcl.learner.examples import nearest_to
-from kcl.learner.learner_state import LearnerState
-from kcl.learner.left_out import Images
-from kcl.learner.prediction import of_features
-from kcl.learner.reports import Example, Scores, example_id
+from kcl.learner.results import Example, Scores, example_id
+from kcl.learner.scoring import suspects
+from kcl.learner.scoring.assessment import Assessment, sample_of
+from kcl.learner.scoring.captions import Captions
+from kcl.learner.scoring.scores import own_scores
+from kcl.learner.snapshot import Snapshot
 
 _SURE_ENOUGH = 0.8  # the least score of a photo that needs no look, unless a precision is set
 _NEAREST = 3
@@ -47,12 +48,12 @@ class Photos(NamedTuple):
 class Findings:
     """A thread works the lists out in turn, so that the first page need not wait for the last."""
 
-    def __init__(self, state: LearnerState, photos: Photos) -> None:
-        self.state = state
+    def __init__(self, snapshot: Snapshot, photos: Photos) -> None:
+        self.snapshot = snapshot
         self.photos = photos
-        self._catalogue = state.catalogue
+        self._catalogue = snapshot.catalogue
         self._worker = ThreadPoolExecutor(1)
-        self._assessment = self._worker.submit(Assessment.of, state)
+        self._assessment = self._worker.submit(Assessment.of, snapshot.fit)
         self._scores = self._worker.submit(self._own_scores)
         self._lists: dict[str, Future[Listed]] = {
             "photos": self._worker.submit(self._unsure_photos),
@@ -74,7 +75,9 @@ class Findings:
     def examples(self, name: str | None) -> Listed:
         rows = self._catalogue.by_class
         if name is not None:
-            rows = rows[self._catalogue.rows.labels[rows] == self.state.ids.get(name, -1)]
+            rows = rows[
+                self._catalogue.rows.labels[rows] == self.snapshot.classes.ids.get(name, -1)
+            ]
         return Listed(len(rows), lambda place: self._card(rows[place]))
 
     def find(self, key: str) -> Card | None:
@@ -95,7 +98,7 @@ class Findings:
         known = {key: each for key, each in features.items() if each is not None}
         if not (known and catalogue.has_features.any()):
             return {}
-        found = nearest_to(self.state, np.stack([*known.values()]), _NEAREST + 1)
+        found = nearest_to(self.snapshot.fit, np.stack([*known.values()]), _NEAREST + 1)
         return {
             key: [example for example in examples if example.id != key][:_NEAREST]
             for key, examples in zip(known, found, strict=True)
@@ -110,11 +113,11 @@ class Findings:
         row = self._row_of(key)
         if not self._catalogue.has_features[row]:
             return None
-        return Images.of_rows(self.state, np.array([row])).features[0]
+        return self.snapshot.fit.images_at(np.array([row])).features[0]
 
     def _card(self, row: int, suggested: int | None = None, remark: str = "") -> Card:
         rows = self._catalogue.rows
-        names = self.state.names
+        names = self.snapshot.classes.names
         return Card(
             key=example_id(rows.digests[row]),
             path=rows.paths[row],
@@ -124,7 +127,7 @@ class Findings:
         )
 
     def _own_scores(self) -> Scores:
-        return review.own_scores(self.state, self._assessment.result(), review.Captions(self.state))
+        return own_scores(self.snapshot.fit, self._assessment.result(), Captions(self.snapshot.fit))
 
     def _mistaken_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """With the class that each is taken for."""
@@ -138,25 +141,25 @@ class Findings:
         return Listed(len(rows), lambda place: self._card(rows[place], predicted[place]))
 
     def _suspects(self) -> Listed:
-        rows = sample_of(self.state, size=review.MOST_SUSPECTED_AT_ONCE)
-        doubted, rivals = review.doubted(self.state, Images.of_rows(self.state, rows))
+        rows = sample_of(self.snapshot.fit, size=suspects.MOST_SUSPECTED_AT_ONCE)
+        doubted, rivals = suspects.doubted(self.snapshot.fit, self.snapshot.fit.images_at(rows))
         return Listed(len(doubted), lambda place: self._card(rows[doubted[place]], rivals[place]))
 
     def _copies(self) -> Listed:
         """First the images that have a near-copy in another class, and then groups within one."""
-        state = self.state
-        searched = sample_of(state, size=near_copies.MOST_SEARCHED)
+        snapshot = self.snapshot
+        searched = sample_of(snapshot.fit, size=near_copies.MOST_SEARCHED)
         if not len(searched):
             return Listed(0, self._card)
         rows, predicted = self._mistaken_rows()
-        features = Images.of_rows(state, rows).features
+        features = snapshot.fit.images_at(rows).features
         twins = near_copies.near(
-            self._catalogue, features, predicted, searched, state.trains_features
+            self._catalogue, features, predicted, searched, snapshot.fit.trains_features
         )
         mistaken, others = twins.nonzero()
         size = len(self._catalogue)
         conflicts = near_copies.links(rows[mistaken], searched[others], shape=(size, size))
-        within = near_copies.links_of(self._catalogue, searched, state.trains_features)
+        within = near_copies.links_of(self._catalogue, searched, snapshot.fit.trains_features)
         groups = [
             *((group, "Labels conflict in group") for group in near_copies.groups(conflicts)),
             *((group, "Near-copy in group") for group in near_copies.groups(within)),
@@ -172,7 +175,7 @@ class Findings:
         """The unknown ones first, and then by their scores. Those that it has learned drop out."""
         paths, features = self.photos
         learned = {*self._catalogue.rows.paths}
-        predictions = of_features(self.state, features, paths, top_k=1) if paths else []
+        predictions = self.snapshot.predictor.classify(features, paths, top_k=1) if paths else []
         unsure = [
             (number, each)
             for number, each in enumerate(predictions)

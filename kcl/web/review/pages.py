@@ -85,7 +85,7 @@ class ReviewPages:
     def _overview(self, _: Request) -> Response:
         session = self._session
         versions = [
-            (version.number, version.summary().get("history", [{}])[-1])
+            (version.number, version.stated("history", if_damaged=[{}])[-1])
             for version in reversed(session.store.versions())
         ]
         return self._page(
@@ -112,8 +112,8 @@ class ReviewPages:
             page=page,
             pages=pages,
             query={} if name is None else {"class": name},
-            classes=[*findings.state.ids, *self._session.new_classes()],
-            shows_evidence=pictures.shows_evidence(findings.state),
+            classes=[*findings.snapshot.classes.ids, *self._session.new_classes()],
+            shows_evidence=pictures.shows_evidence(findings.snapshot),
         )
 
     def _nearest(self, request: Request) -> Response:
@@ -129,15 +129,15 @@ class ReviewPages:
 
     def _photo(self, request: Request) -> Response:
         card = self._card(request.path_params["key"])
-        return _jpeg(pictures.photo(self._session.findings.state, card))
+        return _jpeg(pictures.photo(self._session.findings.snapshot, card))
 
     def _evidence(self, request: Request) -> Response:
-        state = self._session.findings.state
+        snapshot = self._session.findings.snapshot
         card = self._card(request.path_params["key"])
         name = request.query_params.get("class", "")
-        if name not in state.ids or not pictures.shows_evidence(state):
+        if name not in snapshot.classes.ids or not pictures.shows_evidence(snapshot):
             raise Refused(404, "There is no evidence to show.")
-        return _jpeg(pictures.evidence(state, card, name))
+        return _jpeg(pictures.evidence(snapshot, card, name))
 
     async def _change(self, request: Request) -> Response:
         card = self._card(request.path_params["key"])

@@ -13,10 +13,9 @@ from kcl.backend.gradients import value_and_gradient
 from kcl.backend.keras_internals import before_pooling
 from kcl.backend.tracing import lock_of
 from kcl.errors import InputError
-from kcl.learner.learner_state import LearnerState
-from kcl.learner.reading import Reading
-from kcl.learner.reports import example_id
-from kcl.learner.review import thumbnail
+from kcl.learner.results import example_id
+from kcl.learner.scoring.captions import thumbnail
+from kcl.learner.snapshot import Snapshot
 from kcl.pipelines.images.known_files import file_digest
 from kcl.pipelines.streams.digests import digests, shortened
 from kcl.web.review.findings import Card
@@ -26,16 +25,16 @@ _DARKEST = 0.15  # of its brightness, where a photo holds no evidence
 _unpooled = weakref.WeakKeyDictionary[keras.Model, Callable]()
 
 
-def _read(state: LearnerState, card: Card) -> tuple[np.ndarray, np.ndarray] | None:
+def _read(snapshot: Snapshot, card: Card) -> tuple[np.ndarray, np.ndarray] | None:
     """Whole, and as the backbone gets it. None if its file has gone, or holds another photo now."""
     if card.path is None:
         return None
     try:
-        whole = Reading.of(state).reader()(card.path)
-        known = state.catalogue.pixels_of_file(file_digest(card.path))
+        whole = snapshot.predictor.reading().reader()(card.path)
+        known = snapshot.catalogue.pixels_of_file(file_digest(card.path))
     except (InputError, OSError):
         return None
-    fitted = state.format.conform(whole)
+    fitted = snapshot.model.format.conform(whole)
     is_example = card.label is not None
     short = [
         *shortened(digests(fitted[None])),
@@ -46,27 +45,29 @@ def _read(state: LearnerState, card: Card) -> tuple[np.ndarray, np.ndarray] | No
     return whole, fitted
 
 
-def photo(state: LearnerState, card: Card) -> bytes | None:
-    images = _read(state, card)
+def photo(snapshot: Snapshot, card: Card) -> bytes | None:
+    images = _read(snapshot, card)
     return images and thumbnail(images[0], _SIDE)
 
 
-def shows_evidence(state: LearnerState) -> bool:
+def shows_evidence(snapshot: Snapshot) -> bool:
     """Its features must be pooled from feature maps or from tokens."""
-    return before_pooling(state.method.backbone) is not None
+    return before_pooling(snapshot.model.method.backbone) is not None
 
 
-def evidence(state: LearnerState, card: Card, name: str) -> bytes | None:
+def evidence(snapshot: Snapshot, card: Card, name: str) -> bytes | None:
     """A class activation map: the photo stays bright where its features speak for the class."""
-    images = _read(state, card)
+    images = _read(snapshot, card)
     if images is None:
         return None
     fitted = images[1]
-    features, places = _features_by_place(state, fitted)
-    own = ops.one_hot(state.ids[name], len(state.names))
-    mean = state.method.class_mask(state.labels).astype(np.float32) / len(state.labels)
+    features, places = _features_by_place(snapshot, fitted)
+    own = ops.one_hot(snapshot.classes.ids[name], len(snapshot.classes.names))
+    mean = snapshot.model.method.class_mask(snapshot.classes.labels).astype(np.float32) / len(
+        snapshot.classes.labels
+    )
     _, [direction] = value_and_gradient(
-        lambda: ops.sum((own - mean) * state.method.class_logits(features)), [features]
+        lambda: ops.sum((own - mean) * snapshot.model.method.class_logits(features)), [features]
     )
     support = places @ np.asarray(direction)[0]
     support = np.maximum(support - np.median(support), 0)
@@ -80,9 +81,9 @@ def evidence(state: LearnerState, card: Card, name: str) -> bytes | None:
     return thumbnail(lit.astype(np.uint8), _SIDE)
 
 
-def _features_by_place(state: LearnerState, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _features_by_place(snapshot: Snapshot, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A batch of the image's features, and a grid of those of its places."""
-    encoder = state.method.image_encoder
+    encoder = snapshot.model.method.image_encoder
     backbone = encoder.backbone
     with lock_of(backbone):  # a page asks for several at once
         if backbone not in _unpooled:

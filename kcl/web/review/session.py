@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kcl.errors import InputError, through_tf_data
-from kcl.learner.arrivals import absolute
-from kcl.learner.draft import require_closed_form
-from kcl.learner.learner import Learner, state_of, trial_copy
-from kcl.learner.reading import Reading
-from kcl.learner.reports import Scores
+from kcl.errors import InputError
+from kcl.learner.catalogue.arrivals import absolute
+from kcl.learner.learner import Learner, snapshot_of, trial_copy
+from kcl.learner.results import Scores
 from kcl.pipelines.datasets.names import normalize, refuse_look_alikes
 from kcl.store.versions import Store
 from kcl.web.review.findings import Card, Findings, Photos
@@ -36,18 +34,16 @@ class Session:
         self._edition = 0
         self._preview: Preview | None = None
         self.learner = self._load()
-        self.findings = Findings(state_of(self.learner), self._embedded(photos))
+        self.findings = Findings(snapshot_of(self.learner), self._embedded(photos))
 
     def _load(self) -> Learner:
-        self._revision = self.store.version().summary()["revision"]
+        self._revision = self.store.version().revision
         return Learner.load(self.store.path, method=self._method)
 
     def _embedded(self, photos: Sequence[str]) -> Photos:
-        state = state_of(self.learner)
-        with through_tf_data():
-            source, files = Reading.of(state, skip_unreadable=True).unlabelled(photos)
-            features = state.method.image_encoder.embed_all(source)
-        return Photos([absolute(str(file)) for file in files], features)
+        predictor = snapshot_of(self.learner).predictor
+        source = predictor.reading(skip_unreadable=True).source(photos)
+        return Photos([absolute(str(file)) for file in source.paths()], predictor.embed(source))
 
     def _go_on_from(self, learner: Learner, same_backbone: bool) -> None:
         self.learner = learner
@@ -55,32 +51,34 @@ class Session:
         if not same_backbone:
             photos = self._embedded(photos.paths)
         self.findings.abandon()
-        self.findings = Findings(state_of(learner), photos)
+        self.findings = Findings(snapshot_of(learner), photos)
         self._edition += 1
 
     def ask(self, card: Card, label: str | None) -> None:
         """To move, remove or teach a photo. The label that it has takes that back."""
         with self._turn:
-            state = self.findings.state
+            snapshot = self.findings.snapshot
             if label is not None:
                 label = normalize(label)
-                refuse_look_alikes({*state.ids, *self.new_classes(), label})
+                refuse_look_alikes({*snapshot.classes.ids, *self.new_classes(), label})
             if label == card.label:
                 self.changes.pop(card.key, None)
             else:
                 if card.label is not None:
-                    require_closed_form(state, "Correcting an example")
+                    snapshot.fit.require_exact("Correcting an example")
                 self.changes[card.key] = Change(card, label)
             self._edition += 1
 
     def new_classes(self) -> list[str]:
         labels = {change.label for change in list(self.changes.values())}
-        return sorted(name for name in labels - {*self.findings.state.ids} if name is not None)
+        return sorted(
+            name for name in labels - {*self.findings.snapshot.classes.ids} if name is not None
+        )
 
     def preview(self) -> Preview:
         """The changes, made to a copy of the newest version."""
         with self._turn:
-            if self.store.version().summary()["revision"] != self._revision:
+            if self.store.version().revision != self._revision:
                 self._go_on_from(self._load(), same_backbone=False)
                 gone = [key for key in self.changes if self.findings.find(key) is None]
                 self.changes = {key: self.changes[key] for key in self.changes if key not in gone}
@@ -112,8 +110,8 @@ class Session:
             if edition != preview.edition or not self.changes:
                 raise InputError("The changes or the learner are no longer those that were shown.")
             preview.learner.save(self.store.path)
-            self._revision = self.store.version(number=preview.learner.version).summary()[
-                "revision"
-            ]
+            self._revision = self.store.version(number=preview.learner.version).revision
             self.changes = {}
-            self._go_on_from(preview.learner, same_backbone=self.findings.state.features_are_final)
+            self._go_on_from(
+                preview.learner, same_backbone=self.findings.snapshot.fit.features_are_final
+            )

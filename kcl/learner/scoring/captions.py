@@ -1,0 +1,74 @@
+"""Naming and showing an image in a report."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from kcl.errors import InputError
+from kcl.learner.catalogue.rows import Images
+from kcl.learner.fits.fit import Fit
+from kcl.learner.report_page import MOST_SHOWN
+from kcl.learner.results import Mistake, Scores, example_id
+from kcl.pipelines.images.pixels import PixelRange, PixelReader
+from kcl.pipelines.sources import Source
+from kcl.pipelines.streams.digests import rows_with, short_digests
+
+
+class Captions:
+    """What to call an image: as the user gave it if it is at hand, or else by its row."""
+
+    def __init__(self, fit: Fit, at_hand: Sequence[Source] = ()) -> None:
+        self._fit = fit
+        self._source = Source.join(at_hand) if at_hand else Source.blank(0, fit.model.format)
+        self._digests = short_digests(self._source)
+
+    def names(self, digests: np.ndarray) -> list[str]:
+        catalogue = self._fit.catalogue
+        names = []
+        for digest, given, row in zip(
+            digests, rows_with(self._digests, digests), catalogue.find(digests), strict=True
+        ):
+            if given >= 0:
+                names.append(self._source.name_of(given))
+            else:
+                names.append(catalogue.rows.paths[row] or f"example {example_id(digest)}")
+        return names
+
+    def mistakes(
+        self, images: Images, predicted: np.ndarray, thumbnails: bool = False
+    ) -> tuple[Mistake, ...]:
+        classes = self._fit.classes.names
+        mistakes = [
+            Mistake(name, str(classes[label]), str(classes[taken_for]))
+            for name, label, taken_for in zip(
+                self.names(images.digests), images.labels, predicted, strict=True
+            )
+        ]
+        for rank, given in enumerate(rows_with(self._digests, images.digests[:MOST_SHOWN])):
+            if thumbnails and given >= 0:
+                pixels = self._source.read(np.array([given]))[0]
+                mistakes[rank] = replace(mistakes[rank], thumbnail=thumbnail(pixels))
+        return tuple(mistakes)
+
+
+def thumbnail(pixels: np.ndarray, side: int = 96) -> bytes:
+    """Returns a small JPEG file."""
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    image.thumbnail((side, side))
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=85)
+    return file.getvalue()
+
+
+def with_thumbnails(scores: Scores, pixel_range: PixelRange) -> Scores:
+    """Adds thumbnails to those of the first mistakes that are files and can be read."""
+    mistakes = list(scores.mistakes)
+    for rank, mistake in enumerate(mistakes[:MOST_SHOWN]):
+        with contextlib.suppress(InputError):
+            pixels = PixelReader(pixel_range)(mistake.image)
+            mistakes[rank] = replace(mistake, thumbnail=thumbnail(pixels))
+    return replace(scores, mistakes=tuple(mistakes))

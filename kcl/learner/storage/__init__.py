@@ -1,0 +1,1 @@
+"""A snapshot as a version in a learner's folder."""

@@ -1,0 +1,1 @@
+"""From images to labels, for `predict`, the server and the exports."""
