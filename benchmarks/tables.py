@@ -4,8 +4,8 @@
     python -m benchmarks.tables TABLE/ROW RUN_DIR...  first keep these runs as that row
 
 A table stands between `<!-- results: FOLDER,...; COLUMN,... -->` and `<!-- end -->`. Each folder
-under benchmarks/results that holds seeds is a row, and is named by its folder. The column "CPU" comes
-from the nearest cpu.txt at or above that folder.
+under benchmarks/results that holds seeds is a row, and is named by its folder. The column "CPU"
+comes from the nearest cpu.txt at or above that folder.
 """
 
 import json

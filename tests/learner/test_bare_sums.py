@@ -33,10 +33,11 @@ def test_without_features_it_stores_none_and_no_path_and_predicts_alike(tmp_path
 def test_what_needs_features_is_refused_and_works_with_the_images():
     images, names = named(range(3), 8)
     learner = taught((images, names), keep_features=False)
+    larger = taught((images, names), named([3], 2), keep_features=False)
     example = learner.examples()[0]
     for refused, message in [
         (lambda: learner.unlearn(example), "keeps no features"),
-        (lambda: learner.unlearn(learner.examples()[0]), "keeps no features"),
+        (lambda: larger.unlearn(update=2), "keeps no features"),
         (lambda: learner.relabel(example, "odd"), "keeps no features"),
         (lambda: learner.nearest(images), "nearest needs the features"),
         (lambda: learner.merge(taught((images, names), keep_features=False)), "count twice"),

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import kcl
+from kcl.cli.models import ModelOptions
 from kcl.learner import updates
 from kcl.learner.scoring.captions import Captions
 from kcl.pipelines.images import pixels
@@ -110,7 +111,8 @@ def test_a_large_jpeg_is_reduced_alike_however_it_comes(large, tmp_path, decoded
     files = sorted(large.glob("*/*"))
     contents = [file.read_bytes() for file in files]
     assert learner.learn((contents, [file.parent.name for file in files])).already_learned
-    assert Versions(Store(tmp_path)).current.fitted(contents[0]).shape == (8, 8, 1)
+    versions = Versions(Store(tmp_path), ModelOptions(model=str(tmp_path)).predictor_of)
+    assert versions.current.fitted(contents[0]).shape == (8, 8, 1)
     features = learner.embed(files)
     learner.unlearn([files[0], contents[2]])
     assert set(decoded) == {(528, 528)}
