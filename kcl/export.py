@@ -40,10 +40,9 @@ def main(arguments: Sequence[str]) -> None:
         record = learner.export(chosen.pop("output"), **chosen)
     print(f"Exported {len(learner.class_names)} classes to {options.output}")
     if options.eval_data:
-        print(
-            f"It scores {record['accuracy']:.2f} on {record['images']} images, which is "
-            f"{record['accuracy_loss']:.2f} points below the learner."
-        )
+        print(f"The export loses {record['accuracy_loss']:.2f} points beside the learner.")
+    if record.get("accuracy") is not None:
+        print(f"It scores {record['accuracy']:.2f} on {record['images']} unseen images.")
 
 
 if __name__ == "__main__":

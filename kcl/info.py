@@ -13,6 +13,7 @@ from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.cli.learner_summaries import print_info
 from kcl.cli.models import ModelOptions, Printing
+from kcl.learner.storage.wording import changes_in
 from kcl.options import flags
 from kcl.options.fields import fields_of
 from kcl.store.versions import Store, Version
@@ -47,6 +48,7 @@ def _info(model: ModelOptions, store: Store) -> dict[str, Any]:
             "bytes": _added_bytes(version, counted),
             "restores": version.stated("restores"),
             "last_change": version.stated("history", if_damaged=[None])[-1],
+            "changes": changes_in(version),
         }
         for version in store.versions()
     ]
@@ -68,7 +70,8 @@ def _info(model: ModelOptions, store: Store) -> dict[str, Any]:
 
 def _added_bytes(version: Version, counted: set[int]) -> int:
     """Counts the bytes of its files that share nothing with those counted so far."""
-    files = [path.stat() for path in version.path.rglob("*") if path.is_file()]
+    shared = map(version.path_of, version.stated("digests", if_damaged={}))
+    files = [path.stat() for path in {*version.path.rglob("*"), *shared} if path.is_file()]
     added = sum(file.st_size for file in files if file.st_ino not in counted)
     counted.update(file.st_ino for file in files)
     return added

@@ -5,9 +5,10 @@ Create a classifier, teach it more, or correct it. Exits 2 on bad input and 3 if
 """
 
 import contextlib
+import functools
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,16 +16,18 @@ from kcl.backend.startup import import_tensorflow_quietly
 from kcl.cli.actions import EDITS, TEACHING, Action, images_or_ids
 from kcl.cli.command import command
 from kcl.cli.help import METHODS_NOTE, help_text, training_sections
-from kcl.cli.learner_summaries import details, print_report
+from kcl.cli.learner_summaries import erasure_text, print_report
 from kcl.cli.models import ModelOptions, Printing, reading, showing_progress
 from kcl.errors import InputError
 from kcl.learner.report_page import page
-from kcl.learner.results import Report, UpdateRejected
+from kcl.learner.results import Erased, Report, UpdateRejected
 from kcl.learner.storage import described
+from kcl.learner.storage.wording import details
 from kcl.options import flags
 from kcl.options.experiment import COMMON_FIELDS
 from kcl.options.fields import differences, fields_of
 from kcl.options.learner import CreationOptions, LearnerNetworkOptions, SaveOptions, UpdateOptions
+from kcl.options.registry import METHODS
 from kcl.pipelines.paths import local_path
 from kcl.store.atomic import write_text
 from kcl.store.description import FORMAT_VERSION, Description
@@ -36,7 +39,6 @@ if TYPE_CHECKING:
 _CREATION = (
     {"seed": COMMON_FIELDS["seed"]} | fields_of(LearnerNetworkOptions) | fields_of(CreationOptions)
 )
-_NO_CHANGE = {"action": "relabel", "images": 0}  # they had that label already
 _COMMON = fields_of(ModelOptions) | fields_of(SaveOptions) | fields_of(Printing)
 _PER_CALL = _COMMON | fields_of(Action) | fields_of(UpdateOptions)
 
@@ -77,7 +79,9 @@ def main(arguments: Sequence[str]) -> None:
         return
     extra = sorted(values.keys() - {*_COMMON, *EDITS, *EDITS[action.kind]})
     if extra:
-        raise InputError(f"--{extra[0]} applies only together with --data or --sync. Remove it.")
+        raise InputError(
+            f"--{extra[0]} applies only together with --data, --sync or --refit. Remove it."
+        )
     store.version(number=model.version)
     with store.locked():
         if action.roll_back:
@@ -95,8 +99,8 @@ def _is_current_format(version: Version) -> bool:
 
 def _check_start(values: dict[str, Any], store: Store) -> None:
     """A mistyped --model must not become a learner that knows this month's classes alone."""
-    if values.get("version"):
-        store.version(number=values["version"])
+    if values.get("version") or values.get("refit"):
+        store.version(number=values.get("version"))
     exists = bool(store.versions())
     if exists and values.get("new"):
         raise InputError(f"{store.path} holds a learner already. Remove --new, or name another.")
@@ -125,14 +129,18 @@ def _rename(values: dict[str, Any], store: Store) -> None:
 
 
 def _say_edited(
-    values: dict[str, Any], change: dict[str, Any], version: int | None, classes: list[str]
+    values: dict[str, Any],
+    change: dict[str, Any],
+    version: int | None,
+    classes: list[str],
+    erased: Erased | None = None,
 ) -> None:
-    done = f"{change['action']}: {details(change)}"
-    _say(
-        values,
-        facts=change | {"version": version, "classes": classes},
-        sentence=f"{done}\n{values['model']} now has {len(classes)} classes.",
-    )
+    facts = change | {"version": version, "classes": classes}
+    lines = [f"{change['action']}: {details(change)}"]
+    if erased:
+        facts |= asdict(erased)
+        lines.append(erasure_text(erased, is_done=True))
+    _say(values, facts, "\n".join([*lines, f"{values['model']} now has {len(classes)} classes."]))
 
 
 def _say(values: dict[str, Any], facts: dict[str, Any], sentence: str) -> None:
@@ -145,30 +153,41 @@ def _edit(values: dict[str, Any]) -> None:
     learner = model.load()
     events = len(learner.history)
     with showing_progress():
-        _apply(action, learner, model, values)
+        erased = _apply(action, learner, model, values)
+    if erased and values.get("dry_run"):
+        _say(values, asdict(erased), erasure_text(erased, is_done=False))
+        return
     if learner.version is None or model.version:
         learner.save(model.model, keep_versions=values.get("keep_versions"))
-    change = learner.history[-1] if len(learner.history) > events else _NO_CHANGE
-    _say_edited(values, change, learner.version, learner.class_names)
+    change = {"action": action.kind, "images": 0}  # if they had that label already
+    if len(learner.history) > events:
+        change = learner.history[-1]
+    _say_edited(values, change, learner.version, learner.class_names, erased)
 
 
-def _apply(action: Action, learner: "Learner", model: ModelOptions, values: dict[str, Any]) -> None:
+def _apply(
+    action: Action, learner: "Learner", model: ModelOptions, values: dict[str, Any]
+) -> Erased | None:
+    dry_run = bool(values.get("dry_run"))
+    if action.unlearn:
+        return learner.unlearn(images_or_ids(action.unlearn), dry_run=dry_run, **reading(values))
+    if action.unlearn_update:
+        return learner.unlearn(update=action.unlearn_update, dry_run=dry_run)
+    if action.forget:
+        return learner.forget(action.forget, dry_run=dry_run)
     if action.relabel:
         learner.relabel(images_or_ids(action.relabel), action.to, **reading(values))
-    elif action.unlearn:
-        learner.unlearn(images_or_ids(action.unlearn), **reading(values))
-    elif action.unlearn_update:
-        learner.unlearn(update=action.unlearn_update)
+    elif action.remove:
+        learner.remove(images_or_ids(action.remove), **reading(values))
     elif action.merge:
         learner.merge(replace(model, model=action.merge, version=None).load())
     elif action.merge_classes:
         learner.merge_classes(action.merge_classes, into=action.into)
-    elif action.forget:
-        learner.forget(action.forget)
     elif action.rename:
         learner.rename(action.rename, action.to)
     else:
         learner.set_thresholds(**action.thresholds)  # type: ignore[arg-type]
+    return None
 
 
 def _without_creation(options: dict[str, Any], description: Description) -> dict[str, Any]:
@@ -193,17 +212,20 @@ def _teach(values: dict[str, Any], store: Store) -> None:
     # Logical CPUs must be made before TensorFlow computes anything.
     connect(update_options.execution())
     options = {name: value for name, value in values.items() if name not in _PER_CALL}
-    if store.versions():
+    if action.refit:
+        learner, teach = _refitting(model, store)
+    elif store.versions():
         options = _without_creation(options, store.version(number=model.version).description)
         learner = model.load()
     else:
         learner = Learner.create(method=model.method, **options)
         options = {}
-    teach = learner.sync if action.sync else learner.learn
+    if not action.refit:
+        teach = learner.sync if action.sync else learner.learn
+        teach = functools.partial(teach, str(action.sync or action.data))
     try:
         with showing_progress() as bar:
             report = teach(
-                str(action.sync or action.data),
                 eval_data=action.eval_data,
                 callbacks=[UpdateProgress(bar)],
                 **asdict(update_options) | options,
@@ -218,6 +240,13 @@ def _teach(values: dict[str, Any], store: Store) -> None:
     if kept:
         learner.save(model.model, keep_versions=values.get("keep_versions"))
     _print_update(values, report, learner, kept)
+
+
+def _refitting(model: ModelOptions, store: Store) -> tuple["Learner", Callable[..., Report]]:
+    """Here --method names the new method. It also loads a learner whose method is your own."""
+    is_ours = store.version(number=model.version).description.method in METHODS
+    learner = (replace(model, method=None) if is_ours else model).load()
+    return learner, functools.partial(learner.refit, method=model.method)
 
 
 def _write_page(action: Action, report: Report, verdict: str) -> None:

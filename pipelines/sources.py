@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,18 @@ def digest_of(image: np.ndarray) -> bytes:
     return hashlib.sha256(np.ascontiguousarray(image).data).digest()[:16]
 
 
+class Original(NamedTuple):
+    """The digests of an image before any resizing."""
+
+    as_given: bytes
+    in_colour: bytes  # a grey array has that of its file, which is read with three channels
+
+    @classmethod
+    def of(cls, image: np.ndarray) -> "Original":
+        digest = digest_of(image)
+        return cls(digest, digest_of(image.repeat(3, axis=-1)) if image.shape[-1] == 1 else digest)
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     labels: np.ndarray
@@ -27,8 +39,9 @@ class Source:
     reader: Reader
     origins: np.ndarray | None = None  # each image's path, or its row in what the user gave
     digests: np.ndarray | None = None  # of the images as they are read, once those are known
-    original: Callable[[int], bytes] | None = None  # a row's digest before any resizing
+    original: Callable[[int], Original] | None = None
     files: np.ndarray | None = None  # the digest of each image's file, where that is known
+    ids: np.ndarray | None = None  # by which a learner knows the images
 
     @classmethod
     def from_loader(
@@ -52,7 +65,7 @@ class Source:
                 images[i] = done[i] if i in done else format.conform(load(row), crop)
             return images
 
-        return cls(labels, format, read, original=lambda row: digest_of(load(row)))
+        return cls(labels, format, read, original=lambda row: Original.of(load(row)))
 
     @classmethod
     def from_array(cls, images: np.ndarray, labels: np.ndarray, format: ImageFormat) -> "Source":
@@ -88,7 +101,7 @@ class Source:
                 images[held] = parts[owner].read(rows[held] - starts[owner], held_crops)
             return images
 
-        def original(row: int) -> bytes:
+        def original(row: int) -> Original:
             owner = int(np.searchsorted(starts, row, side="right")) - 1
             return parts[owner].original_of(row - starts[owner])
 
@@ -103,6 +116,7 @@ class Source:
             digests=joined([part.digests for part in parts]),
             original=original,
             files=np.concatenate([part.file_digests() for part in parts]),
+            ids=joined([part.ids for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -127,11 +141,12 @@ class Source:
             digests=None if self.digests is None else self.digests[rows],
             original=lambda at: self.original_of(rows[at]),
             files=None if self.files is None else self.files[rows],
+            ids=None if self.ids is None else self.ids[rows],
         )
 
-    def original_of(self, row: int) -> bytes:
-        """The digest of the image that this one was resized, turned or mirrored from."""
-        return self.original(row) if self.original else digest_of(self.read(np.array([row]))[0])
+    def original_of(self, row: int) -> Original:
+        """Returns the digests of the image that this one was resized, turned or mirrored from."""
+        return self.original(row) if self.original else Original.of(self.read(np.array([row]))[0])
 
     def file_digests(self) -> np.ndarray:
         return np.full(len(self), UNKNOWN, np.uint64) if self.files is None else self.files
@@ -139,7 +154,10 @@ class Source:
     def made_from(self, row: int) -> list[bytes]:
         """The digests of its original and its file. A reduced JPEG shares only the second."""
         file = UNKNOWN if self.files is None else int(self.files[row])
-        return [self.original_of(row), *([file.to_bytes(8, "little")] if file != UNKNOWN else [])]
+        return [
+            self.original_of(row).as_given,
+            *([file.to_bytes(8, "little")] if file != UNKNOWN else []),
+        ]
 
     def paths(self) -> list[str | None]:
         """Lists each image's path, or None for one that came from no file."""
@@ -187,6 +205,7 @@ class Data:
     test: Source | None
     fingerprint: str
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable files, with the reasons
+    groups: dict[str, str] = field(default_factory=dict)  # by path, if a table gives them
     test_is_validation: bool = False  # by the name that the data set gives that split
     sorted_by_name: bool = False  # its classes have no order of their own
     # Why its `train` must not be used so: it is a held-out split, or lies beside an unlabelled one.

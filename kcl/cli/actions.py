@@ -7,16 +7,17 @@ from kcl.errors import InputError
 from kcl.options.fields import Options, option
 from kcl.pipelines.paths import local_path
 
-TEACHING = ("data", "sync")
+TEACHING = ("data", "sync", "refit")
 THRESHOLDS = ("false_alarms", "confident_precision")
 # Each other action, with the flags that it takes beside the common ones.
 EDITS = {
     "relabel": {"to", "pixel_range"},
-    "unlearn": {*READING_FIELDS, *TABLE_FIELDS},
-    "unlearn_update": set(),
+    "remove": {"pixel_range"},
+    "unlearn": {*READING_FIELDS, *TABLE_FIELDS, "dry_run"},
+    "unlearn_update": {"dry_run"},
     "merge": set(),
     "merge_classes": {"into"},
-    "forget": set(),
+    "forget": {"dry_run"},
     "rename": {"to"},
     "false_alarms": set(THRESHOLDS),
     "confident_precision": set(THRESHOLDS),
@@ -27,21 +28,23 @@ EDITS = {
 @dataclass(frozen=True)
 class Action(Options):
     data: str | None = option(None, "A folder of class folders, a table or an .npz file.")
-    sync: str | None = option(None, "Learn this folder, and unlearn the files that have left it.")
+    sync: str | None = option(None, "Learn this folder, and remove the photos that have left it.")
+    refit: bool = option(False, "Learn its photos again, with another --method or --backbone.")
     new: bool = option(False, "Start a learner in --model. So does --backbone, if there is none.")
     eval_data: str | None = option(None, "Images of old and new classes to score the update on.")
     report: str | None = option(None, "Write the update's report to this HTML file.")
     relabel: str | None = option(
         None, "Move an image, a folder, or examples by their ids to a class; see --to."
     )
+    remove: str | None = option(None, "Stop learning from an image, a folder or some examples.")
     unlearn: str | None = option(
-        None, "Take out an image, some data, or examples by their ids, also from older versions."
+        None, "Erase an image, some data, or examples by their ids, also from older versions."
     )
-    unlearn_update: int | None = option(None, "Take out all that this update brought.", at_least=1)
+    unlearn_update: int | None = option(None, "Erase all that this update brought.", at_least=1)
     merge: str | None = option(None, "Add all that the learner in this folder knows.")
     merge_classes: str = option("", "Count this class's images for another; see --into.")
     into: str = option("", "That other class.")
-    forget: str | None = option(None, "Remove this class and its images.")
+    forget: str | None = option(None, "Erase this class, also from older versions.")
     rename: str = option("", "Rename this class; see --to.")
     to: str = option("", "The new name, or the new label.")
     false_alarms: float | None = option(

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from kcl.display.terminal import percent, print_table
 from kcl.errors import first_few, printable
-from kcl.learner.results import Mistake, Report, Scores
+from kcl.learner.results import Erased, Mistake, Report, Scores
+from kcl.learner.storage.wording import details
 
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner
@@ -72,6 +73,19 @@ def print_report(report: Report, kept: bool) -> None:
         print(f"Most often taken: {', '.join(pairs[:3])}")
 
 
+def erasure_text(erased: Erased, is_done: bool) -> str:
+    versions = ", ".join(map(str, erased.versions)) or "none"
+    lines = [f"Deleted versions: {versions}"]
+    if not is_done:
+        lines = [f"This would erase {erased.images} images, and delete these versions: {versions}"]
+    if erased.files:
+        lines.append(
+            f"These files are still there, and would come back as new ({len(erased.files)}): "
+            + printable(first_few(erased.files))
+        )
+    return "\n".join(lines)
+
+
 def _print_unscorable(scores: Scores) -> None:
     if scores.unscorable:
         count = sum(scores.unscorable.values())
@@ -97,11 +111,10 @@ def print_info(info: dict[str, Any]) -> None:
     print_table(["Class", "Images learned"], counts)
     print("\nVersions:")
     for version in info["versions"]:
-        entry = version["last_change"]
-        change = f"{entry['time']}  {entry['action']}  {details(entry)}" if entry else "damaged"
-        if version["restores"]:
-            change = f"version {version['restores']} again"
-        print(f"  {version['version']}  {version['bytes'] / 1e6:.1f} MB  {change}")
+        time = (version["last_change"] or {}).get("time", "")
+        print(f"  {version['version']}  {version['bytes'] / 1e6:.1f} MB  {time}")
+        for change in version["changes"]:
+            print(f"      {change}")
 
 
 def print_learner(learner: "Learner", method: str, scores: Scores) -> None:
@@ -123,27 +136,3 @@ def print_learner(learner: "Learner", method: str, scores: Scores) -> None:
     pairs = [f"{label} for {other} ({count})" for label, other, count in scores.confusions]
     if pairs:
         print(f"Most often taken: {', '.join(pairs[:3])}")
-
-
-def details(entry: dict[str, Any]) -> str:
-    if "name" in entry:
-        return entry["name"] + (f" to {entry['to']}" if "to" in entry else "")
-    if entry["action"] == "set_thresholds":
-        return f"false alarms {entry['false_alarms']:g}; precision {entry['precision'] or 'none'}"
-    parts = [f"update {entry['update']}"] if "update" in entry else []
-    if entry["images"] is not None:
-        parts.append(f"{entry['images']} images" + (f" to {entry['to']}" if "to" in entry else ""))
-    parts += [f"{entry[kind]} {kind}" for kind in ("relabelled", "removed") if entry.get(kind)]
-    parts += [
-        f"{kind}: {first_few(entry[f'{kind}_classes'])}"
-        for kind in ("new", "known", "emptied")
-        if entry.get(f"{kind}_classes")
-    ]
-    parts += [
-        f"{name.replace('_', ' ')} {percent(score)}"
-        for name, score in entry.get("scores", {}).items()
-        if score is not None
-    ]
-    if "agreement" in entry:
-        parts.append(f"agrees with the original on {entry['agreement']:.1f}%")
-    return "; ".join(parts)

@@ -3,9 +3,8 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from kcl.display.csv_text import csv_line, no_formula
+from kcl.display.csv_text import safe_csv_line
 from kcl.prediction.predictor import Prediction
 
 _COLUMNS = ("path", "label", "score", "novelty", "unknown")
@@ -24,11 +23,9 @@ def csv_lines(predictions: Iterable[Prediction], top_k: int) -> Iterator[str]:
     rest = iter(predictions)
     first = list(itertools.islice(rest, 1))
     columns = [*_COLUMNS, *("confident" for each in first if each.confident is not None)]
-    yield _row([*columns, *(f"{name}_{rank}" for rank in ranks for name in ("label", "score"))])
+    yield safe_csv_line(
+        [*columns, *(f"{name}_{rank}" for rank in ranks for name in ("label", "score"))]
+    )
     for prediction in itertools.chain(first, rest):
         others = [value for pair in prediction.top[1:] for value in pair]
-        yield _row([*(getattr(prediction, name) for name in columns), *others])
-
-
-def _row(cells: list[Any]) -> str:
-    return csv_line([no_formula(cell) if isinstance(cell, str) else cell for cell in cells])
+        yield safe_csv_line([*(getattr(prediction, name) for name in columns), *others])

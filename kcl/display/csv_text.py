@@ -17,3 +17,7 @@ def csv_line(cells: Sequence[Any]) -> str:
     line = io.StringIO()
     csv.writer(line, lineterminator="\r\n").writerow(cells)
     return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def safe_csv_line(cells: Sequence[Any]) -> str:
+    return csv_line([no_formula(cell) if isinstance(cell, str) else cell for cell in cells])

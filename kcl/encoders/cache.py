@@ -15,6 +15,8 @@ from kcl.errors import Failure, first_line
 from kcl.pipelines.paths import cache_home
 from kcl.pipelines.streams.digests import digests
 
+_MOST_BYTES = 2**34  # of the shared caches, of which the one in use may take half
+
 
 def shared_cache(name: str) -> "FeatureCache":
     """The cache that this user's runs share, for a backbone and a way to compute it."""
@@ -26,11 +28,24 @@ def shared_cache(name: str) -> "FeatureCache":
         f"Features are cached in {path}, which holds {megabytes:.1f} MB. "
         "--feature_cache=false turns it off."
     )
+    _make_room(beside=path)
     return FeatureCache(path)
 
 
+def _make_room(beside: Path) -> None:
+    """Deletes the other caches that were opened least recently, down to half of the limit."""
+    with contextlib.suppress(OSError):
+        if beside.exists():
+            beside.touch()
+        others = sorted(
+            {*_folder().glob("*.sqlite")} - {beside}, key=lambda path: path.stat().st_mtime
+        )
+        while sum(path.stat().st_size for path in others) > _MOST_BYTES / 2:
+            others.pop(0).unlink()
+
+
 def erase_from_shared_caches(short_digests: np.ndarray) -> None:
-    """The features of these images and of all that was made from them, for every backbone."""
+    """Erases the features of these images and of all made from them, for every backbone."""
     beginnings = short_digests.astype("<u8").view("V8").tolist()
     for path in sorted(_folder().glob("*.sqlite")):
         FeatureCache(path).erase(beginnings)
@@ -88,8 +103,14 @@ class FeatureCache:
             database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)
             database.executemany("INSERT OR IGNORE INTO origins VALUES (?, ?)", origins)
 
-        self._transact(insert)
+        if not self._is_full():
+            self._transact(insert)
         return _stacked(found | fresh, keys)
+
+    def _is_full(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._path is not None and self._path.stat().st_size >= _MOST_BYTES / 2
+        return False
 
     def held(self, digests: np.ndarray) -> np.ndarray | None:
         """The features of the images with these digests, or None unless it holds them all."""
@@ -121,7 +142,14 @@ class FeatureCache:
             ):
                 database.executemany(statement, spans)
 
-        self._transact(delete)
+        try:
+            with self._connection() as database:
+                delete(database)
+        except (sqlite3.Error, OSError) as error:
+            raise Failure(
+                f"Cannot erase the images' features from the cache {self._path} "
+                f"({first_line(error)}), so nothing was changed. Delete that file, and try again."
+            ) from error
 
     def _transact(self, work: Callable[[sqlite3.Connection], Any]) -> Any:
         try:

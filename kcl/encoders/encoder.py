@@ -88,6 +88,15 @@ class Encoder:
         """How many images have gone through the backbone so far: forwards, and backwards."""
         return self._passes_in_steps.numpy() + np.array([self._passes_between_steps, 0])
 
+    @contextlib.contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """Leaves the passes in here out of the method's cost."""
+        before = self._passes_between_steps
+        try:
+            yield
+        finally:
+            self._passes_between_steps = before
+
     def watching_for_uncounted_passes(self) -> contextlib.AbstractContextManager:
         """In here, a direct call of the backbone sets `has_uncounted_passes`."""
 

@@ -24,12 +24,10 @@ from kcl.experiments.description import describe
 from kcl.experiments.preparation import Loader, prepare_benchmark
 from kcl.experiments.run_directory import RunDirectory
 from kcl.experiments.scoring import Scores, Scoring
-from kcl.learner.catalogue.catalogue import Catalogue
-from kcl.learner.catalogue.classes import Classes
-from kcl.learner.fits.kinds import fit_of
 from kcl.learner.fits.model import Model
 from kcl.learner.history import extended
 from kcl.learner.learner import Learner
+from kcl.learner.of_runs import fit_of_run
 from kcl.learner.snapshot import Snapshot
 from kcl.methods.base import Method
 from kcl.methods.building import seeding_global_generators
@@ -298,7 +296,6 @@ class Run:
     def learner(self) -> Learner:
         """It keeps the run's options, except that small updates must not lose short batches."""
         self.method.options = replace(self.method.options, drop_short_batch=False)
-        self.method.image_encoder.cache_features(None)
         self.state.forget(np.flatnonzero(self.method.learned.numpy() == 0).tolist())
         done = self.benchmark.tasks[: self.progress.tasks_done]
         history = extended(
@@ -309,9 +306,20 @@ class Run:
             images=sum(len(task.train) for task in done),
         )
         model = Model(**vars(self.state), custom_objects=self.experiment.given.custom_objects)
-        classes = Classes(tuple(model.names), unrecorded=frozenset(model.ids.values()))
+        encoder = self.method.image_encoder
+        with (
+            through_tf_data(),
+            encoder.uncounted(),
+            encoder.frozen_in(self.method.backbone_precision),
+        ):
+            fit = fit_of_run(
+                model,
+                tasks=[task.train for task in done],
+                first_gave_filters=self.experiment.network.backbone == "patches",
+            )
+        encoder.cache_features(None)
         snapshot = Snapshot(
-            fit=fit_of(model, Catalogue(classes=classes)),
+            fit=fit,
             network=asdict(self.experiment.network),
             history=history,
             pixel_range=self.experiment.data.pixel_range,

@@ -44,9 +44,13 @@ def export(
     format: str,
     quantize: bool,
     labelled: Source | None,
+    unseen: np.ndarray | None,
     origin: dict[str, Any],
 ) -> dict[str, Any]:
-    """Returns what it has recorded in export.json. `origin` says which version it is of."""
+    """Returns what it has recorded in export.json. `origin` says which version it is of.
+
+    The accuracy counts only the labelled images that are marked as `unseen`.
+    """
     write, read, _ = FORMATS[format]
     with atomic_folder(folder) as partial:
         with lock_of(predictor.network.method.backbone):
@@ -75,10 +79,15 @@ def export(
             "unknown_above": predictor.unknown_above,
             "confident_from": predictor.confident_from,
         }
-        if labelled:
+        if labelled and unseen is not None:
             right = np.searchsorted(predictor.network.labels, labelled.labels)
             before, after = (_percent(each["scores"], right) for each in (ours, theirs))
-            record |= {"images": len(labelled), "accuracy": after, "accuracy_loss": before - after}
+            accuracy = _percent(theirs["scores"][unseen], right[unseen]) if unseen.any() else None
+            record |= {
+                "images": int(unseen.sum()),
+                "accuracy": accuracy,
+                "accuracy_loss": before - after,
+            }
         (partial / "class_names.json").write_text(json.dumps(predictor.names))
         write_json(partial / "export.json", record)
     return record

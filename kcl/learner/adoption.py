@@ -10,13 +10,13 @@ import numpy as np
 from kcl.backend.keras_internals import input_and_output
 from kcl.encoders.spec import EncoderSpec
 from kcl.errors import InputError, first_few
+from kcl.learner.catalogue.identity import identified, taken_by_id
 from kcl.learner.reading import Reading
 from kcl.learner.snapshot import Snapshot, Untaught
 from kcl.learner.updates import Update
 from kcl.options.learner import UpdateOptions
 from kcl.pipelines.datasets.names import ClassNames, names_by_label, refuse_look_alikes
 from kcl.pipelines.sources import Data, Source
-from kcl.pipelines.streams.digests import taken_by_digest
 from kcl.pipelines.streams.reading import arrays_in_order
 
 _SIGMOIDS = (keras.activations.sigmoid, keras.activations.hard_sigmoid)
@@ -34,15 +34,14 @@ def adopted(
     reading = Reading.of(untaught, update_options.pixel_range, names)
     data = _in_order_of(names, reading.for_update().labelled(examples))
     judged = data if eval_data is None else reading.like(data).labelled(eval_data)
-    snapshot, _ = Update(
-        untaught.build(data.train), data, None, untaught.options, update_options
-    ).apply(())
+    start = untaught.build(data.train)
+    snapshot, _ = Update(start, examples, data, None, untaught.options, update_options).apply()
     images = data.test or data.train
     if eval_data is not None:
         images = judged.for_scoring()
     held_out = snapshot.catalogue.rows.digests[snapshot.catalogue.rows.held_out]
     if eval_data is None and update_options.validation_fraction and len(held_out):
-        images = taken_by_digest(images, held_out)
+        images = taken_by_id(identified(images, snapshot.catalogue.rows), held_out)
     agreement = _agreement(replace(untaught.spec, network=model), snapshot, images)
     return replace(
         snapshot, history=[snapshot.history[0] | {"action": "adopt", "agreement": agreement}]

@@ -1,75 +1,63 @@
 """Changes that bring no image. Each returns a new snapshot, and leaves the given one alone."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from kcl.errors import InputError
 from kcl.learner import format_1
-from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Change
+from kcl.learner.catalogue.labelling import restated
+from kcl.learner.catalogue.statements import class_of, decided, is_removed
 from kcl.learner.scoring.calibration import calibrated
 from kcl.learner.selection import Selection
 from kcl.learner.snapshot import Snapshot
 from kcl.options.learner import Thresholds
-from kcl.pipelines.streams.digests import short_originals, taken_by_digest
+from kcl.pipelines.sources import Source
 
 
-def unlearned(selection: Selection) -> Snapshot:
+def decided_on(selection: Selection, name: str | None) -> Snapshot:
+    """Moves photos to a class or, without a name, removes them."""
     old = selection.snapshot
-    old.fit.require_exact("unlearn")
-    originals = None
-    if selection.images is not None and not old.catalogue.rows.originals[selection.rows].all():
-        originals = short_originals(selection.images)
-    change = Change.none(old.catalogue).unlearning(selection.rows, originals).settled()
-    return old.changed(change, selection.images).after(
-        "unlearn", images=len(selection.rows), emptied_classes=change.emptied_classes
-    )
+    selection.require_known([old.catalogue])
+    name = name and old.classes.present_name(name)
+    rows = old.catalogue.rows[selection.rows_in(old.catalogue)]
+    return with_decisions(old, dict.fromkeys(rows.digests.tolist(), name), selection.images)
 
 
-def relabelled(selection: Selection, name: str) -> Snapshot:
-    """Moves rows. The name under which each came stays, so that the same data cannot undo this."""
-    old = selection.snapshot
-    old.fit.require_exact("relabel")
+def with_decisions(
+    old: Snapshot, decisions: Mapping[int, str | None], images: Source | None = None
+) -> Snapshot:
+    """Takes a class, or None to remove it, for each photo by its id. It fits again only once."""
     catalogue = old.catalogue
-    is_new = name not in old.classes.ids_by_any_name
-    classes = old.classes.adding([name]) if is_new else old.classes
-    label = classes.ids_by_any_name[name]
-    rows = catalogue.rows
-    digests = np.unique(rows.digests[selection.rows[rows.labels[selection.rows] != label]])
-    if not len(digests):
+    at = catalogue.find(np.fromiter(decisions, np.uint64, len(decisions)))
+    if catalogue.rows.learned[at].any() or any(decisions.values()):
+        old.fit.require_exact("relabel" if any(decisions.values()) else "remove")
+    records = {
+        digest: decided(record, name, old.classes)
+        for (digest, name), record in zip(
+            decisions.items(), catalogue.rows.records[at], strict=True
+        )
+        if (class_of(record, old.classes) != name if name else not is_removed(record))
+    }
+    if not records:
         return old
-
-    moving = catalogue.only(catalogue.mask(catalogue.find(digests)))
-    bare = moving.rows[~moving.has_features]
-    if selection.images is not None and len(bare):
-        embedded = old.fit.catalogued(bare, taken_by_digest(selection.images, bare.digests))
-        moving = moving.only(moving.has_features) + embedded
-    staying = catalogue.only(~np.isin(rows.digests, digests)).with_classes(classes)
-    change = Change(catalogue, staying + _in_class(moving, label, is_new)).settled()
-    return old.changed(change, selection.images).after(
-        "relabel",
-        images=len(digests),
-        to=classes.names[label],
-        emptied_classes=change.emptied_classes,
-    )
-
-
-def _in_class(moving: Catalogue, label: int, is_new: bool) -> Catalogue:
-    """A new class needs something to learn from, even if all of its images were held out."""
-    held_out = moving.rows.held_out
-    if is_new and held_out.all():
-        held_out = ~moving.has_features
-    return moving.edited(np.arange(len(moving)), labels=label, held_out=held_out)
-
-
-def without_class(old: Snapshot, label: int) -> Snapshot:
-    name = old.classes.name_of(label)
-    if len(old.classes.ids) == 1:
-        raise InputError(f"{name!r} is the only class. Delete the learner instead.")
-    members = np.flatnonzero(old.catalogue.rows.labels == label)
-    change = Change.none(old.catalogue).erasing(members, forgotten=[label])
-    return old.changed(change).after("forget", name=name, id=label)
+    after = restated(catalogue, records)
+    moved = after.holding(np.fromiter(records, np.uint64, len(records)))
+    if images is not None:
+        after = old.fit.with_features(after, moved[after.rows.labels[moved] >= 0], images)
+    change = Change(catalogue, after).settled()
+    new = old.changed(change, images)
+    counts = Counter(decisions[digest] for digest in records)
+    for number, (name, count) in enumerate(counts.items(), 1):
+        emptied = change.emptied_classes if number == len(counts) else []
+        details = {"to": name} if name else {}
+        new = new.after(
+            "relabel" if name else "remove", images=count, **details, emptied_classes=emptied
+        )
+    return new
 
 
 def renamed(old: Snapshot, label: int, name: str) -> Snapshot:
@@ -82,10 +70,11 @@ def with_classes_merged(old: Snapshot, label: int, into: int) -> Snapshot:
     members = np.flatnonzero(old.catalogue.rows.labels == label)
     catalogue = old.catalogue.edited(members, labels=into)
     catalogue = catalogue.with_classes(old.classes.merging(label, into))
+    change = Change.none(catalogue).settled()  # a conflict between the two has ended
     ids = np.arange(len(old.classes.names), dtype=np.int32)
     ids[label] = into
-    fit, _ = calibrated(old.fit.relabelled(ids, catalogue).finish(Change.none(catalogue)))
-    new = replace(old, fit=fit, history=format_1.under_new_ids(old.history, ids))
+    fit, _ = calibrated(old.fit.relabelled(ids, catalogue).finish(change))
+    new = replace(old.with_fit(fit, change), history=format_1.under_new_ids(old.history, ids))
     return new.after("merge_classes", name=old.classes.names[label], to=old.classes.names[into])
 
 

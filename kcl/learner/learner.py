@@ -2,13 +2,13 @@
 
 import contextlib
 import copy
+import functools
 import logging
 import numbers
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import keras
@@ -20,10 +20,13 @@ from kcl.encoders.files import CustomObjects, load_model
 from kcl.encoders.spec import EncoderSpec, name_and_model
 from kcl.errors import InputError, through_tf_data
 from kcl.exports import exporting
-from kcl.learner import adoption, corrections, merging
+from kcl.learner import adoption, corrections, erasing, merging
+from kcl.learner.catalogue.identity import ids_of
+from kcl.learner.catalogue.origins import files_of
 from kcl.learner.examples import all_examples, nearest
 from kcl.learner.reading import Reading
-from kcl.learner.results import Example, Report, Scores
+from kcl.learner.refitting import Refit
+from kcl.learner.results import Erased, Example, Report, Scores
 from kcl.learner.scoring import scores
 from kcl.learner.selection import Selection
 from kcl.learner.snapshot import Snapshot, Untaught
@@ -146,10 +149,8 @@ class Learner:
         assert isinstance(learner._snapshot, Untaught)
         update_options = UpdateOptions(pixel_range, validation_fraction=validation_fraction)
         with learner._changing():
-            learner._accept(
-                adoption.adopted(
-                    learner._snapshot, model, names, examples, eval_data, update_options
-                )
+            learner._snapshot = adoption.adopted(
+                learner._snapshot, model, names, examples, eval_data, update_options
             )
         return learner
 
@@ -231,9 +232,13 @@ class Learner:
         """For an adopted model: on what percentage of images it gave the original's label."""
         return self.history[0].get("agreement") if self.history else None
 
-    def examples(self) -> list[Example]:
-        """Lists the images that it knows, by update and then by class."""
-        return all_examples(self._taught.fit) if self._snapshot.classes.ids else []
+    def examples(self, *, set_aside: bool = False) -> list[Example]:
+        """Lists the images that it has learned or holds out, by update and then by class.
+
+        Args:
+            set_aside: List the others, which are removed or in conflict.
+        """
+        return all_examples(self._snapshot.catalogue, set_aside)
 
     def learn(
         self,
@@ -250,6 +255,7 @@ class Learner:
         path_column: str | None = None,
         label_column: str | None = None,
         images_dir: PathLike | None = None,
+        group_column: str | None = None,
         dry_run: bool = False,
         precision: str = "float32",
         strategy: str = "single",
@@ -273,6 +279,8 @@ class Learner:
             path_column: A table's column of paths, if its name is unusual.
             label_column: Its column of labels, likewise.
             images_dir: The folder at which its paths start.
+            group_column: Its column that names what photos come from, such as a video. The photos
+                of a group are left out and held out together.
             dry_run: Report the new and the known classes, and change nothing.
             precision: `"float32"`, `"mixed_bfloat16"` or `"mixed_float16"`.
             strategy: `"single"`, or `"mirrored"` for several devices.
@@ -296,6 +304,7 @@ class Learner:
             path_column=path_column,
             label_column=label_column,
             images_dir=None if images_dir is None else str(images_dir),
+            group_column=group_column,
             dry_run=dry_run,
             precision=precision,
             strategy=strategy,
@@ -311,7 +320,7 @@ class Learner:
         callbacks: Sequence[keras.callbacks.Callback] = (),
         **options: Any,
     ) -> Report:
-        """Learns a folder, and unlearns the images whose files have gone from it.
+        """Learns a folder, and removes the images whose files have gone from it.
 
         It refuses a folder that has lost more than half of the images that it had.
 
@@ -327,10 +336,11 @@ class Learner:
         path = local_path(folder, "The folder")
         if not path.is_dir():
             raise InputError(f"{path} is not a folder. Give sync a folder of class folders.")
-        update_options = UpdateOptions.pick(options)
-        changes = {name: options[name] for name in options.keys() - vars(update_options).keys()}
+        update_options, changes = _split_options(options)
         class_names = changes.pop("class_names", None)
-        return self._update(path, eval_data, class_names, update_options, changes, callbacks, path)
+        return self._update(
+            path, eval_data, class_names, update_options, changes, callbacks, syncing=True
+        )
 
     def relabel(self, images: Any, label: str, *, pixel_range: Range = None) -> None:
         """Moves images to a class, which may be new. It needs a closed-form method.
@@ -344,7 +354,54 @@ class Learner:
         """
         with self._changing():
             selection = Selection.of(self._taught, images, Reading.of(self._snapshot, pixel_range))
-            self._accept(corrections.relabelled(selection, normalize(label)))
+            self._snapshot = corrections.decided_on(selection, normalize(label))
+
+    def remove(self, images: Any, *, pixel_range: Range = None) -> None:
+        """Stops learning from images, and keeps them out until `relabel` takes them back.
+
+        Older versions keep them. It needs a closed-form method.
+
+        Args:
+            images: As in `relabel`.
+            pixel_range: As in `learn`.
+        """
+        with self._changing():
+            selection = Selection.of(self._taught, images, Reading.of(self._snapshot, pixel_range))
+            self._snapshot = corrections.decided_on(selection, None)
+
+    def refit(
+        self,
+        *,
+        method: str | type | None = None,
+        backbone: PathLike | keras.Model | None = None,
+        eval_data: Any = None,
+        custom_objects: CustomObjects = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        **options: Any,
+    ) -> Report:
+        """Learns its photos again, and keeps their labels, its corrections and its history.
+
+        Args:
+            method: Another method. A closed-form one needs only the stored features.
+            backbone: Another backbone, as in `create`. Each photo's file is then read again.
+            eval_data: As in `learn`.
+            custom_objects: As in `create`.
+            callbacks: As in `learn`.
+            **options: Those of `create`, and the keywords of `learn`, such as its limits,
+                `dry_run` and `skip_unreadable`.
+
+        Returns:
+            A `Report`, in which every class is an old one.
+        """
+        update_options, choices = _split_options(options)
+        with self._changing():
+            refit = Refit(
+                self._taught, backbone, method, choices, update_options, eval_data, custom_objects
+            )
+            refitted, report = refit.apply(callbacks)
+            if not update_options.dry_run:
+                self._snapshot = refitted
+            return report
 
     def unlearn(
         self,
@@ -357,39 +414,45 @@ class Learner:
         path_column: str | None = None,
         label_column: str | None = None,
         images_dir: PathLike | None = None,
-    ) -> None:
-        """Takes images out as if they had never come. It needs a closed-form method.
+        dry_run: bool = False,
+    ) -> Erased:
+        """Erases images as if they had never come. It needs a closed-form method.
 
         The next save deletes the versions that hold them.
 
         Args:
             data: Examples or their ids, or the images in any form that `learn` or `predict` takes.
-            update: In place of those, all that the update with this number brought.
+            update: In place of those, all that the update with this number brought. The labels
+                that it changed are changed back.
             class_names: As in `learn`.
             pixel_range: As in `learn`.
             skip_unreadable: Leave out files that cannot be read, with a warning for each.
             path_column: As in `learn`.
             label_column: As in `learn`.
             images_dir: As in `learn`.
+            dry_run: Say what it would reach, and change nothing.
+
+        Returns:
+            What is `Erased`.
         """
         if (data is None) == (update is None):
             raise InputError("Give unlearn either images or update=NUMBER.")
         with self._changing():
             snapshot = self._taught
-            if update is None:
-                reading = Reading.of(
-                    snapshot,
-                    pixel_range,
-                    class_names,
-                    skip_unreadable,
-                    path_column=path_column,
-                    label_column=label_column,
-                    images_dir=images_dir,
-                )
-                selection = Selection.of(snapshot, data, reading)
-            else:
-                selection = Selection.of_update(snapshot, update)
-            self._accept(corrections.unlearned(selection))
+            if update is not None:
+                new = erasing.without_update_number(snapshot, update, self._older)
+                return self._erase(new, dry_run)
+            reading = Reading.of(
+                snapshot,
+                pixel_range,
+                class_names,
+                skip_unreadable,
+                path_column=path_column,
+                label_column=label_column,
+                images_dir=images_dir,
+            )
+            selection = Selection.of(snapshot, data, reading)
+            return self._erase(erasing.unlearned(selection, self._older), dry_run)
 
     def merge(self, other: "Learner") -> None:
         """Adds all that another learner knows, as if this one had been taught it too.
@@ -402,23 +465,23 @@ class Learner:
         if not isinstance(other, Learner):
             raise InputError(f"Expected a Learner, as from Learner.load. Received {other!r:.60}.")
         with self._changing():
-            self._accept(merging.merged(self._taught, other._taught))
+            self._snapshot = merging.merged(self._taught, other._taught)
 
     def merge_classes(self, name: str, into: str) -> None:
         """Counts the images of the class `name` for `into`. It needs a closed-form method."""
         with self._changing():
             ids = self._id(name), self._id(into)
-            self._accept(corrections.with_classes_merged(self._taught, *ids))
+            self._snapshot = corrections.with_classes_merged(self._taught, *ids)
 
     def rename(self, name: str, new_name: str) -> None:
         """Gives a class a name that no other has. Images under its former name still join it."""
         with self._changing():
-            self._accept(corrections.renamed(self._taught, self._id(name), normalize(new_name)))
+            self._snapshot = corrections.renamed(self._taught, self._id(name), normalize(new_name))
 
-    def forget(self, name: str) -> None:
-        """Removes a class with its images. The next save deletes the versions that hold it."""
+    def forget(self, name: str, *, dry_run: bool = False) -> Erased:
+        """Erases a class with its images. The next save deletes the versions that hold it."""
         with self._changing():
-            self._accept(corrections.without_class(self._taught, self._id(name)))
+            return self._erase(erasing.without_class(self._taught, name, self._older), dry_run)
 
     def set_thresholds(
         self, *, false_alarms: float = _AS_IT_IS, precision: float | None = _AS_IT_IS
@@ -434,8 +497,8 @@ class Learner:
         changes = {name: value for name, value in given.items() if value is not _AS_IT_IS}
         with self._changing():
             snapshot = self._taught
-            self._accept(
-                corrections.with_thresholds(snapshot, replace(snapshot.thresholds, **changes))
+            self._snapshot = corrections.with_thresholds(
+                snapshot, replace(snapshot.thresholds, **changes)
             )
 
     @leaving_no_kernels()
@@ -580,11 +643,14 @@ class Learner:
         """
         snapshot = self._taught
         folder = local_path(path, "An export")
-        source = None
+        source = unseen = None
         exporting.check_request(folder, format, quantize, eval_data is not None)
         if eval_data is not None:
             data = Reading.of(snapshot, pixel_range, class_names).labelled(eval_data)
             source, _ = scores.scorable_part(snapshot.fit, data)
+            unseen = ~np.isin(
+                ids_of(source), snapshot.catalogue.rows.digests[snapshot.catalogue.rows.learned]
+            )
         saved = self._saved_as(snapshot)
         origin = {
             "version": saved and saved.number,
@@ -597,6 +663,7 @@ class Learner:
             format=format,
             quantize=quantize,
             labelled=source,
+            unseen=unseen,
             origin=origin,
         )
 
@@ -626,10 +693,27 @@ class Learner:
             finally:
                 self._is_changing = False
 
-    def _accept(self, snapshot: Snapshot) -> None:
-        for erasure in snapshot.erasures[len(self._snapshot.erasures) :]:
-            erase_from_shared_caches(np.append(erasure.digests, erasure.originals))
-        self._snapshot = snapshot
+    @property
+    def _older(self) -> erasing.Older:
+        return functools.partial(saving.older_catalogues, self._saved)
+
+    def _erase(self, new: Snapshot, dry_run: bool) -> Erased:
+        erasure = new.erasures[-1]
+        lost = erasure.lost_from(new.catalogue)
+        old = self._taught.catalogue
+        records = old.rows.records[old.holding(lost.digests)]
+        files = files_of(
+            (each for record in records for each in record if each.stands), old.origins
+        )
+        erased = Erased(
+            images=len(lost),
+            versions=tuple(saving.doomed_versions(new, self._saved)),
+            files=tuple(filter(os.path.isfile, dict.fromkeys(files))),
+        )
+        if not dry_run:
+            erase_from_shared_caches(erasure.digests_in_caches())
+            self._snapshot = new
+        return erased
 
     def _update(
         self,
@@ -639,7 +723,7 @@ class Learner:
         update_options: UpdateOptions,
         changes: dict[str, Any],
         callbacks: Sequence[keras.callbacks.Callback],
-        synced: Path | None = None,
+        syncing: bool = False,
     ) -> Report:
         with self._changing():
             start = self._snapshot
@@ -655,10 +739,10 @@ class Learner:
             extra = None if eval_data is None else reading.like(train).labelled(eval_data)
             train = replace(train, skipped=train.skipped | (extra.skipped if extra else {}))
             snapshot = start.build(train.train) if isinstance(start, Untaught) else start
-            update = Update(snapshot, train, extra, options, update_options, synced)
+            update = Update(snapshot, data, train, extra, options, update_options, syncing)
             updated, report = update.apply(callbacks or ())
             if not update_options.dry_run:
-                self._accept(updated)
+                self._snapshot = updated
             return report
 
 
@@ -675,6 +759,12 @@ def trial_copy(learner: Learner) -> Learner:
     return trial
 
 
+def _split_options(given: dict[str, Any]) -> tuple[UpdateOptions, dict[str, Any]]:
+    """Separates the options of one call from those of the method."""
+    update_options = UpdateOptions.pick(given)
+    return update_options, {n: value for n, value in given.items() if n not in vars(update_options)}
+
+
 def _counted(name: str, count: int) -> int:
     if not isinstance(count, numbers.Integral) or count < 1:
         raise InputError(f"{name} must be a whole number, at least 1. Received {count!r}.")
@@ -688,5 +778,5 @@ def _method_to_load(path: PathLike, stored: str, given: str | type | None) -> En
             "name it with the method option."
         )
     if stored in METHODS and given not in (None, stored):
-        raise InputError(f"{path} uses {stored}, and its method cannot change.")
+        raise InputError(f"{path} uses {stored}, and its method changes only by refit.")
     return find_method(given or stored)

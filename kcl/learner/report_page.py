@@ -8,7 +8,7 @@ MOST_SHOWN = 60  # images of each kind
 
 
 def page(report: Any, verdict: str = "") -> str:
-    """Of a `Report`. The verdict says why the update was not kept."""
+    """Renders a `Report`. The verdict says why the update was not kept."""
     before = report.before.per_class
     after = report.after.per_class
     changes = report.class_changes
@@ -16,12 +16,11 @@ def page(report: Any, verdict: str = "") -> str:
         [
             name,
             f"{before[name]:.1f}" if name in changes else "new" * (name in report.new_classes),
-            f"{after[name]:.1f}",
+            f"{after.get(name, 0):.1f}",
             f"{changes[name]:+.1f}" if name in changes else "",
-            report.after.counts[name],
+            report.after.counts.get(name, 0),
         ]
         for name in changes | after
-        if name in after
     ]
     return render(
         "update.html", report=report, verdict=verdict, classes=classes, most_shown=MOST_SHOWN

@@ -13,17 +13,25 @@ def example_id(digest: Any) -> str:
     return f"{int(digest):016x}"
 
 
+def example_name(digest: Any) -> str:
+    """Names a photo that came from no file."""
+    return f"example {example_id(digest)}"
+
+
 @dataclass(frozen=True)
 class Example:
     """An image that a learner knows.
 
     Attributes:
         id: Sixteen hexadecimal digits that follow from its pixels.
-        label: Its class.
+        label: Its class. For one that is set aside, the class that was last named for it.
         path: Its file, if it came from one.
         update: The number of the update that brought it, or None if that is not known.
         held_out: It serves for scoring, and is not learned.
         similarity: From `nearest`: the cosine between its features and the image's.
+        group: What it comes from, if a `group_column` has named that.
+        set_aside: Why it is not in use: `"removed"`, `"conflict"`, or `"no class"` for a held-out
+            image whose class has gone. None for all others.
     """
 
     id: str
@@ -32,6 +40,23 @@ class Example:
     update: int | None
     held_out: bool
     similarity: float | None = field(default=None, compare=False)
+    group: str | None = None
+    set_aside: str | None = None
+
+
+@dataclass(frozen=True)
+class Erased:
+    """What `unlearn` or `forget` reaches.
+
+    Attributes:
+        images: How many images go, counting those that only older versions hold.
+        versions: The versions in the learner's folder that the next save deletes.
+        files: The images' files that are still there. They would come back as new images.
+    """
+
+    images: int
+    versions: tuple[int, ...]
+    files: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -116,7 +141,7 @@ class Report:
         known_images: How many of `images` it had learned before, under the same labels.
         relabelled: Each image that moved to another class, by its path or its number in the
             data, with the label that it had.
-        removed: The paths of the images that `sync` took out.
+        removed: The paths of the images that it took out, as they had gone or came in conflict.
         duplicates: The groups of copies and near-copies within a class.
         conflicts: Each image that came under several labels and so was not learned, as a
             dictionary from its paths or numbers to those labels.

@@ -39,7 +39,8 @@ class Snapshot:
 
     @property
     def catalogue(self) -> Catalogue:
-        return self.fit.catalogue
+        """All rows, with those that are set aside."""
+        return self.fit.all_rows
 
     @property
     def classes(self) -> Classes:

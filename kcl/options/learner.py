@@ -42,7 +42,7 @@ class UpdateOptions(Options):
         at_most=100,
     )
     skip_unreadable: bool = option(False, "Leave out files that cannot be read, and list them.")
-    dry_run: bool = option(False, "List the new and the known classes, and change nothing.")
+    dry_run: bool = option(False, "Say what would change, and change nothing.")
     precision: str = redeclared(RunOptions, "precision")
     strategy: str = option(
         "single",
@@ -53,6 +53,9 @@ class UpdateOptions(Options):
     path_column: str | None = redeclared(DataOptions, "path_column")
     label_column: str | None = redeclared(DataOptions, "label_column")
     images_dir: str | None = redeclared(DataOptions, "images_dir")
+    group_column: str | None = option(
+        None, "A table's column that names what photos come from, such as a video or a patient."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,7 +63,7 @@ class UpdateOptions(Options):
         self.execution()
 
     def of_tables(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in TABLE_OPTIONS}
+        return {name: getattr(self, name) for name in (*TABLE_OPTIONS, "group_column")}
 
     def execution(self) -> ExecutionOptions:
         """An update is too short to repay XLA's compilation."""
@@ -96,7 +99,7 @@ class LearnerNetworkOptions(NetworkOptions):
 @dataclass(frozen=True)
 class CreationOptions(Options):
     keep_features: bool = option(
-        True, "Keep each image's features and path. Turn it off for a learner that others will get."
+        True, "Keep each image's features and path, and not only its digests."
     )
 
 
@@ -113,8 +116,14 @@ class LearnerSettings:
     @classmethod
     def from_values(cls, values: dict[str, Any]) -> "LearnerSettings":
         network = defaults.network_for_learner(values)
-        network.check_applies(values)
         method = find_method(values.get("method") or defaults.method_for_learner(network))
+        return cls.of(network, method, values)
+
+    @classmethod
+    def of(
+        cls, network: NetworkOptions, method: Entry, values: dict[str, Any]
+    ) -> "LearnerSettings":
+        network.check_applies(values)
         common = {"method", "seed", "keep_features", *fields_of(NetworkOptions)}
         chosen = {name: value for name, value in values.items() if name not in common}
         situations = defaults.situations_of_learner(network)

@@ -19,7 +19,7 @@ from kcl.pipelines.images.known_files import UNKNOWN, file_digest
 from kcl.pipelines.images.pixels import PixelRange, PixelReader, RememberedRange, is_path
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.paths import local_path
-from kcl.pipelines.sources import Source
+from kcl.pipelines.sources import Original, Source
 
 _FILES_AT_ONCE = 512
 
@@ -52,10 +52,12 @@ class ImageReading:
         fitted = FittedPhotos(self.format)
         items = list[Any]()
         digests = list[int]()  # of their files
+        originals = dict[int, Original]()  # of the files that have been decoded
         for are_paths, run in itertools.groupby(_one_by_one(images), is_path):
             if are_paths:
                 for files in _in_parts(run):
                     photos = self._readable(files, read, fitted)
+                    originals |= enumerate((photo.original for photo in photos), len(items))
                     items += [photo.path for photo in photos]
                     digests += [photo.file for photo in photos]
                     check_limit("images", len(items))
@@ -68,7 +70,12 @@ class ImageReading:
                 digests.append(file_digest(image) if isinstance(image, bytes) else UNKNOWN)
                 check_limit("images", len(items))
         read.check()
-        return replace(self._source(items, fitted), files=np.array(digests, np.uint64))
+        source = self._source(items, fitted)
+        return replace(
+            source,
+            files=np.array(digests, np.uint64),
+            original=lambda row: originals.get(row) or source.original_of(row),
+        )
 
     def in_parts(self, paths: Iterable[Any]) -> Iterator[Source]:
         """Yields the images at these paths in parts, each checked when its turn comes."""

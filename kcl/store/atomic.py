@@ -57,9 +57,25 @@ def _replacing(path: Path) -> Iterator[Path]:
             yield partial
             for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
                 if file.stat().st_nlink == 1:  # one that is shared is on the disk already
-                    with file.open("rb+") as opened:
-                        os.fsync(opened.fileno())
+                    flush(file)
+            if partial.is_dir():
+                flush(partial)
             partial.replace(path)
+            flush(path.parent)
+
+
+def flush(path: Path) -> None:
+    """Waits until a file's content, or a folder's entries, are on the disk."""
+    if path.is_file():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        return
+    with contextlib.suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextlib.contextmanager

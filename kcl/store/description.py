@@ -1,13 +1,21 @@
 """The content of a version's learner.json."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from kcl.options.learner import Thresholds
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.store import migrations
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+
+
+@dataclass(frozen=True)
+class StoredOrigin:
+    number: int
+    kind: Literal["folder", "table", "batch", "earlier"]
+    place: str | None
+    from_learner: str | None  # the same place, relative to the learner's folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +31,7 @@ class Description:
     deletes: list[int] = field(default_factory=list)  # the versions that this one replaces
     restores: int | None = None  # the version that a roll-back has copied
     keep_versions: int | None = None
+    earlier_events: int | None = None  # how much of the history the version before it had
 
     method: str
     options: dict[str, Any]
@@ -34,6 +43,8 @@ class Description:
     classes: list[str | None]
     former_names: dict[str, int]
     untraced: list[int]  # the classes that have images without a row
+    renames: list[tuple[str, str]] = field(default_factory=list)
+    origins: list[StoredOrigin] = field(default_factory=list)
     pages: int
     history: list[dict[str, Any]]
     keep_features: bool

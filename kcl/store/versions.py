@@ -1,12 +1,12 @@
 """A learner's folder: numbered versions, of which the highest is current.
 
-    versions/000002/learner.json      classes, options, history
-    versions/000002/backbone.keras    the network with its preprocessing
-    versions/000002/state.npz         the method's arrays, the memory, the calibration
-    versions/000002/rows/000000.npz   a page of the catalogue
+    versions/000002/learner.json   classes, options, history, and the digests of its files
+    versions/000002/state.npz      the method's arrays, the memory, the calibration
+    files/DIGEST.keras             the network with its preprocessing
+    files/DIGEST.npz               a page of the catalogue
 
-A version appears, and goes, by one rename. Its learner.json holds the other files' digests. A file
-that two versions have in common is a hard link, so it goes with the last version that holds it.
+A version appears, and goes, by one rename. Versions share what lies in files/, and a file there
+goes with the last version that names it. Up to format 3, each version's folder held all its files.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import functools
 import hashlib
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -30,6 +30,7 @@ from kcl.store.atomic import (
     blaming,
     clear_abandoned,
     exclusive,
+    flush,
     read_json,
     write_json,
     writing,
@@ -50,6 +51,16 @@ def page_name(number: int) -> str:
     return f"rows/{number:06d}.npz"
 
 
+def _is_shared(name: str, format_version: int) -> bool:
+    return format_version >= 4 and name != STATE
+
+
+def _shared_path(folder: Path, name: str, digest: str) -> Path:
+    if not digest.isalnum():
+        raise Damaged(f"{folder} names a file by something that is no digest. {_WAY_BACK}")
+    return folder / "files" / (digest + Path(name).suffix)
+
+
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -67,10 +78,15 @@ class StoredFile(NamedTuple):
     digest: str
     signature: tuple[int, int, int]
 
-    def link(self, path: Path) -> bool:
-        """False if it has gone or changed since, or if the file system has no hard links."""
+    def is_unchanged(self) -> bool:
         with contextlib.suppress(OSError):
-            if _signature(self.path) == self.signature:
+            return _signature(self.path) == self.signature
+        return False
+
+    def link(self, path: Path) -> bool:
+        """Returns False if it has changed since, or if the file system has no hard links."""
+        with contextlib.suppress(OSError):
+            if self.is_unchanged():
                 path.hardlink_to(self.path)
                 return True
         return False
@@ -116,8 +132,13 @@ class Version:
         with blaming(self.description_path):
             return self.description.digests[name]
 
+    def path_of(self, name: str) -> Path:
+        if not _is_shared(name, self.description.format_version):
+            return self.path / name
+        return _shared_path(self.path.parents[1], name, self.digest_of(name))
+
     def checked(self, name: str) -> Path:
-        path = self.path / name
+        path = self.path_of(name)
         if self.description.format_version > 1:
             expected = self.digest_of(name)
             if not path.is_file() or _digest(path) != expected:
@@ -128,10 +149,10 @@ class Version:
         with _as_archive(self.checked(name)) as path:
             return read_arrays(path)
 
-    def page_digests(self, name: str) -> np.ndarray:
-        """Reads the digests of a page's images, and none of their features."""
-        with _as_archive(self.path / name) as path, np.load(path) as archive:
-            return np.asarray(archive["digests"])
+    def arrays_except(self, name: str, unread: Collection[str]) -> dict[str, np.ndarray]:
+        """Reads part of an archive, and so does not check its digest."""
+        with _as_archive(self.path_of(name)) as path, np.load(path) as archive:
+            return {key: archive[key] for key in archive if key not in unread}
 
     def files(self) -> list[str]:
         pages = map(page_name, range(self.description.pages))
@@ -140,7 +161,7 @@ class Version:
     def stored_files(self) -> dict[str, StoredFile]:
         """Lists the files, for a caller that has just written or checked them."""
         return {
-            name: StoredFile(self.path.absolute() / name, digest, _signature(self.path / name))
+            name: StoredFile(self.path_of(name).absolute(), digest, _signature(self.path_of(name)))
             for name, digest in self.description.digests.items()
         }
 
@@ -167,14 +188,14 @@ class Store:
         if not versions:
             inner = " Did you mean its model folder?" if (self.path / "model").is_dir() else ""
             raise InputError(f"{self.path} holds no saved learner.{inner}")
-        if previous and len(versions) == 1:
-            raise InputError(f"{self.path} holds no previous version.")
+        if previous:
+            return self._before(versions[-1].number)
         numbered = {version.number: version for version in versions}
         if number is not None and number not in list(numbered):
             raise InputError(
                 f"{self.path} holds no version {number!r}. It has {', '.join(map(str, numbered))}."
             )
-        return versions[-2 if previous else -1] if number is None else numbered[number]
+        return versions[-1] if number is None else numbered[number]
 
     def reading(self, read: Callable[[], T]) -> T:
         """A reader takes no lock. If a save has come between, it reads again."""
@@ -205,14 +226,36 @@ class Store:
         number = earlier[-1].number + 1 if earlier else 1
         version = Version(self.path / "versions" / f"{number:06d}")
         with atomic_folder(version.path) as folder:
+            digests = {
+                name: self._share(file, folder / Path(name).name)
+                if _is_shared(name, description["format_version"])
+                else _put(file, folder / name)
+                for name, file in files.items()
+            }
+            flush(self.path / "files")
             header = {
                 "revision": uuid.uuid4().hex,
-                "digests": {name: _put(file, folder / name) for name, file in files.items()},
+                "digests": digests,
                 "deletes": [each.number for each in earlier if each not in kept],
             }
             write_json(folder / "learner.json", description | header)
         self._finish_deleting()
         return version
+
+    def _share(self, file: NewFile, draft: Path) -> str:
+        """Puts a file among the shared ones, unless it is there. Returns its digest."""
+        known = file.same_as
+        if known and known.is_unchanged():
+            path = _shared_path(self.path, draft.name, known.digest)
+            if path.exists() and path.samefile(known.path):
+                return known.digest
+        digest = _put(file, draft)
+        flush(draft)
+        path = _shared_path(self.path, draft.name, digest)
+        path.parent.mkdir(exist_ok=True)
+        draft.replace(path)
+        draft.unlink(missing_ok=True)  # a rename between two links to one file does nothing
+        return digest
 
     def roll_back(
         self, number: int | None = None, keep_versions: int | None = None
@@ -223,10 +266,11 @@ class Store:
         """
         with self.locked():
             if number is None:
-                number = self._before_the_current().number
+                current = self.version()
+                number = self._before(current.stated("restores") or current.number).number
             restored = self.version(number=number)
             description = restored.as_written()
-            description["restores"] = description.get("restores", number)
+            description["restores"] = description.get("restores") or number
             description["keep_versions"] = keep_versions or self.versions_to_keep()
             return restored, self._add_copy(restored, description, kept=self.versions())
 
@@ -235,7 +279,13 @@ class Store:
     ) -> Version:
         """Adds a version with this one's files. The caller holds the lock."""
         keep = keep_versions or self.versions_to_keep()
-        content = replace(description, keep_versions=keep, restores=None).to_json()
+        earlier_events = len(version.description.history)
+        changes: dict[str, Any] = {
+            "keep_versions": keep,
+            "restores": None,
+            "earlier_events": earlier_events,
+        }
+        content = replace(description, **changes).to_json()
         return self._add_copy(version, content, kept=self.versions()[::-1][: keep - 1])
 
     def _add_copy(self, of: Version, description: dict[str, Any], kept: list[Version]) -> Version:
@@ -251,13 +301,18 @@ class Store:
         asked = (version.stated("keep_versions") for version in reversed(self.versions()))
         return next(filter(None, asked), _KEPT_AT_FIRST)
 
-    def _before_the_current(self) -> Version:
-        current = self.version()
-        origin = current.stated("restores") or current.number
-        earlier = [version for version in self.versions() if version.number < origin]
-        if not earlier:
+    def _before(self, number: int) -> Version:
+        """Returns the version just before this one. It never skips one that has been deleted."""
+        numbered = {version.number: version for version in self.versions()}
+        if number - 1 in numbered:
+            return numbered[number - 1]
+        others = ", ".join(map(str, list(numbered)[:-1]))
+        if number == 1 or not others:
             raise InputError(f"{self.path} holds no previous version.")
-        return earlier[-1]
+        raise InputError(
+            f"The previous version, {number - 1}, has been deleted. To go further back, name one "
+            f"of these as the version: {others}."
+        )
 
     def _finish_deleting(self) -> None:
         """The current version lists what it replaces, so the next writer finishes a killed one."""
@@ -271,10 +326,22 @@ class Store:
             for version in versions[:-1]:
                 if version.number in doomed:
                     shutil.rmtree(version.path.rename(version.path.with_suffix(PARTIAL)))
+            self._delete_unused_files()
+
+    def _delete_unused_files(self) -> None:
+        listed = [version.stated("digests") for version in self.versions()]
+        if None in listed:  # a damaged version may need any of them
+            return
+        used = {digest for digests in listed for digest in digests.values()}
+        unused = [path for path in self.path.glob("files/*") if path.stem not in used]
+        if unused:
+            flush(self.path / "versions")
+        for path in unused:
+            path.unlink()
 
 
 def _put(file: NewFile, path: Path) -> str:
-    """Returns its digest."""
+    """Links or writes a file, and returns its digest."""
     path.parent.mkdir(exist_ok=True)
     if file.same_as is not None and file.same_as.link(path):
         return file.same_as.digest

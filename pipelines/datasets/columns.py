@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kcl.errors import InputError, first_few
+from kcl.errors import InputError, did_you_mean, first_few
 from kcl.pipelines.datasets.grids import Grid, Line
 from kcl.pipelines.datasets.layouts import named_as_image
 from kcl.pipelines.datasets.rows import split_named
@@ -26,6 +26,7 @@ _LABEL_NAMES = (
     {"labelid", "classid", "classindex", "categoryid"},
 )
 _SPLIT_NAMES = ({"split"}, {"isvalid"}, {"set", "subset", "partition", "dataset", "usage", "phase"})
+EXAMPLE_COLUMNS = ("path", "label", "split", "group")  # as kcl examples writes them
 _LINES_TO_LOOK_AT = 50
 MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 
@@ -36,6 +37,7 @@ class TableOptions(NamedTuple):
     path_column: str | None = None
     label_column: str | None = None
     images_dir: str | None = None
+    group_column: str | None = None
 
 
 class NoLabels(InputError):
@@ -49,6 +51,7 @@ class Columns(NamedTuple):
     label: int | None  # None if each class has a column
     classes: Sequence[int] = ()
     split: int | None = None
+    group: int | None = None
 
     @property
     def marks_validation(self) -> bool:
@@ -114,10 +117,13 @@ def _by_header(lines: list[Line], options: TableOptions, title: str) -> Columns 
         label = _named(header, label_names, "label_column", title)
         split = _split_column(header, rows, title)
         columns = Columns(number + 1, header, path, label, split=split)
+        columns = columns._replace(group=_group_column(header, options, title))
         if label is not None:
             return columns
         classes = [
-            i for i in range(len(header)) if i not in (path, split) and not _is_index(header[i])
+            i
+            for i in range(len(header))
+            if i not in (path, split, columns.group) and not _is_index(header[i])
         ]
         marked = all(row[i].lower() in MARKS for row in rows for i in classes)
         if marked and len(classes) > 1 and not options.label_column:
@@ -129,6 +135,17 @@ def _by_header(lines: list[Line], options: TableOptions, title: str) -> Columns 
     if refusal:
         raise refusal
     return None
+
+
+def _group_column(header: list[str], options: TableOptions, title: str) -> int | None:
+    """A column `group` may mean anything, unless the table is one that kcl wrote."""
+    name = options.group_column or ("group" if tuple(header) == EXAMPLE_COLUMNS else None)
+    if name is None:
+        return None
+    column = _named(header, [{_key(name)}], "another group_column", title)
+    if column is None:
+        raise InputError(f"{title} has no column {name!r}.{did_you_mean(name, header)}")
+    return column
 
 
 def _is_index(name: str) -> bool:
@@ -144,7 +161,7 @@ def _split_column(header: list[str], rows: list[list[str]], title: str) -> int |
 
 
 def _without_header(lines: list[Line], options: TableOptions, title: str) -> Columns | None:
-    if options.path_column or options.label_column:
+    if options.path_column or options.label_column or options.group_column:
         return None
     for number, cells in lines:
         filled = [column for column, cell in enumerate(cells) if cell]

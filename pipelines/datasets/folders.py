@@ -77,7 +77,7 @@ def load_files(
         return replace(
             source,
             origins=paths,
-            original=lambda row: found[paths[row]].digest,
+            original=lambda row: found[paths[row]].original,
             files=np.array([found[path].file for path in paths], np.uint64),
         )
 

@@ -18,7 +18,7 @@ from kcl.pipelines.images.decoding import has_a_known_format
 from kcl.pipelines.images.known_files import UNKNOWN, Recogniser, file_digest, last_change
 from kcl.pipelines.images.pixels import PixelReader, UnknownFormat
 from kcl.pipelines.limits import check_limit
-from kcl.pipelines.sources import digest_of
+from kcl.pipelines.sources import Original, digest_of
 
 _FILES_AT_ONCE = 1024
 _ENOUGH_TO_REFUSE = 1000
@@ -30,6 +30,10 @@ class Photo(NamedTuple):
     path: str
     shape: tuple[int, ...]
     file: int  # the digest of its file
+
+    @property
+    def original(self) -> Original:
+        return Original(as_given=self.digest, in_colour=self.digest)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ def _as_known(listing: Listing, tables: TableReader) -> Listing:
     return joined
 
 
+def has_a_table(root: Path) -> bool:
+    return any(map(_tables_in, _places(root)))
+
+
 def _tables_in(folder: Path) -> list[Path]:
     return [path for path in visible(folder) if path.suffix.lower() in TABLE_SUFFIXES]
 

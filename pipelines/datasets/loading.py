@@ -91,6 +91,21 @@ def load(
     splits, the first that the data has is its test split.
     """
     tables = TableReader(table_options, known, names_by_label(class_names), skip_unreadable)
+    loaded = _load(data, request, pixel_range, class_names, tables, held_out)
+    if table_options.group_column and not tables.groups:
+        raise InputError("group_column needs a table that names groups in that column.")
+    return replace(loaded, groups=tables.groups)
+
+
+def _load(
+    data: Any,
+    request: FormatRequest,
+    pixel_range: PixelRange,
+    class_names: ClassNames,
+    tables: TableReader,
+    held_out: Sequence[str],
+) -> Data:
+    skip_unreadable = tables.skip_unreadable
     reader = functools.partial(PixelReader, pixel_range, request.least_jpeg_side)
     root = None
     if is_path(data):

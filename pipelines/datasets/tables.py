@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class TableReader:
     known: Collection[str]  # the classes that exist already
     names: dict[int, str]  # for integer labels
     skip_unreadable: bool = False
+    groups: dict[str, str] = field(default_factory=dict)  # by path, of the rows read so far
 
     def of_file(self, table: Path, split: str = "train") -> Iterator[Row]:
         """`split` holds where no column gives one."""
@@ -90,6 +91,8 @@ class TableReader:
                 if len(missing) == _MOST_MISSING_FILES:
                     break
             row = Row(str(file or finder.as_written(written)), label, split)
+            if columns.group is not None and any(cells[columns.group : columns.group + 1]):
+                self.groups[row.path] = _without_apostrophe(cells[columns.group])
             earlier = rows.setdefault(row.path, row)
             if earlier != row:
                 kind = "label" if earlier.label != label else "split"

@@ -31,15 +31,18 @@ def shortened(digests: np.ndarray) -> np.ndarray:
 
 
 def short_digests(source: Source) -> np.ndarray:
-    """Of the pixels as the backbone gets them."""
+    """Returns the digests of the pixels as the backbone gets them."""
     digests = with_digests(source).digests
     assert digests is not None
     return shortened(digests)
 
 
-def short_originals(source: Source) -> np.ndarray:
-    """Of the pixels before any resizing."""
-    return shortened(np.array([source.original_of(row) for row in range(len(source))], "V16"))
+def short_originals(source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the digests of the pixels before any resizing: as given, and in colour."""
+    found = np.zeros((len(source), 2), "V16")
+    for row in range(len(source)):
+        found[row] = source.original_of(row)
+    return shortened(found[:, 0]), shortened(found[:, 1])
 
 
 def rows_with(digests: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -49,8 +52,3 @@ def rows_with(digests: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     order = np.argsort(digests, kind="stable")
     found = order[np.searchsorted(digests, wanted, sorter=order) % len(order)]
     return np.where(digests[found] == wanted, found, -1)
-
-
-def taken_by_digest(source: Source, wanted: np.ndarray) -> Source:
-    """The source must have all of these short digests."""
-    return source.take(rows_with(short_digests(source), wanted))

@@ -1,7 +1,6 @@
-"""A learner is a function of its rows: of what remains, and not of how it came about."""
+"""Which rows a learner has, and how they are named."""
 
 import shutil
-from dataclasses import dataclass
 
 import keras
 import numpy as np
@@ -10,143 +9,8 @@ from PIL import Image
 
 import kcl
 from kcl.learner.catalogue import rows as catalogue_rows
-from kcl.learner.fits import sums
-from tests.helpers import case, write_folder
-from tests.learner.conftest import KINDS, assert_alike, named, new_learner, taught
-
-IMAGES, TRUE_NAMES = named(range(4), 24)
-
-
-@dataclass
-class Row:
-    label: str
-    came_as: str
-    in_folder: bool = False
-
-
-class Operated:
-    """A learner beside a plain record of what it should hold, by each image's number."""
-
-    def __init__(self, seed, options, folder):
-        self.random, self.options, self.folder = np.random.default_rng(seed), options, folder
-        self.learner, self.rows, self.former = new_learner(**options), {}, {}
-        self.fresh_names = (f"name {number}" for number in range(100))
-        self.learn(np.arange(0, 96, 2))
-
-    @property
-    def classes(self):
-        return sorted({row.label for row in self.rows.values()})
-
-    def some(self, count, among=96):
-        return self.random.choice(among, count, replace=False)
-
-    def labelled(self, numbers):
-        wrong = self.random.choice(TRUE_NAMES, len(numbers))
-        return np.where(self.random.random(len(numbers)) < 0.2, wrong, TRUE_NAMES[numbers]).tolist()
-
-    def note(self, numbers, names, in_folder=False):
-        for number, name in zip(numbers.tolist(), names, strict=True):
-            row = self.rows.setdefault(number, Row(None, None))
-            if row.came_as != name:
-                row.label, row.came_as = self.former.get(name, name), name
-            row.in_folder |= in_folder
-
-    def learn(self, numbers=None):
-        numbers = self.some(16) if numbers is None else numbers
-        names = self.labelled(numbers)
-        self.learner.learn((IMAGES[numbers], names))
-        self.note(numbers, names)
-
-    def merge(self):
-        numbers = self.some(16)
-        names = self.labelled(numbers)
-        self.learner.merge(taught((IMAGES[numbers], names), **self.options))
-        for number, name in zip(numbers.tolist(), names, strict=True):
-            ours = self.rows.get(number)
-            label = self.former.get(name, name)
-            if ours is None or (ours.came_as != name and ours.label != label):
-                self.rows[number] = Row(label, name)
-
-    def sync(self):
-        there = [number for number, row in self.rows.items() if row.in_folder]
-        numbers = np.union1d(there[len(there) // 3 :], self.some(8)).astype(int)
-        names = self.labelled(numbers)
-        shutil.rmtree(self.folder / "photos", ignore_errors=True)
-        self.learner.sync(write_folder(self.folder / "photos", IMAGES[numbers], names))
-        for number in {*there} - {*numbers.tolist()}:
-            del self.rows[number]
-        self.note(numbers, names, in_folder=True)
-
-    def relabel(self):
-        numbers = self.some(4, list(self.rows))
-        name = str(self.random.choice([*self.classes, next(self.fresh_names)]))
-        self.learner.relabel(IMAGES[numbers], name)
-        for number in numbers.tolist():
-            self.rows[number].label = name
-
-    def unlearn(self):
-        numbers = self.some(6, list(self.rows))
-        self.learner.unlearn([found for [found] in self.learner.nearest(IMAGES[numbers], k=1)])
-        for number in numbers.tolist():
-            del self.rows[number]
-
-    def forget(self):
-        if len(self.classes) > 3:
-            [name] = self.some(1, self.classes)
-            self.learner.forget(name)
-            self.rows = {number: row for number, row in self.rows.items() if row.label != name}
-
-    def join(self, name, into):
-        self.former = {old: into if new == name else new for old, new in self.former.items()}
-        self.former[name] = into
-        for row in self.rows.values():
-            row.label = into if row.label == name else row.label
-
-    def rename(self):
-        name, new_name = str(self.some(1, self.classes)[0]), next(self.fresh_names)
-        self.learner.rename(name, new_name)
-        self.join(name, new_name)
-
-    def merge_classes(self):
-        if len(self.classes) > 3:
-            name, into = self.some(2, self.classes).tolist()
-            self.learner.merge_classes(name, into)
-            self.join(name, into)
-
-    def save_and_load(self):
-        self.learner.save(self.folder / "state")
-        self.learner = kcl.Learner.load(self.folder / "state")
-
-    def do(self, operation):
-        getattr(self, operation)()
-        self.former = {old: new for old, new in self.former.items() if new in self.classes}
-        assert sorted(self.learner.class_names) == self.classes, operation
-
-    def fresh(self):
-        numbers = self.random.permutation(list(self.rows))
-        names = [self.rows[number].label for number in numbers.tolist()]
-        return taught((IMAGES[numbers], names), **self.options)
-
-
-OPERATIONS = "learn merge sync sync relabel unlearn forget rename merge_classes save_and_load"
-SEEDED = [
-    case(seed, kind, typical=seed in (0, 6), id=f"{kind}-{seed}")
-    for seed, kind in enumerate([*KINDS, "ridge", "ridge", "fecam"])
-]
-
-
-@pytest.mark.parametrize(("seed", "kind"), SEEDED)
-def test_after_any_changes_it_is_a_fresh_learner_taught_what_remains(
-    seed, kind, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(catalogue_rows, "ROWS_PER_PAGE", 7)
-    if seed % 2 == 0:  # as in a large catalogue, whose sums are subtracted from
-        monkeypatch.setattr(sums, "_FEWEST_TO_SUBTRACT_FROM", 0)
-        monkeypatch.setattr(sums, "_LARGEST_SHARE_TO_SUBTRACT", 1)
-    operated = Operated(seed, KINDS[kind], tmp_path)
-    for operation in operated.random.permutation(OPERATIONS.split()):
-        operated.do(operation)
-    assert_alike(operated.learner, operated.fresh())
+from tests.helpers import write_folder
+from tests.learner.conftest import assert_alike, named, new_learner, taught
 
 
 def test_an_image_counts_once_and_not_at_all_under_two_labels():

@@ -13,7 +13,7 @@ from PIL import Image
 
 import kcl
 from kcl.cli.models import ModelOptions
-from kcl.learner import updates
+from kcl.learner import teaching
 from kcl.learner.scoring.captions import Captions
 from kcl.pipelines.images import pixels
 from kcl.pipelines.paths import cache_home
@@ -35,7 +35,7 @@ def decoded(monkeypatch):
         return image
 
     monkeypatch.setattr(pixels, "decode", noted)
-    monkeypatch.setattr(updates, "suspects", lambda *_: ())  # their thumbnails are read too
+    monkeypatch.setattr(teaching, "suspects", lambda *_: ())  # their thumbnails are read too
     monkeypatch.setattr(Captions, "mistakes", lambda *_, **__: ())
     return shapes
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import kcl
 from kcl import embed, predict
-from kcl.learner import updates
+from kcl.learner import teaching
 from kcl.pipelines.datasets import fitted_photos
 from kcl.pipelines.datasets.loading import load
 from kcl.pipelines.images import pixels
@@ -182,7 +182,7 @@ def test_learn_decodes_a_photo_once_while_it_has_room(room, decodings, tmp_path,
     monkeypatch.setattr(pixels, "decode", lambda file, **_: opened.append(file) or decode(file))
     monkeypatch.setattr(fitted_photos, "_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(fitted_photos, "_MOST_BYTES", room)
-    monkeypatch.setattr(updates, "suspects", lambda *_: ())  # their thumbnails are read too
+    monkeypatch.setattr(teaching, "suspects", lambda *_: ())  # their thumbnails are read too
     learner = new_learner()
     learner.learn(write_folder(tmp_path, large, names))
     assert len(opened) == decodings

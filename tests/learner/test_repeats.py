@@ -6,7 +6,7 @@ from PIL import Image
 
 import kcl
 from benchmarks import memory_growth
-from kcl.learner.catalogue import arrivals
+from kcl.learner.catalogue import identity
 from kcl.pipelines.datasets import fitted_photos
 from tests.helpers import assert_same_arrays, stored_state, write_folder
 from tests.learner.conftest import named, new_learner
@@ -41,13 +41,13 @@ def test_a_dry_run_meets_the_updates_own_refusal():
 def test_a_file_that_goes_during_an_update_is_named(learner, tmp_path, monkeypatch):
     def digests_and_then_a_loss(source):
         monkeypatch.undo()
-        digests = arrivals.short_originals(source)
+        digests = identity.short_originals(source)
         (tmp_path / "four/1.png").unlink()
         return digests
 
     monkeypatch.setattr(fitted_photos, "_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(fitted_photos, "_MOST_BYTES", 0)  # so that the file is read again
-    monkeypatch.setattr(arrivals, "short_originals", digests_and_then_a_loss)
+    monkeypatch.setattr(identity, "short_originals", digests_and_then_a_loss)
     with pytest.raises(kcl.InputError, match=r"four/1\.png"):
         learner.learn(write_folder(tmp_path, *named([4], 2)))
     assert len(learner.class_names) == 3

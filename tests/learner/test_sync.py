@@ -72,10 +72,12 @@ def test_an_unreadable_file_keeps_its_row_and_a_conflict_loses_it(folder, tmp_pa
     assert len(kcl.Learner.load(tmp_path / "state", previous=True).examples()) == 18
 
 
-def test_the_guards_hold_and_a_class_may_go_as_a_whole(folder):
+def test_the_guards_hold_and_count_a_class_that_goes_as_a_fall_to_nothing(folder):
     learner = taught(folder)
     shutil.rmtree(folder / "two")
-    learner.sync(folder, max_class_drop=50)
+    with pytest.raises(kcl.UpdateRejected, match="'two' would lose"):
+        learner.sync(folder, max_class_drop=50)
+    learner.sync(folder)
     assert learner.class_names == ["one", "zero"]
     write_folder(folder, named([0], 30, skip=20)[0], ["nought"] * 30)
     with pytest.raises(kcl.UpdateRejected, match="'zero' would lose"):

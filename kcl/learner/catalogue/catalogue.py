@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kcl.learner.catalogue.classes import Classes
+from kcl.learner.catalogue.origins import Origins, path_of
 from kcl.learner.catalogue.rows import Features, Images, Page, Rows, page_sized
 from kcl.pipelines.images.known_files import KnownPixels
 from kcl.pipelines.sources import rank_among_equals, rows_by_value
@@ -17,12 +18,22 @@ _VALUES_PER_BATCH = 2**22
 
 
 class Catalogue:
-    """The rows and their classes. It never changes, and a row is named by its position."""
+    """Rows, with their classes and sources. It never changes.
 
-    def __init__(self, pages: Iterable[Page] = (), classes: Classes | None = None) -> None:
+    A row is named by its position. Those that are set aside come last.
+    """
+
+    def __init__(
+        self,
+        pages: Iterable[Page] = (),
+        classes: Classes | None = None,
+        origins: Origins | None = None,
+    ) -> None:
         self.classes = classes or Classes()
+        self.origins = origins or {}
         self.pages: list[Page] = []
-        for page in filter(len, pages):
+        parts = (part for page in pages if len(page) for part in page.by_use())
+        for page in sorted(parts, key=lambda page: page.is_aside):
             if self.pages and self.pages[-1].fits_with(page):
                 self.pages[-1] += page
             else:
@@ -51,7 +62,19 @@ class Catalogue:
         return len(self.rows)
 
     def __add__(self, other: "Catalogue") -> "Catalogue":
-        return Catalogue([*self.pages, *other.pages], self.classes)
+        return self._of_pages([*self.pages, *other.pages])
+
+    def _of_pages(self, pages: Iterable[Page]) -> "Catalogue":
+        return Catalogue(pages, self.classes, self.origins)
+
+    @property
+    def in_use(self) -> "Catalogue":
+        """The rows that are learned or held out, at their own positions."""
+        return self._without_aside if self.pages and self.pages[-1].is_aside else self
+
+    @cached_property
+    def _without_aside(self) -> "Catalogue":
+        return self._of_pages(page for page in self.pages if not page.is_aside)
 
     # Looking up
 
@@ -85,9 +108,12 @@ class Catalogue:
             return None
         at = self._by_file[place]
         return KnownPixels(
-            fitted=int(rows.digests[at]).to_bytes(8, "little"),
-            original=int(rows.originals[at]).to_bytes(8, "little"),
+            fitted=int(rows.fitted[at]).to_bytes(8, "little"),
+            original=int(rows.pixels[at] or rows.originals[at]).to_bytes(8, "little"),
         )
+
+    def path_of(self, row: int) -> str | None:
+        return path_of(self.rows.records[row], self.origins)
 
     def holding(self, digests: np.ndarray) -> np.ndarray:
         """Returns the positions of all rows that have one of these digests."""
@@ -95,7 +121,7 @@ class Catalogue:
 
     def class_sizes(self, among: np.ndarray | bool = True) -> np.ndarray:
         """Counts each class's learned rows, of those that a mask marks."""
-        labels = self.rows.labels[~self.rows.held_out & among]
+        labels = self.rows.labels[self.rows.learned & among]
         return np.bincount(labels, minlength=len(self.classes.names))
 
     def learned_sizes(self) -> np.ndarray:
@@ -160,7 +186,7 @@ class Catalogue:
         """Keeps the rows that a mask marks."""
         parts = np.split(marked, self._starts[1:])
         pairs = zip(self.pages, parts, strict=False)
-        return Catalogue((page if part.all() else page[part] for page, part in pairs), self.classes)
+        return self._of_pages(page if part.all() else page[part] for page, part in pairs)
 
     def edited(self, at: np.ndarray, **columns: Any) -> "Catalogue":
         """Gives these rows new values: one for each of them, or one for all."""
@@ -169,18 +195,23 @@ class Catalogue:
             rows = pages[number].rows
             for name, values in columns.items():
                 column = getattr(rows, name).copy()
-                column[within] = values[which] if np.ndim(values) else values
+                column[within] = values[which] if isinstance(values, np.ndarray) else values
                 rows = replace(rows, **{name: column})
             pages[number] = replace(pages[number], rows=rows)
-        return Catalogue(pages, self.classes)
+        return self._of_pages(pages)
 
-    def with_classes(self, classes: Classes) -> "Catalogue":
+    def with_classes(self, classes: Classes, origins: Origins | None = None) -> "Catalogue":
         other = copy.copy(self)
         other.classes = classes
+        other.origins = self.origins if origins is None else origins
+        vars(other).pop("_without_aside", None)
         return other
 
+    def replacing(self, rows: "Catalogue") -> "Catalogue":
+        """Puts these rows in place of those that have their ids."""
+        return self.only(~np.isin(self.rows.digests, rows.rows.digests)) + rows
+
     def without_learned_features(self) -> "Catalogue":
-        """Drops every path, and the features of all rows but the held-out ones."""
-        bare = self.edited(np.flatnonzero(self.rows.paths.astype(bool)), paths=None)
-        losing = bare.has_features & ~bare.rows.held_out
-        return bare.only(~losing) + Catalogue.of(bare.rows[losing])
+        """Drops the features of all rows but the held-out ones."""
+        losing = self.has_features & ~self.rows.held_out
+        return self.only(~losing) + Catalogue.of(self.rows[losing])

@@ -1,6 +1,6 @@
 """The difference between two catalogues, which a fit follows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +8,9 @@ import numpy as np
 
 from kcl.errors import InputError
 from kcl.learner.catalogue.catalogue import Catalogue
+from kcl.learner.catalogue.identity import find_photos
+from kcl.learner.catalogue.labelling import reconsidered
+from kcl.learner.catalogue.rows import SET_ASIDE, Rows
 from kcl.pipelines.sources import rank_among_equals
 
 
@@ -15,10 +18,20 @@ from kcl.pipelines.sources import rank_among_equals
 class Erasure:
     """What was deleted for good, so that older versions and feature caches lose it too."""
 
-    digests: np.ndarray
-    originals: np.ndarray  # the digests of what they were made from: pixels, and files
+    rows: Rows
     classes: frozenset[str]  # of those images, under every name that they have had
     forgotten: frozenset[str]  # those of them that were to go as a whole
+
+    def lost_from(self, catalogue: Catalogue) -> Rows:
+        """Returns each of its photos once, unless the catalogue has it. It may have come again."""
+        rows = self.rows[np.unique(self.rows.digests, return_index=True)[1]]
+        return rows[find_photos(catalogue.rows, rows) < 0]
+
+    def digests_in_caches(self) -> np.ndarray:
+        rows = self.rows
+        return np.setdiff1d(
+            np.concatenate([rows.fitted, rows.originals, rows.pixels, rows.files]), [np.uint64(0)]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,42 +69,33 @@ class Change:
     def to(self, after: Catalogue) -> "Change":
         return replace(self, after=after)
 
-    def erasing(
-        self, at: np.ndarray, originals: np.ndarray | None = None, forgotten: Sequence[int] = ()
-    ) -> "Change":
-        """Deletes rows for good. Give `originals` where the rows do not know theirs."""
+    def erasing(self, at: np.ndarray, elsewhere: Rows, forgotten: Collection[str] = ()) -> "Change":
+        """Deletes rows and classes for good, and with them what only older versions hold."""
         catalogue = self.after
-        if not (len(at) or forgotten):
-            return self
-        rows = catalogue.rows[at]
+        classes = catalogue.classes
+        labels = [classes.ids[name] for name in forgotten if name in classes.ids]
         erasure = Erasure(
-            digests=rows.digests,
-            originals=np.append(rows.originals if originals is None else originals, rows.files),
-            classes=catalogue.classes.all_names(rows.labels.tolist()),
-            forgotten=catalogue.classes.all_names(forgotten),
+            rows=Rows.join([catalogue.rows[at], elsewhere]),
+            classes=classes.all_names(catalogue.rows.labels[at].tolist()),
+            forgotten=classes.all_names(labels) | {*forgotten},
         )
         after = catalogue.only(~catalogue.mask(at))
-        after = after.with_classes(after.classes.without(forgotten))
+        in_use = {each.source for record in after.rows.records for each in record}
+        origins = {number: origin for number, origin in after.origins.items() if number in in_use}
+        after = after.with_classes(classes.without(labels), origins)
         return Change(self.before, after, (*self.erasures, erasure))
 
-    def unlearning(self, at: np.ndarray, originals: np.ndarray | None = None) -> "Change":
-        if self.after.rows.shaped_features[at].any():
-            raise InputError(
-                "These images came with the update that trained the backbone or its adapter, or "
-                "gave the patch filters. Their mark on the features cannot be taken out. Teach a "
-                "new learner without them."
-            )
-        return self.erasing(at, originals)
-
     def settled(self) -> "Change":
-        """Removes the classes that have no learned image left."""
-        labels = self.after.classes.labels
-        emptied = labels[self.after.learned_sizes()[labels] == 0]
+        """Removes the classes that have no learned photo left, and sets their others aside."""
+        after = reconsidered(self.after)
+        labels = after.classes.labels
+        emptied = labels[after.learned_sizes()[labels] == 0]
         if len(emptied) == len(labels):
             raise InputError("That is all that the learner knows. Delete the learner instead.")
-        change = self.erasing(np.flatnonzero(np.isin(self.after.rows.labels, emptied)))
-        after = change.after
-        return change.to(after.with_classes(after.classes.without(emptied.tolist())))
+        if not len(emptied):
+            return self.to(after)
+        after = after.edited(np.flatnonzero(np.isin(after.rows.labels, emptied)), labels=SET_ASIDE)
+        return self.to(after.with_classes(after.classes.without(emptied.tolist())))
 
 
 def _learned_only_in(catalogue: Catalogue, other: Catalogue) -> Catalogue:
@@ -100,8 +104,8 @@ def _learned_only_in(catalogue: Catalogue, other: Catalogue) -> Catalogue:
     ours, theirs = (
         Catalogue(page for page in each.pages if page not in shared) for each in (catalogue, other)
     )
-    learned = ~ours.rows.held_out
-    of_both = np.append(_identities(ours)[learned], _identities(theirs)[~theirs.rows.held_out])
+    learned = ours.rows.learned
+    of_both = np.append(_identities(ours)[learned], _identities(theirs)[theirs.rows.learned])
     _, kinds = np.unique(of_both, return_inverse=True)
     our_kinds, their_kinds = np.split(kinds, [learned.sum()])
     # Format 2 may hold a row twice, so equal rows are counted off against each other.

@@ -18,6 +18,7 @@ class Classes:
     names: tuple[str | None, ...] = ()  # by id; None once a class has gone
     former: dict[str, int] = field(default_factory=dict)  # the ids by former name
     unrecorded: frozenset[int] = frozenset()  # they have learned images that have no row
+    renames: tuple[tuple[str, str], ...] = ()  # and merges of classes, oldest first
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -40,6 +41,16 @@ class Classes:
     def name_of(self, label: int) -> str:
         return str(self.names[label])
 
+    def present_name(self, name: str) -> str:
+        """Returns the name of the class that an image joins if it comes under this name."""
+        return self.name_of(self.former[name]) if name in self.former else name
+
+    def name_since(self, name: str, renames: int) -> str:
+        """Returns today's name of the class that had this one after so many renames."""
+        for old, new in self.renames[renames:]:
+            name = new if name == old else name
+        return name
+
     def all_names(self, labels: Iterable[int]) -> frozenset[str]:
         """Returns the present and the former names of these classes."""
         wanted = set(labels)
@@ -53,7 +64,8 @@ class Classes:
 
     def without(self, labels: Iterable[int]) -> "Classes":
         gone = set(labels)
-        return Classes(
+        return replace(
+            self,
             names=tuple(None if label in gone else name for label, name in enumerate(self.names)),
             former={name: label for name, label in self.former.items() if label not in gone},
             unrecorded=self.unrecorded - gone,
@@ -67,7 +79,8 @@ class Classes:
         former = self.former | {self.name_of(label): label}
         former.pop(name, None)
         names = (*self.names[:label], name, *self.names[label + 1 :])
-        return replace(self, names=names, former=former)
+        renames = (*self.renames, (self.name_of(label), name))
+        return replace(self, names=names, former=former, renames=renames)
 
     def merging(self, label: int, into: int) -> "Classes":
         """Hands a class's names to another, and removes it."""
@@ -75,4 +88,5 @@ class Classes:
             raise InputError("A class cannot be merged into itself. Name two classes.")
         former = self.former | dict.fromkeys(sorted(self.all_names([label])), into)
         unrecorded = frozenset(into if each == label else each for each in self.unrecorded)
-        return Classes(self.names, former, unrecorded).without([label])
+        renames = (*self.renames, (self.name_of(label), self.name_of(into)))
+        return Classes(self.names, former, unrecorded, renames).without([label])

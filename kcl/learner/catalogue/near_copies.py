@@ -103,6 +103,15 @@ def links(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> spar
     return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=shape)
 
 
+def group_links(names: np.ndarray) -> sparse.csr_array:
+    """Links each row that is in a named group to that group's first row."""
+    members = np.flatnonzero(names.astype(bool))
+    _, firsts, numbers = np.unique(
+        names[members].astype(str), return_index=True, return_inverse=True
+    )
+    return links(members, members[firsts[numbers]], shape=(len(names), len(names)))
+
+
 def first_columns(matrix: sparse.csr_array) -> np.ndarray:
     """Each row's first link, or -1."""
     matrix.sort_indices()

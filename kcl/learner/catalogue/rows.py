@@ -1,6 +1,5 @@
 """The rows of a catalogue, in pages."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -17,23 +16,33 @@ def page_sized(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + ROWS_PER_PAGE] for start in range(0, len(rows), ROWS_PER_PAGE)]
 
 
-def name_digest(name: str) -> np.uint64:
-    return np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u8")[0]
+SET_ASIDE = -1  # the label of a photo that is removed, in conflict, or held out for no class
+
+
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """Makes a column of Python objects, which may be tuples."""
+    return np.fromiter(values, object, len(values))
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """All that is known of some images but their features, with an array for each column."""
+    """All that is known of some photos but their features. A digest of 0 is not known."""
 
-    digests: np.ndarray  # of the pixels as the backbone gets them
-    originals: np.ndarray  # of the pixels before resizing, by which feature caches know them
-    files: np.ndarray  # of its file's bytes, or 0 if it came from none
-    labels: np.ndarray
-    came_as: np.ndarray  # the digest of the class name under which each last came
+    digests: np.ndarray  # its id: `pixels` when it first came, or `fitted` up to format 3
+    pixels: np.ndarray  # the digest of all of its upright pixels, in colour
+    fitted: np.ndarray  # of the pixels as the backbone gets them
+    originals: np.ndarray  # of the pixels as they were given, by which feature caches know them
+    files: np.ndarray  # of its file's bytes
+    labels: np.ndarray  # as they follow from the records
+    records: np.ndarray  # what has been said about each
+    groups: np.ndarray  # the name of what it comes from, such as a video, or None
     updates: np.ndarray  # the number of the update that brought each, or 0 if that is not known
     held_out: np.ndarray
     shaped_features: np.ndarray  # its update trained the backbone or gave the patch filters
-    paths: np.ndarray  # None for an image that came from no file
+
+    @property
+    def learned(self) -> np.ndarray:
+        return ~self.held_out & (self.labels != SET_ASIDE)
 
     @classmethod
     def of(cls, digests: np.ndarray, **columns: Any) -> "Rows":
@@ -62,14 +71,16 @@ class Rows:
 
 _COLUMNS: dict[str, tuple[Any, Any]] = {
     "digests": (np.uint64, 0),
+    "pixels": (np.uint64, 0),
+    "fitted": (np.uint64, 0),
     "originals": (np.uint64, 0),
     "files": (np.uint64, 0),
     "labels": (np.int32, 0),
-    "came_as": (np.uint64, 0),
+    "records": (object, None),
+    "groups": (object, None),
     "updates": (np.int32, 0),
     "held_out": (bool, False),
     "shaped_features": (bool, False),
-    "paths": (object, None),
 }
 
 
@@ -118,7 +129,17 @@ class Page:
         )
 
     def fits_with(self, other: "Page") -> bool:
-        return self.has_features == other.has_features and len(self) + len(other) <= ROWS_PER_PAGE
+        is_alike = (self.has_features, self.is_aside) == (other.has_features, other.is_aside)
+        return is_alike and len(self) + len(other) <= ROWS_PER_PAGE
+
+    @property
+    def is_aside(self) -> bool:
+        return bool(self.rows.labels[0] == SET_ASIDE)
+
+    def by_use(self) -> list["Page"]:
+        """Splits it, if only some of its rows are set aside."""
+        aside = self.rows.labels == SET_ASIDE
+        return [self] if aside.all() or not aside.any() else [self[~aside], self[aside]]
 
 
 @dataclass(frozen=True)

@@ -1,62 +1,77 @@
-"""Making a folder's rows what the folder holds now."""
+"""Dropping the sightings of the files that have gone from a folder."""
 
-import functools
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from kcl.errors import InputError
-from kcl.learner.catalogue.arrivals import Arrivals, absolute
 from kcl.learner.catalogue.catalogue import Catalogue
+from kcl.learner.catalogue.labelling import Records
+from kcl.learner.catalogue.origins import absolute, files_of, lying_in
+from kcl.learner.catalogue.statements import Statement, is_removed
+from kcl.pipelines.sources import Data
 
 _LARGEST_SHARE_LOST = 0.5
 
 
-def as_the_folder(
-    arrivals: Arrivals, catalogue: Catalogue, folder: Path, unreadable: Collection[str]
-) -> Arrivals:
-    """With the rows whose files have gone, and with the new paths of files that have moved."""
+def without_lost_files(
+    catalogue: Catalogue, source: int, present: np.ndarray, data: Data
+) -> Records:
+    """Returns the new records of the photos that a folder has had, and no longer has.
+
+    Another source's sighting of the same file goes too, since that file is no longer there.
+    """
+    folder = catalogue.origins[source].folder
+    is_inside = lying_in(folder)
+    unreadable = set(map(absolute, data.skipped))
+    read = {
+        absolute(path)
+        for split in (data.train, data.test)
+        if split
+        for path in split.paths()
+        if path
+    }
+
+    def is_here(statement: Statement) -> bool:
+        files = files_of([statement], catalogue.origins)
+        return statement.source == source or any(map(is_inside, files))
+
     rows = catalogue.rows
-    inside = _inside(rows.paths, folder)
-    absent = inside & ~np.isin(rows.digests, arrivals.rows.digests)
-    still_there = set(map(absolute, unreadable))
-    absent[absent] = [path not in still_there for path in rows.paths[absent]]
-    if absent.sum() > _LARGEST_SHARE_LOST * inside.sum():
-        raise InputError(
-            f"{folder} has lost {absent.sum()} of its {inside.sum()} images, so it may be the "
-            "wrong folder, or not fully mounted. If they are meant to go, unlearn them."
-        )
-    disputed = absent & np.isin(rows.digests, arrivals.conflicting_digests)
+    absent = rows[~np.isin(rows.digests, present)]
+    records = {}
+    unread = 0
+    for digest, record, held_out in zip(
+        absent.digests.tolist(), absent.records, absent.held_out, strict=True
+    ):
+        here = [*filter(is_here, record)]
+        files = files_of((each for each in here if each.stands), catalogue.origins)
+        if any(_is_unread(file, held_out, read, unreadable) for file in files):
+            unread += 1
+        elif files:
+            records[digest] = tuple(each for each in record if each not in here)
 
-    # An image whose file lies elsewhere too keeps that path.
-    known = np.flatnonzero(arrivals.found >= 0)
-    updated = arrivals.rows[np.arange(len(arrivals.rows))]
-    for row, was_inside in zip(known.tolist(), inside[arrivals.found[known]], strict=True):
-        then = updated.paths[row]
-        now = absolute(arrivals.images.name_of(row))
-        if then != now and (was_inside or not Path(then).exists()):
-            updated.paths[row] = now
-    return replace(
-        arrivals,
-        rows=updated,
-        deleted=np.flatnonzero(absent & ~disputed),
-        disputed=np.flatnonzero(disputed),
+    staying = rows.records[np.isin(rows.digests, present)]
+    lost = sum(
+        not is_removed(rows.records[row])
+        for row in catalogue.holding(np.array([*records], np.uint64))
     )
+    had = lost + unread + sum(any(map(is_here, record)) for record in staying)
+    if lost > _LARGEST_SHARE_LOST * had:
+        raise InputError(
+            f"{folder} has lost {lost} of its {had} images, so it may be the wrong "
+            "folder, or not fully mounted. If they are meant to go, remove them."
+        )
+    return records
 
 
-def _inside(paths: np.ndarray, folder: Path) -> np.ndarray:
-    """A mask. The folder may have been reached through a link, then or now."""
-    target = folder.resolve()
-
-    @functools.cache
-    def is_within(directory: Path) -> bool:
-        if directory.resolve() == target:
-            return True
-        return directory != directory.parent and is_within(directory.parent)
-
-    def holds(path: str | None) -> bool:
-        return path is not None and Path(path).is_absolute() and is_within(Path(path).parent)
-
-    return np.fromiter(map(holds, paths), bool, len(paths))
+def _is_unread(
+    file: str, held_out: bool, read: Collection[str], unreadable: Collection[str]
+) -> bool:
+    """Tells whether a file may still hold its photo, although the update did not read it."""
+    path = Path(file)
+    is_in_unused_split = held_out and file not in read and path.exists()
+    is_behind_dangling_link = any(
+        each.is_symlink() and not each.exists() for each in (path, *path.parents)
+    )
+    return file in unreadable or is_in_unused_split or is_behind_dangling_link

@@ -10,12 +10,13 @@ from kcl.classifiers.novelty import Novelty
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Change
 from kcl.learner.catalogue.classes import Classes
+from kcl.learner.catalogue.identity import features_needed, ids_of, taken_by_id
 from kcl.learner.catalogue.rows import Images, Rows
 from kcl.learner.fits.left_out import LeftOut, Scored, in_parts
 from kcl.learner.fits.model import Model
 from kcl.options.methods import MethodOptions
+from kcl.options.registry import Entry
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.digests import short_digests, with_digests
 from kcl.prediction.calibration import Calibration
 
 
@@ -24,15 +25,20 @@ class Fit(abc.ABC):
     """A model, and the catalogue that it was fitted to. Get one from `kinds.fit_of`."""
 
     model: Model
-    catalogue: Catalogue
+    all_rows: Catalogue
     novelty: Novelty | None = None  # if the features have stayed fixed since the first class came
     calibration: Calibration = field(default_factory=Calibration)
     # It speaks for the images that cannot be scored again.
     inherited_calibration: Calibration = field(default_factory=Calibration)
 
     @property
+    def catalogue(self) -> Catalogue:
+        """Its rows, without those that are set aside."""
+        return self.all_rows.in_use
+
+    @property
     def classes(self) -> Classes:
-        return self.catalogue.classes
+        return self.all_rows.classes
 
     @property
     def image_counts(self) -> dict[str, int | None]:
@@ -79,12 +85,21 @@ class Fit(abc.ABC):
         batches = (np.stack([features for features, _ in views], axis=1) for views in embedded)
         return Catalogue.of(rows, batches)
 
+    def with_features(
+        self, catalogue: Catalogue, at: np.ndarray, images: Source | None
+    ) -> Catalogue:
+        """Gives features to those of these rows that lack them."""
+        bare = catalogue.rows[at[~catalogue.has_features[at]]]
+        if not len(bare):
+            return catalogue
+        bare = bare[np.sort(np.unique(bare.digests, return_index=True)[1])]
+        return catalogue.replacing(self.catalogued(bare, taken_by_id(images, bare.digests)))
+
     def images_at(self, rows: np.ndarray) -> Images:
         return self.catalogue.images(rows, self.model.width)
 
     def images_of(self, source: Source) -> Images:
-        source = with_digests(source)
-        return Images(self.model.encoder.embed_all(source), source.labels, short_digests(source))
+        return Images(self.model.encoder.embed_all(source), source.labels, ids_of(source))
 
     # Scoring
 
@@ -121,7 +136,22 @@ class Fit(abc.ABC):
         from kcl.learner.fits.kinds import fit_of  # it imports this module
 
         model = replace(self.model, names=list(catalogue.classes.names))
-        return fit_of(**vars(replace(self, model=model, catalogue=catalogue, **fields)))
+        return fit_of(**vars(replace(self, model=model, all_rows=catalogue, **fields)))
+
+    def untaught(self, entry: Entry, options: MethodOptions, seed: int) -> "Fit":
+        """Returns a fit of another method on the same frozen backbone, which knows nothing."""
+        model = Model.build(
+            entry,
+            self.model.encoder.twin(),
+            options,
+            names=[],
+            seed=seed,
+            custom_objects=self.model.custom_objects,
+        )
+        blank = replace(self, model=model, novelty=Novelty.none(0, model.width))
+        return blank.having(
+            Catalogue(), calibration=Calibration(), inherited_calibration=Calibration()
+        )
 
     def apply(self, change: Change, images: Source | None = None) -> "Fit":
         """Follows a change without a gradient step. Rows without features need their `images`."""
@@ -148,6 +178,8 @@ class Fit(abc.ABC):
     def finish(self, change: Change, images: Source | None = None) -> "Fit":
         """Brings a draft's sums in line with a change, after any training."""
         gone = np.setdiff1d(self.model.labels, change.after.classes.labels)
+        if self.features_are_final and not change.added.has_features.all():
+            raise features_needed()
         novelty = self._update_sums(change, images) if self.features_are_final else None
         self.model.forget(gone.tolist())
         self._solve()
@@ -176,7 +208,7 @@ class Fit(abc.ABC):
     def without_learned_features(self) -> "Fit":
         """Drops what `keep_features=False` does not keep, and hands down what came of it."""
         return self.having(
-            self.catalogue.without_learned_features(),
+            self.all_rows.without_learned_features(),
             inherited_calibration=self.calibration,
             novelty=self.novelty and replace(self.novelty, inherited=self.novelty.reference),
         )

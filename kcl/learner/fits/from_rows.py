@@ -94,4 +94,4 @@ class FromRows(Fit):
         draft.classifier.clear()
         draft.classifier.absorb(self.classifier, ids)
         novelty = self.novelty and self.novelty.relabelled(ids, len(ids))
-        return replace(draft, catalogue=catalogue, novelty=novelty)
+        return replace(draft, all_rows=catalogue, novelty=novelty)

@@ -11,8 +11,8 @@ from kcl.learner.fits.model import Model
 from kcl.methods.shared.fixed_features import ClosedForm
 
 
-def fit_of(model: Model, catalogue: Catalogue, **fields: Any) -> Fit:
+def fit_of(model: Model, all_rows: Catalogue, **fields: Any) -> Fit:
     if not isinstance(model.method, ClosedForm):
-        return ByGradient(model, catalogue, **fields)
-    kind = FromRows if catalogue.has_all_features else FromSums
-    return kind(model, catalogue, **fields)
+        return ByGradient(model, all_rows, **fields)
+    kind = FromRows if all_rows.has_all_features else FromSums
+    return kind(model, all_rows, **fields)

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from kcl.classifiers.novelty import Novelty
 from kcl.learner.catalogue import near_copies
 from kcl.learner.catalogue.catalogue import Catalogue
-from kcl.learner.catalogue.rows import Images
+from kcl.learner.catalogue.rows import Images, Rows, objects
 from kcl.pipelines.sources import rows_by_value
 
 _VALUES_AT_ONCE = 2**19
@@ -44,6 +45,9 @@ class LeftOut:
         linked = near_copies.near(catalogue, images.features, own_labels, searched, trained)
         own_columns = np.searchsorted(self.rows.digests, images.digests[with_row])
         linked += near_copies.links(with_row, own_columns, shape=linked.shape)
+
+        if self.rows.groups.any():
+            linked += _same_group(catalogue, own, own_labels, self.rows)
 
         # Images whose first near-copy is the same are a group, and leave out all that any has.
         firsts = near_copies.first_columns(linked)
@@ -89,6 +93,18 @@ class LeftOut:
                     rows=leaving.indices[leaving.indptr[part, None] + np.arange(row_count)],
                     labels=self.labels[part],
                 )
+
+
+def _same_group(
+    catalogue: Catalogue, own: np.ndarray, labels: np.ndarray, rows: Rows
+) -> sparse.csr_array:
+    """Links each image to the rows of its class that are in its named group."""
+    names = np.append(np.where(own >= 0, catalogue.rows.groups[own], objects([None])), rows.groups)
+    named = np.flatnonzero(names.astype(bool))
+    _, numbers = np.unique(names[named].astype(str), return_inverse=True)
+    _, keys = np.unique(numbers << 32 | np.append(labels, rows.labels)[named], return_inverse=True)
+    member = near_copies.links(named, keys, shape=(len(names), len(named)))
+    return member[: len(own)] @ member[len(own) :].T
 
 
 def _searched(catalogue: Catalogue, own: np.ndarray) -> np.ndarray:

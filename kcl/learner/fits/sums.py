@@ -8,12 +8,11 @@ import numpy as np
 from kcl.classifiers.classifier import Summed
 from kcl.classifiers.novelty import Novelty
 from kcl.classifiers.statistics import FeatureBatches
-from kcl.errors import InputError
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Change
+from kcl.learner.catalogue.identity import taken_by_id
 from kcl.learner.fits.model import Model
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.digests import taken_by_digest
 
 # Subtraction leaves rounding errors of the size of what was taken out. They vanish only beside
 # many more rows that stay, and for few rows it costs little to add them all again.
@@ -45,7 +44,7 @@ class Sums:
             staying >= _FEWEST_TO_SUBTRACT_FROM and removed < _LARGEST_SHARE_TO_SUBTRACT * staying
         )
         is_first = not change.before.classes.ids  # whose training may have summed its images
-        if is_first or (removed and not (is_exact and is_negligible)):
+        if is_first or self.novelty is None or (removed and not (is_exact and is_negligible)):
             self._rebuild(change.after)
         else:
             self._adjust(change)
@@ -59,17 +58,13 @@ class Sums:
         leaving = removed.rows[
             ~removed.has_features & ~np.isin(removed.rows.labels, change.forgotten)
         ]
-        if len(leaving) and images is None:
-            raise InputError(
-                "The learner keeps no features of some of these images, because they came "
-                "under keep_features=False or an earlier kcl. Give the images themselves."
-            )
+        departing = taken_by_id(images, leaving.digests) if len(leaving) else None
         if change.after.has_all_features:
             self._rebuild(change.after)
             return
         self._adjust(change)
-        if len(leaving) and images is not None:
-            self._subtract(replace(taken_by_digest(images, leaving.digests), labels=leaving.labels))
+        if departing is not None:
+            self._subtract(replace(departing, labels=leaving.labels))
 
     def _rebuild(self, catalogue: Catalogue) -> None:
         self.novelty = Novelty.none(len(self.model.names), self.model.width)
@@ -82,7 +77,7 @@ class Sums:
         self._add(change.removed, sign=-1.0)
 
     def _add(self, rows: Catalogue, sign: float) -> None:
-        learned = rows.has_features & ~rows.rows.held_out
+        learned = rows.has_features & rows.rows.learned
         if not learned.any():
             return
         if self.classifier is not None:

@@ -9,13 +9,14 @@ import numpy as np
 from PIL import Image
 
 from kcl.errors import InputError
+from kcl.learner.catalogue.identity import ids_of
 from kcl.learner.catalogue.rows import Images
 from kcl.learner.fits.fit import Fit
 from kcl.learner.report_page import MOST_SHOWN
-from kcl.learner.results import Mistake, Scores, example_id
+from kcl.learner.results import Mistake, Scores, example_name
 from kcl.pipelines.images.pixels import PixelRange, PixelReader
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.digests import rows_with, short_digests
+from kcl.pipelines.streams.digests import rows_with
 
 
 class Captions:
@@ -24,10 +25,10 @@ class Captions:
     def __init__(self, fit: Fit, at_hand: Sequence[Source] = ()) -> None:
         self._fit = fit
         self._source = Source.join(at_hand) if at_hand else Source.blank(0, fit.model.format)
-        self._digests = short_digests(self._source)
+        self._digests = ids_of(self._source) if at_hand else np.zeros(0, np.uint64)
 
     def names(self, digests: np.ndarray) -> list[str]:
-        catalogue = self._fit.catalogue
+        catalogue = self._fit.all_rows
         names = []
         for digest, given, row in zip(
             digests, rows_with(self._digests, digests), catalogue.find(digests), strict=True
@@ -35,7 +36,7 @@ class Captions:
             if given >= 0:
                 names.append(self._source.name_of(given))
             else:
-                names.append(catalogue.rows.paths[row] or f"example {example_id(digest)}")
+                names.append(catalogue.path_of(row) or example_name(digest))
         return names
 
     def mistakes(

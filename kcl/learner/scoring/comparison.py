@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kcl.learner.catalogue.arrivals import Arrivals, labels_in
+from kcl.learner.catalogue.classes import Classes
+from kcl.learner.catalogue.identity import taken_by_id
 from kcl.learner.catalogue.rows import Images, Rows
 from kcl.learner.fits.fit import Fit
 from kcl.learner.results import Mistake, Scores
@@ -15,56 +18,66 @@ from kcl.learner.scoring.assessment import Assessment, Verdicts, sample_of
 from kcl.learner.scoring.captions import Captions
 from kcl.learner.scoring.scores import accuracies
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.digests import taken_by_digest
+from kcl.pipelines.streams.digests import rows_with
+
+_NO_CLASS = -2  # what an image is taken for once its own class has gone
 
 
 @dataclass(frozen=True)
 class Comparison:
-    fit: Fit
+    classes: Classes  # the old ones
     images: Images
     predicted_before: np.ndarray
     predicted_after: np.ndarray
 
     @classmethod
     def of(cls, old: Fit, new: Fit, assessment: Assessment, validation: Source) -> "Comparison":
+        """Compares a fit with the one that an update has made of it."""
         verdicts = assessment.verdicts
         is_old = verdicts.images.labels < len(old.classes.names)
         validating = assessment.reported & assessment.validating & verdicts.scored & is_old
         images = verdicts.images[validating]
         after = verdicts.predicted[validating]
         if not old.classes.ids:
-            return cls(new, images, after, after)
+            return cls(old.classes, images, after, after)
         if old.features_are_final:
-            staying = _staying(old, new)
+            sample = old.images_at(sample_of(old))
+            staying = sample[labels_in(new.catalogue, sample.digests) == sample.labels]
             staying = staying[~np.isin(staying.labels, images.labels)]
-            images += staying
-            after = np.append(after, _predicted(new, staying, verdicts))
+            lost = sample[~np.isin(sample.labels, new.classes.labels)]
+            images += staying + lost
+            after = np.r_[after, _predicted(new, staying, verdicts), [_NO_CLASS] * len(lost)]
             as_then = images
         else:
-            as_then = old.images_of(taken_by_digest(validation, images.digests))
+            as_then = old.images_of(taken_by_id(validation, images.digests))
         before = Verdicts.of(old, as_then).predicted
-        both = (before >= 0) & (after >= 0)
-        return cls(new, images[both], before[both], after[both])
+        both = (before != -1) & (after != -1)
+        return cls(old.classes, images[both], before[both], after[both].astype(int))
+
+    @classmethod
+    def of_refit(cls, old: Fit, then: Assessment, new: Fit, now: Assessment) -> "Comparison":
+        """Compares two fits of the same photos, each on its own features."""
+        counting = then.reported & then.verdicts.scored
+        images = then.verdicts.images[counting]
+        found = rows_with(now.verdicts.images.digests, images.digests)
+        after = np.append(now.verdicts.predicted, -1)[found]
+        after[~np.isin(images.labels, new.classes.labels)] = _NO_CLASS
+        both = after != -1
+        return cls(old.classes, images[both], then.verdicts.predicted[counting][both], after[both])
 
     @property
     def before(self) -> Scores:
-        return accuracies(self.fit, self.images.labels, self.predicted_before)
+        return accuracies(self.classes, self.images.labels, self.predicted_before)
 
     @property
     def retained(self) -> Scores:
-        return accuracies(self.fit, self.images.labels, self.predicted_after)
+        return accuracies(self.classes, self.images.labels, self.predicted_after)
 
     def regressions(self, captions: Captions) -> tuple[Mistake, ...]:
         labels = self.images.labels
-        lost = (self.predicted_before == labels) & (self.predicted_after != labels)
-        return captions.mistakes(self.images[lost], self.predicted_after[lost], thumbnails=True)
-
-
-def _staying(old: Fit, new: Fit) -> Images:
-    """Returns the old fit's sample, less the images that have gone or moved."""
-    sample = old.images_at(sample_of(old))
-    found = new.catalogue.find(sample.digests)
-    return sample[(found >= 0) & (new.catalogue.rows.labels[found] == sample.labels)]
+        after = self.predicted_after
+        lost = (self.predicted_before == labels) & (after != labels) & (after != _NO_CLASS)
+        return captions.mistakes(self.images[lost], after[lost], thumbnails=True)
 
 
 def _predicted(fit: Fit, images: Images, known: Verdicts) -> np.ndarray:
@@ -81,11 +94,14 @@ def _predicted(fit: Fit, images: Images, known: Verdicts) -> np.ndarray:
     return predicted
 
 
-def scorable_classes(old: Fit, new: Fit, entering: Rows, validation: Source) -> set[str]:
+def scorable_classes(draft: Fit, arrivals: Arrivals, validation: Source) -> set[str]:
     """Names the classes that can be scored, as far as that is known before training."""
-    counting = entering.held_out | (entering.labels >= len(old.classes.names))
-    rows = Rows.join([old.catalogue.rows[old.catalogue.has_features], entering[counting]])
+    before = arrivals.before.in_use
+    after = arrivals.after.in_use.rows
+    entering = after[labels_in(before, after.digests) != after.labels]
+    counting = entering.held_out | (entering.labels >= len(before.classes.names))
+    rows = Rows.join([before.rows[before.has_features], entering[counting]])
     validated = np.union1d(rows.labels[rows.held_out], validation.labels)
-    can_be_left_out = np.bincount(rows.labels[~rows.held_out & new.can_leave_out(rows)]) > 1
+    can_be_left_out = np.bincount(rows.labels[rows.learned & draft.can_leave_out(rows)]) > 1
     labels = np.union1d(validated, np.flatnonzero(can_be_left_out))
-    return {str(new.model.names[label]) for label in labels}
+    return {str(draft.model.names[label]) for label in labels}

@@ -31,14 +31,10 @@ def check_scorable(limits: UpdateOptions, report: Report, scorable: Collection[s
             )
 
 
-def enforce(limits: UpdateOptions, report: Report, remaining: Collection[str]) -> None:
-    """Raises `UpdateRejected` for the first limit that the update breaks.
-
-    An old class that is not among the `remaining` has lost all of its images on purpose.
-    """
+def enforce(limits: UpdateOptions, report: Report) -> None:
+    """Raises `UpdateRejected` for the first limit that the update breaks."""
     new = report.after.per_class.keys() & report.new_classes
-    gone = set(report.old_classes).difference(remaining)
-    check_scorable(limits, report, new | report.class_changes.keys() | gone)
+    check_scorable(limits, report, new | report.class_changes.keys())
     if limits.max_forgetting is not None:
         _check_forgetting(report, limits.max_forgetting)
     if limits.max_class_drop is not None:

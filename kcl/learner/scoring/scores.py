@@ -9,13 +9,13 @@ import numpy as np
 from kcl.errors import InputError, first_few
 from kcl.learner.catalogue.arrivals import under_ids
 from kcl.learner.catalogue.classes import Classes
+from kcl.learner.catalogue.identity import identified
 from kcl.learner.fits.fit import Fit
 from kcl.learner.results import Scores
 from kcl.learner.scoring.assessment import Assessment, Verdicts
 from kcl.learner.scoring.captions import Captions
 from kcl.pipelines.datasets.names import refuse_look_alikes
 from kcl.pipelines.sources import Data, Source
-from kcl.pipelines.streams.digests import with_digests
 
 
 def on_examples(fit: Fit) -> Scores:
@@ -24,7 +24,6 @@ def on_examples(fit: Fit) -> Scores:
 
 def on_data(fit: Fit, data: Data) -> Scores:
     source, unscored = scorable_part(fit, data)
-    source = with_digests(source)
     verdicts = Verdicts.of(fit, fit.images_of(source))
     everything = np.ones(len(source), bool)
     found = scores(fit, verdicts, everything, Captions(fit, [source]))
@@ -41,7 +40,7 @@ def scorable_part(fit: Fit, data: Data) -> tuple[Source, dict[str, int]]:
     source = of_known_classes(data, fit.classes)
     if not len(source):
         raise InputError("The data has none of the learner's classes. Check their names.")
-    return source, unknown_classes(data, fit.classes)
+    return identified(source, fit.catalogue.rows), unknown_classes(data, fit.classes)
 
 
 def of_known_classes(data: Data, classes: Classes) -> Source:
@@ -64,19 +63,19 @@ def unknown_classes(data: Data, classes: Classes) -> dict[str, int]:
     return unknown
 
 
-def _by_name(fit: Fit, values: np.ndarray, present: np.ndarray) -> dict:
+def _by_name(classes: Classes, values: np.ndarray, present: np.ndarray) -> dict:
     labels = np.flatnonzero(present)
     return dict(
-        zip([fit.classes.names[label] for label in labels], values[labels].tolist(), strict=True)
+        zip([classes.names[label] for label in labels], values[labels].tolist(), strict=True)
     )
 
 
-def accuracies(fit: Fit, labels: np.ndarray, predicted: np.ndarray) -> Scores:
-    counts = np.bincount(labels, minlength=len(fit.classes.names))
-    hits = np.bincount(labels[predicted == labels], minlength=len(fit.classes.names))
+def accuracies(classes: Classes, labels: np.ndarray, predicted: np.ndarray) -> Scores:
+    counts = np.bincount(labels, minlength=len(classes.names))
+    hits = np.bincount(labels[predicted == labels], minlength=len(classes.names))
     return Scores(
-        per_class=_by_name(fit, 100 * (hits / np.maximum(counts, 1)), counts),
-        counts=_by_name(fit, counts, counts),
+        per_class=_by_name(classes, 100 * (hits / np.maximum(counts, 1)), counts),
+        counts=_by_name(classes, counts, counts),
     )
 
 
@@ -90,8 +89,8 @@ def scores(fit: Fit, verdicts: Verdicts, counting: np.ndarray, captions: Caption
     pairs = Counter((mistake.label, mistake.predicted) for mistake in mistakes)
     unscorable = np.bincount(labels[counting & ~verdicts.scored], minlength=len(fit.classes.names))
     return replace(
-        accuracies(fit, labels[scored], predicted[scored]),
-        unscorable=_by_name(fit, unscorable, unscorable),
+        accuracies(fit.classes, labels[scored], predicted[scored]),
+        unscorable=_by_name(fit.classes, unscorable, unscorable),
         confusions=tuple((*pair, count) for pair, count in pairs.most_common(10)),
         mistakes=mistakes,
     )
@@ -102,5 +101,5 @@ def own_scores(fit: Fit, assessment: Assessment, captions: Captions) -> Scores:
     found = scores(fit, assessment.verdicts, assessment.reported, captions)
     bare = fit.catalogue.class_sizes(~fit.catalogue.has_features)
     bare[assessment.validated_classes] = 0
-    unscorable = Counter(found.unscorable) + Counter(_by_name(fit, bare, bare))
+    unscorable = Counter(found.unscorable) + Counter(_by_name(fit.classes, bare, bare))
     return replace(found, unscorable=dict(unscorable))

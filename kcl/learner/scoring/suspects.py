@@ -4,13 +4,13 @@ import numpy as np
 
 from kcl.learner.catalogue import near_copies
 from kcl.learner.catalogue.arrivals import Arrivals
+from kcl.learner.catalogue.identity import ids_of
 from kcl.learner.catalogue.rows import Images
 from kcl.learner.fits.fit import Fit
 from kcl.learner.fits.left_out import Scored
 from kcl.learner.results import Mistake
 from kcl.learner.scoring.captions import Captions
 from kcl.pipelines.sources import Source
-from kcl.pipelines.streams.digests import short_digests
 
 _CLEAR_MARGIN = 0.5  # of the usual one between a training image's own class and the next
 MOST_SUSPECTED_AT_ONCE = 100_000
@@ -22,7 +22,7 @@ def suspects(fit: Fit, taught: Source, captions: Captions) -> tuple[Mistake, ...
         return ()
     taught = taught.take(np.arange(0, len(taught), -(-len(taught) // MOST_SUSPECTED_AT_ONCE)))
     if fit.features_are_final:
-        images = fit.images_at(fit.catalogue.find(short_digests(taught)))
+        images = fit.images_at(fit.catalogue.find(ids_of(taught)))
     else:
         images = fit.images_of(taught)
     rows, rivals = doubted(fit, images)

@@ -9,7 +9,12 @@ from kcl.store.description import Description
 
 
 def classes_of(stored: Description) -> Classes:
-    return Classes(tuple(stored.classes), stored.former_names, frozenset(stored.untraced))
+    return Classes(
+        names=tuple(stored.classes),
+        former=stored.former_names,
+        unrecorded=frozenset(stored.untraced),
+        renames=tuple(stored.renames),
+    )
 
 
 def renamed(stored: Description, name: str, new_name: str) -> Description:
@@ -22,6 +27,7 @@ def renamed(stored: Description, name: str, new_name: str) -> Description:
         stored,
         classes=list(new.names),
         former_names=new.former,
+        renames=list(new.renames),
         history=extended(stored.history, "rename", name=old.names[label], to=new.names[label]),
         image_counts={new.name_of(old.ids[each]): count for each, count in counts.items()},
     )

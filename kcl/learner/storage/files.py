@@ -1,13 +1,10 @@
 """A snapshot as the files of a version, and back."""
 
 import functools
-import json
 from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from kcl.classifiers.novelty import Novelty
 from kcl.encoders.encoder import Encoder
@@ -15,12 +12,11 @@ from kcl.encoders.files import CustomObjects, load_model, save_model
 from kcl.encoders.frozen_pass import FrozenPass
 from kcl.errors import InputError
 from kcl.learner.catalogue.catalogue import Catalogue
-from kcl.learner.catalogue.rows import Page, Rows
 from kcl.learner.fits.fit import Fit
 from kcl.learner.fits.kinds import fit_of
 from kcl.learner.fits.model import Model
 from kcl.learner.snapshot import Snapshot
-from kcl.learner.storage.described import classes_of
+from kcl.learner.storage.pages import read_catalogue, stored_origins, write_arrays, write_page
 from kcl.methods.variables import Arrays
 from kcl.options.registry import Entry
 from kcl.prediction.calibration import Calibration
@@ -37,7 +33,7 @@ class File(NamedTuple):
     write: Callable[[Path], None]
 
 
-def description_of(snapshot: Snapshot) -> Description:
+def description_of(snapshot: Snapshot, folder: Path) -> Description:
     """Describes a snapshot. The store fills in the revision and the digests."""
     fit = snapshot.fit
     model = snapshot.model
@@ -53,7 +49,9 @@ def description_of(snapshot: Snapshot) -> Description:
         classes=list(fit.classes.names),
         former_names=fit.classes.former,
         untraced=sorted(fit.classes.unrecorded),
-        pages=len(fit.catalogue.pages),
+        renames=list(fit.classes.renames),
+        origins=stored_origins(snapshot.catalogue.origins, folder),
+        pages=len(snapshot.catalogue.pages),
         sharpness=fit.calibration.sharpness,
         inherited_sharpness=fit.inherited_calibration.sharpness,
         image_counts=fit.image_counts,
@@ -73,7 +71,7 @@ def files_of(snapshot: Snapshot) -> dict[str, File]:
         STATE: File(None, functools.partial(_write_state, snapshot.fit)),
     }
     for number, page in enumerate(snapshot.catalogue.pages):
-        files[page_name(number)] = File(page, functools.partial(_write_page, page))
+        files[page_name(number)] = File(page, functools.partial(write_page, page))
     return files
 
 
@@ -82,18 +80,7 @@ def _write_state(fit: Fit, path: Path) -> None:
     arrays |= fit.calibration.arrays("calibration")
     arrays |= fit.inherited_calibration.arrays("inherited_calibration")
     arrays |= fit.novelty.arrays() if fit.novelty else {}
-    _write_arrays(path, arrays)
-
-
-def _write_page(page: Page, path: Path) -> None:
-    columns = vars(page.rows) | {"paths": np.bytes_(json.dumps(page.rows.paths.tolist()))}
-    _write_arrays(path, columns | {"mantissas": page.mantissas, "exponents": page.exponents})
-
-
-def _write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    if any(array.dtype.hasobject for array in arrays.values()):
-        raise TypeError("An array of objects would be pickled.")
-    np.savez(path, **arrays)
+    write_arrays(path, arrays)
 
 
 def read_snapshot(version: Version, entry: Entry, custom_objects: CustomObjects = None) -> Snapshot:
@@ -149,24 +136,3 @@ def _restored(model: Model, catalogue: Catalogue, stored: Description, arrays: A
             stored.inherited_sharpness, arrays, "inherited_calibration"
         ),
     )
-
-
-def read_catalogue(version: Version, state_arrays: Arrays | None = None) -> Catalogue:
-    stored = version.description
-    if stored.format_version >= 3:
-        pages = (_read_page(version, page_name(number)) for number in range(stored.pages))
-        return Catalogue(pages, classes_of(stored))
-    with blaming(version.path / STATE):
-        bare, held_out, features = migrations.earlier_rows(state_arrays or version.arrays())
-        views = 1 + bool(stored.options.get("mirror_images"))  # scores use only the first
-        with_features = Catalogue.of(Rows.of(**held_out), [features[:, None].repeat(views, 1)])
-        return (Catalogue.of(Rows.of(**bare)) + with_features).with_classes(classes_of(stored))
-
-
-def _read_page(version: Version, name: str) -> Page:
-    columns = version.arrays(name)
-    with blaming(version.path / name):
-        mantissas = columns.pop("mantissas")
-        exponents = columns.pop("exponents")
-        columns["paths"] = np.array(json.loads(columns["paths"].item()), object)
-        return Page(Rows.of(**columns), mantissas, exponents)

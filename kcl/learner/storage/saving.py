@@ -2,21 +2,25 @@
 
 import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kcl.errors import InputError
+from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Erasure
+from kcl.learner.catalogue.identity import find_photos
+from kcl.learner.catalogue.origins import Origins
+from kcl.learner.catalogue.rows import Rows
+from kcl.learner.history import History
 from kcl.learner.snapshot import Snapshot
 from kcl.learner.storage.described import classes_of
-from kcl.learner.storage.files import description_of, files_of, read_catalogue
+from kcl.learner.storage.files import description_of, files_of
+from kcl.learner.storage.pages import RowReader
 from kcl.store.atomic import Damaged
-from kcl.store.description import Description
-from kcl.store.versions import BACKBONE, NewFile, Store, StoredFile, Version, page_name
+from kcl.store.description import FORMAT_VERSION, Description
+from kcl.store.versions import BACKBONE, NewFile, Store, StoredFile, Version
 
 _DELETING = ("unlearn", "forget")
 
@@ -37,7 +41,8 @@ class Saved:
         files = weakref.WeakKeyDictionary[Any, StoredFile]()
         stored = version.stored_files()
         for name, file in files_of(snapshot).items():
-            if file.holds is not None and name in stored:
+            is_as_written = name == BACKBONE or version.description.format_version == FORMAT_VERSION
+            if file.holds is not None and name in stored and is_as_written:
                 files[file.holds] = stored[name]
         return cls(
             folder=version.path.parents[1].resolve(),
@@ -77,11 +82,52 @@ def save(
             name: NewFile(file.write, same_as=last.file_holding(file.holds) if last else None)
             for name, file in files_of(snapshot).items()
         }
-        description = replace(description_of(snapshot), keep_versions=keep)
+        description = replace(
+            description_of(snapshot, store.path),
+            keep_versions=keep,
+            earlier_events=last.events if last else 0,
+            restores=_restored(earlier, snapshot, last),
+        )
         version = store.add(description.to_json(), files, kept=kept)
         saved = Saved.of(snapshot, version)
     snapshot.model.encoder.frozen_pass.note_file(version.digest_of(BACKBONE))
     return saved
+
+
+def _restored(newest_first: list[Version], snapshot: Snapshot, last: Saved | None) -> int | None:
+    """Returns the older version that was loaded and is saved unchanged, if that is the case."""
+    if last is None or last.events != len(snapshot.history):
+        return None
+    for version in newest_first[1:]:
+        if version.revision == last.revision:
+            return version.stated("restores") or version.number
+    return None
+
+
+def doomed_versions(snapshot: Snapshot, last: Saved | None) -> list[int]:
+    """Lists the versions of the learner's folder that hold what it has erased."""
+    versions = Store(last.folder).versions() if last else []
+    free = _free_of_deleted(versions, snapshot, last)
+    return [version.number for version in versions if version not in free]
+
+
+def older_catalogues(last: Saved | None) -> Iterator[tuple[Catalogue, History]]:
+    """Yields the rows and the history of each whole version in the learner's folder."""
+    reader = RowReader()
+    places: Origins = {}  # the newest of each source, where its files are named today
+    for version in Store(last.folder).versions()[::-1] if last else []:
+        with contextlib.suppress(Damaged):
+            catalogue = reader.catalogue_of(version)
+            kinds = {number: origin.kind for number, origin in catalogue.origins.items()}
+            moved = {
+                number: origin
+                for number, origin in places.items()
+                if kinds.get(number) == origin.kind
+            }
+            yield catalogue, version.description.history
+            if not moved.items() <= catalogue.origins.items():
+                yield catalogue.with_classes(catalogue.classes, catalogue.origins | moved), []
+            places = catalogue.origins | places
 
 
 def _free_of_deleted(
@@ -103,18 +149,17 @@ def _has_unknown_erasures(versions: list[Version], snapshot: Snapshot) -> bool:
     deleting = [
         entry
         for entry in snapshot.history[: snapshot.loaded_events]
-        if entry["action"] in _DELETING or entry.get("removed")
+        if entry["action"] in _DELETING and entry.get("images") != 0
     ]
     return any(entry not in had for entry in deleting)
 
 
 class _Search:
     def __init__(self, erasures: Sequence[Erasure], snapshot: Snapshot) -> None:
-        digests = np.concatenate([erasure.digests for erasure in erasures])
-        self._digests = digests[snapshot.catalogue.find(digests) < 0]  # some may have come again
+        self._rows = Rows.join([erasure.lost_from(snapshot.catalogue) for erasure in erasures])
         self._classes = frozenset().union(*(erasure.classes for erasure in erasures))
         self._forgotten = frozenset().union(*(erasure.forgotten for erasure in erasures))
-        self._pages: dict[str, bool] = {}  # by their digests, since versions share them
+        self._reader = RowReader()
 
     def may_find_in(self, version: Version) -> bool:
         with contextlib.suppress(Damaged):
@@ -129,13 +174,4 @@ class _Search:
         )
 
     def _in_rows(self, version: Version) -> bool:
-        stored = version.description
-        if stored.format_version < 3:
-            return len(read_catalogue(version).holding(self._digests)) > 0
-        for name in map(page_name, range(stored.pages)):
-            digest = version.digest_of(name)
-            if digest not in self._pages:
-                self._pages[digest] = bool(np.isin(version.page_digests(name), self._digests).any())
-            if self._pages[digest]:
-                return True
-        return False
+        return bool((find_photos(self._reader.catalogue_of(version).rows, self._rows) >= 0).any())

@@ -51,7 +51,7 @@ class Findings:
     def __init__(self, snapshot: Snapshot, photos: Photos) -> None:
         self.snapshot = snapshot
         self.photos = photos
-        self._catalogue = snapshot.catalogue
+        self._catalogue = snapshot.fit.catalogue
         self._worker = ThreadPoolExecutor(1)
         self._assessment = self._worker.submit(Assessment.of, snapshot.fit)
         self._scores = self._worker.submit(self._own_scores)
@@ -120,7 +120,7 @@ class Findings:
         names = self.snapshot.classes.names
         return Card(
             key=example_id(rows.digests[row]),
-            path=rows.paths[row],
+            path=self._catalogue.path_of(row),
             label=names[rows.labels[row]],
             suggested=None if suggested is None else names[suggested],
             remark=remark,
@@ -174,7 +174,7 @@ class Findings:
     def _unsure_photos(self) -> Listed:
         """The unknown ones first, and then by their scores. Those that it has learned drop out."""
         paths, features = self.photos
-        learned = {*self._catalogue.rows.paths}
+        learned = {*map(self._catalogue.path_of, range(len(self._catalogue)))}
         predictions = self.snapshot.predictor.classify(features, paths, top_k=1) if paths else []
         unsure = [
             (number, each)

@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -13,11 +14,12 @@ from kcl.backend.gradients import value_and_gradient
 from kcl.backend.keras_internals import before_pooling
 from kcl.backend.tracing import lock_of
 from kcl.errors import InputError
+from kcl.learner.catalogue.identity import identified, ids_of
 from kcl.learner.results import example_id
 from kcl.learner.scoring.captions import thumbnail
 from kcl.learner.snapshot import Snapshot
 from kcl.pipelines.images.known_files import file_digest
-from kcl.pipelines.streams.digests import digests, shortened
+from kcl.pipelines.sources import Source
 from kcl.web.review.findings import Card
 
 _SIDE = 320
@@ -31,18 +33,16 @@ def _read(snapshot: Snapshot, card: Card) -> tuple[np.ndarray, np.ndarray] | Non
         return None
     try:
         whole = snapshot.predictor.reading().reader()(card.path)
-        known = snapshot.catalogue.pixels_of_file(file_digest(card.path))
+        file = file_digest(card.path)
     except (InputError, OSError):
         return None
-    fitted = snapshot.model.format.conform(whole)
-    is_example = card.label is not None
-    short = [
-        *shortened(digests(fitted[None])),
-        *np.frombuffer(known.fitted if known else b"", "<u8"),
-    ]
-    if is_example and card.key not in map(example_id, short):
+    source = Source.from_array(whole[None], np.zeros(1, np.int32), snapshot.model.format)
+    [id] = ids_of(
+        identified(replace(source, files=np.array([file], np.uint64)), snapshot.catalogue.rows)
+    )
+    if card.label is not None and card.key != example_id(id):
         return None
-    return whole, fitted
+    return whole, snapshot.model.format.conform(whole)
 
 
 def photo(snapshot: Snapshot, card: Card) -> bytes | None:

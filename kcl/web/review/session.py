@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kcl.errors import InputError
-from kcl.learner.catalogue.arrivals import absolute
+from kcl.learner.catalogue.origins import absolute
 from kcl.learner.learner import Learner, snapshot_of, trial_copy
 from kcl.learner.results import Scores
 from kcl.pipelines.datasets.names import normalize, refuse_look_alikes
@@ -100,7 +100,7 @@ class Session:
         for label, ids in examples.items():
             learner.relabel(ids, str(label))
         if removed:
-            learner.unlearn(removed)
+            learner.remove(removed)
         return learner
 
     def save(self, edition: int) -> None:
