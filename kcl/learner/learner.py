@@ -778,5 +778,5 @@ def _method_to_load(path: PathLike, stored: str, given: str | type | None) -> En
             "name it with the method option."
         )
     if stored in METHODS and given not in (None, stored):
-        raise InputError(f"{path} uses {stored}, and its method changes only by refit.")
+        raise InputError(f"{path} uses {stored}, and its method cannot change but by refit.")
     return find_method(given or stored)

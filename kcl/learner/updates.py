@@ -100,12 +100,13 @@ class Update:
 
     def _recorded(self, new: Snapshot, report: Report, arrivals: Arrivals) -> Snapshot:
         changed = differences(vars(self.snapshot.options), vars(self.options), vars(self.options))
+        relearns = new.model.method.relearns_known_images
         return new.after(
             "sync" if self.syncing else "learn",
             new_classes=list(report.new_classes),
             known_classes=list(report.known_classes),
             ids=np.unique(arrivals.rows.labels[arrivals.changing]).tolist(),
-            images=report.images - report.known_images,
+            images=report.images - (0 if relearns else report.known_images),
             relabelled=len(report.relabelled),
             removed=len(report.removed),
             steps=report.steps,

@@ -171,7 +171,7 @@ def test_commands_predict_without_loading_the_backbone(method, tmp_path, monkeyp
     assert embed.main([*flags, f"--output={tmp_path / 'out.npz'}"]) == 0
     np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["features"], learner.embed(photos))
 
-    (tmp_path / "model/versions/000001/backbone.keras").write_bytes(b"damaged")
+    next(tmp_path.glob("model/files/*.keras")).write_bytes(b"damaged")
     assert "is damaged" in error_of(predict.main, flags, capsys)
 
 
@@ -203,7 +203,7 @@ def test_predict_and_serve_need_neither_tensorflow_nor_the_catalogue(tmp_path):
     learner = kcl.Learner.create(network(), input_range=(0, 1))
     learner.learn(named(range(2)))
     learner.save(tmp_path / "model")
-    for page in tmp_path.glob("model/versions/*/rows/*"):
+    for page in tmp_path.glob("model/files/*.npz"):
         page.unlink()
     photos = write_folder(tmp_path / "photos", IMAGES[:, :7], ["."] * len(IMAGES))
     command = [sys.executable, "-c", WITHOUT_TENSORFLOW, tmp_path / "model", photos]

@@ -26,7 +26,7 @@ def test_without_features_it_stores_none_and_no_path_and_predicts_alike(tmp_path
     private.save(tmp_path / "state")
     assert b"secret" not in b"".join(files_in(tmp_path / "state").values())
     assert b"s\0\0\0e\0\0\0c" not in b"".join(files_in(tmp_path / "state").values())
-    [page] = (tmp_path / "state").rglob("rows/*")
+    [page] = (tmp_path / "state").glob("files/*.npz")
     assert np.load(page)["mantissas"].size == 0
 
 

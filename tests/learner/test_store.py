@@ -39,7 +39,7 @@ DAMAGE = [
     ("state.npz", lambda path: shutil.copy(path.parents[1] / "000001/state.npz", path)),
     ("backbone.keras", lambda path: path.write_bytes(path.read_bytes() + b"\0")),
     *((name, lambda path: path.unlink()) for name in ("state.npz", "learner.json")),
-    ("rows/000000.npz", lambda path: shutil.copy(path.parents[2] / "000001/rows/000000.npz", path)),
+    ("rows/000000.npz", lambda path: shutil.copy(max({*path.parent.glob("*.npz")} - {path}), path)),
     ("learner.json", edited(lambda stored: stored.update(pages=0))),
     *(("learner.json", lambda path, t=text: path.write_text(t)) for text in ("", "[]", "null")),
     *(("learner.json", edited(lambda stored, k=key: stored.pop(k))) for key in KEYS),
@@ -55,8 +55,10 @@ DAMAGE = [
 
 @pytest.mark.parametrize(("name", "damage"), DAMAGE)
 def test_damage_is_named_and_the_way_back_stays_open(name, damage, folder):
-    damage(folder / "versions/000002" / name)
-    with pytest.raises(kcl.InputError, match=name):
+    version = Store(folder).version()
+    path = version.description_path if name == "learner.json" else version.path_of(name)
+    damage(path)
+    with pytest.raises(kcl.InputError, match=path.name):
         kcl.Learner.load(folder)
     kcl.Learner.load(folder, previous=True).save(folder)
     assert len(Store(folder).version().description.history) == 1

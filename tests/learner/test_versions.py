@@ -1,6 +1,7 @@
 """Keeping versions, going back to any, and the commands that correct a learner."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -35,22 +36,25 @@ def test_a_folder_keeps_as_many_as_was_last_asked_and_any_can_come_back(learner,
     assert numbers(tmp_path) == [2, 3, 4, 5, 6, 7]
 
 
-def test_versions_share_the_files_that_did_not_change(tmp_path, monkeypatch):
-    def changed_files():
-        files = Store(tmp_path / "state").version().path.rglob("*.*")
-        return sorted(path.name for path in files if path.stat().st_nlink == 1)
+def test_versions_share_the_files_that_did_not_change_also_in_a_plain_copy(tmp_path, monkeypatch):
+    def shared_files():
+        return {path: path.stat().st_ino for path in (tmp_path / "state/files").iterdir()}
 
     monkeypatch.setattr(catalogue_rows, "ROWS_PER_PAGE", 10)
-    taught(named(range(3), 10)).save(tmp_path / "state")
+    taught(named(range(3), 10)).save(tmp_path / "original")
+    shutil.copytree(tmp_path / "original", tmp_path / "state")
     learner = kcl.Learner.load(tmp_path / "state")
+    before = shared_files()
     learner.learn(named([3], 4))
     learner.save(tmp_path / "state")
-    assert changed_files() == ["000003.npz", "learner.json", "state.npz"]
+    version = Store(tmp_path / "state").version()
+    [(new, _)] = shared_files().items() - before.items()
+    assert new == version.path_of("rows/000003.npz")
+    assert sorted(path.name for path in version.path.iterdir()) == ["learner.json", "state.npz"]
 
-    with (tmp_path / "state/versions/000001/backbone.keras").open("ab") as shared:
+    with version.path_of("backbone.keras").open("ab") as shared:
         shared.write(b"damage")
     learner.save(tmp_path / "state")
-    assert changed_files() == ["backbone.keras", "learner.json", "state.npz"]
     learner.save(tmp_path / "copy")
     assert all(path.stat().st_nlink == 1 for path in (tmp_path / "copy").rglob("*.*"))
     assert kcl.Learner.load(tmp_path / "state").class_names == learner.class_names
@@ -123,7 +127,7 @@ def test_the_commands_merge_unlearn_and_tell(learner, tmp_path, capsys):
     shown = capsys.readouterr().out
     assert all(text in shown for text in ("new accuracy", "10 images; new: four", "two to one"))
     assert "only together" in error_of(
-        update.main, [model, f"--unlearn={theirs}", "--dry_run"], capsys
+        update.main, [model, f"--unlearn={theirs}", "--max_forgetting=1"], capsys
     )
 
     assert update.main([model, f"--unlearn={theirs}", "--json"]) == 0
