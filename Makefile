@@ -61,10 +61,11 @@ test-accelerator: install
 	KCL_TEST_ON_GPU=1 $(BIN)/python -m pytest tests/methods/test_contract.py
 	$(BIN)/python -m kcl.doctor
 
-# The oldest TensorFlow that pyproject.toml allows, with whatever else pip finds to go with it.
+# The oldest release of every direct dependency that pyproject.toml allows.
 .venv-oldest/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet --editable '.[dev]' 'tensorflow==2.20.*'
+	.venv-oldest/bin/python -m pip install --quiet uv
+	.venv-oldest/bin/python -m uv pip install --quiet --resolution=lowest-direct --editable '.[dev]'
 	touch $@
 
 test-oldest: .venv-oldest/installed

@@ -1,22 +1,26 @@
-"""Real photos' features, and a stand-in backbone that looks them up.
+"""Real photos' features, and a stand-in backbone that reads them from an image.
 
 With it, each photo passes through the real backbone once, however many learners are taught it.
 """
 
+import functools
 import io
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 from PIL import Image, ImageEnhance
 
 import kcl
-from benchmarks.flowers import lookup_backbone, lookup_images
+from kcl.encoders.encoder import Encoder
 from kcl.encoders.spec import EncoderSpec
-from kcl.options.network import NetworkOptions
-from kcl.pipelines.datasets.loading import load
-from kcl.pipelines.sources import Source
+from kcl.options.defaults import network_for_learner
+from kcl.options.learner import DEFAULT_BACKBONE
+from kcl.pipelines.datasets.loading import load_named
+from kcl.pipelines.sources import Data, Source, rank_among_equals
+
+LARGEST_FEATURE = 32
 
 
 def retaken(pixels: Image.Image, copy: int) -> Image.Image:
@@ -30,37 +34,72 @@ def retaken(pixels: Image.Image, copy: int) -> Image.Image:
     return pixels
 
 
+@functools.cache
+def _spec() -> EncoderSpec:
+    return EncoderSpec.of(network_for_learner({"backbone": DEFAULT_BACKBONE}), None, None)
+
+
+@functools.cache
+def _encoder() -> Encoder:
+    encoder = _spec().build(
+        Source.blank(0, _spec().request.settle({(1, 1, 3)})), 0, weights_stay=True
+    )
+    encoder.cache_features("shared")
+    return encoder
+
+
+def data_set(name: str) -> Data:
+    """Loads a folder, or a data set of tensorflow-datasets."""
+    return load_named(name, _spec().request)
+
+
+def as_images(features: np.ndarray) -> np.ndarray:
+    """Writes each feature as one pixel, in three digits of base 256."""
+    levels = np.rint((features / LARGEST_FEATURE + 1) * 2**23).astype(np.int32)
+    return np.stack([levels >> 16, levels >> 8 & 255, levels & 255], -1).astype(np.uint8)[:, None]
+
+
+def learner_of_features(width: int = 384, **options: Any) -> kcl.Learner:
+    reading = keras.layers.Dense(1)
+    backbone = keras.Sequential([keras.Input((1, width, 3)), reading, keras.layers.Flatten()])
+    digits = np.array([[2**16], [2**8], [1]]) * LARGEST_FEATURE / 2**23
+    reading.set_weights([digits, np.array([-LARGEST_FEATURE])])
+    return kcl.Learner.create(backbone, input_range=(0, 255), **options)
+
+
 @dataclass(frozen=True)
 class Photos:
     """Photo i of n has its near-copies, if there are any, in rows i + n and i + 2n."""
 
     features: np.ndarray
     labels: np.ndarray
+    copies: int = 1
 
     @classmethod
-    def read(
-        cls, folder: Path, backbone: str, *, per_class: int, copies: int = 1, **network: Any
-    ) -> "Photos":
-        options = NetworkOptions(backbone, freeze_backbone=True, **network)
-        spec = EncoderSpec.of(options, None, None)
-        source = load(folder, spec.request).train
-        classes = [np.flatnonzero(source.labels == label) for label in np.unique(source.labels)]
-        source = source.take(np.concatenate([rows[:per_class] for rows in classes]))
-        count = len(source)
+    def of(cls, source: Source, per_class: int | None = None, copies: int = 1) -> "Photos":
+        """Takes the default backbone's features, in bfloat16 where the CPU has it."""
+        source = source.take(
+            np.flatnonzero(rank_among_equals(source.labels) < (per_class or np.inf))
+        )
+        files = source.paths()
 
         def photo(row: int) -> np.ndarray:
-            copy, original = divmod(row, count)
-            return np.array(retaken(Image.open(source.name_of(original)).convert("RGB"), copy))
+            copy, original = divmod(row, len(files))
+            return np.array(retaken(Image.open(files[original]).convert("RGB"), copy))
 
-        labels = np.tile(source.labels, copies)
-        encoder = spec.build(source, seed=0)
-        encoder.cache_features("shared")
-        features = encoder.embed_all(Source.from_loader(photo, labels, source.format))
-        return cls(features, labels)
+        if copies > 1:
+            source = Source.from_loader(photo, np.tile(source.labels, copies), source.format)
+        with _encoder().frozen_in("mixed_bfloat16"):
+            return cls(_encoder().embed_all(source), source.labels, copies)
 
-    def learner(self, **options: Any) -> kcl.Learner:
-        """Its backbone takes the one-pixel images of `data`."""
-        return kcl.Learner.create(lookup_backbone(self.features), input_range=(0, 255), **options)
+    def shuffled(self, seed: int) -> np.ndarray:
+        """Returns the photos in random order, with a row for each class."""
+        labels = self.labels[: len(self.labels) // self.copies]
+        by_class = np.argsort(labels, kind="stable").reshape(labels.max() + 1, -1)
+        return np.random.default_rng(seed).permuted(by_class, axis=1)
 
-    def data(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return lookup_images(rows), self.labels[rows]
+    def with_copies(self, rows: np.ndarray) -> np.ndarray:
+        return (rows + len(self.labels) // self.copies * np.arange(self.copies)[:, None]).ravel()
+
+    def data(self, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        return as_images(self.features[rows]), self.labels[rows]

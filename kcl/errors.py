@@ -42,7 +42,8 @@ def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
 
 def first_few(items: Sequence[str], limit: int = 10) -> str:
     rest = len(items) - limit
-    return ", ".join(items[:limit]) + (f" and {rest} more" if rest > 0 else "")
+    shown = (item if len(item) < 500 else f"{item[:200]}...{item[-200:]}" for item in items[:limit])
+    return ", ".join(shown) + (f" and {rest} more" if rest > 0 else "")
 
 
 def printable(text: str) -> str:

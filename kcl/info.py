@@ -56,6 +56,7 @@ def _info(model: ModelOptions, store: Store) -> dict[str, Any]:
         "version": chosen.number,
         "method": stored.method,
         "backbone": stored.network.get("backbone"),
+        "backbone_revision": stored.backbone_revision,
         "frozen_backbone": stored.frozen_backbone,
         "image_format": asdict(stored.image_format),
         "classes": stored.image_counts,

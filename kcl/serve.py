@@ -5,6 +5,7 @@ Label images over HTTP, and take up each version that is saved in the folder.
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from kcl.cli.command import command
 from kcl.cli.help import help_text
@@ -12,6 +13,7 @@ from kcl.cli.models import ModelOptions, require_serve_extra
 from kcl.options import flags
 from kcl.options.fields import fields_of
 from kcl.options.serving import ServerOptions
+from kcl.pipelines.paths import absolute
 
 _FIELDS = fields_of(ModelOptions) | fields_of(ServerOptions)
 
@@ -31,9 +33,9 @@ def main(arguments: Sequence[str]) -> None:
         from kcl.web.versions import Versions
 
         versions = Versions(store, model.predictor_of, pinned=model.version)
-        server = Server(versions, options.name or store.path.resolve().name, options)
+        server = Server(versions, options.name or Path(absolute(store.path)).name, options)
         print(f"Serving version {versions.current.number} at {address_of(listener)}", flush=True)
-        run(server.app(), listener)
+        run(server.app(), listener, options.upload_seconds)
 
 
 if __name__ == "__main__":

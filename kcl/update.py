@@ -29,7 +29,7 @@ from kcl.options.fields import differences, fields_of
 from kcl.options.learner import CreationOptions, LearnerNetworkOptions, SaveOptions, UpdateOptions
 from kcl.options.registry import METHODS
 from kcl.pipelines.paths import local_path
-from kcl.store.atomic import write_text
+from kcl.store.atomic import require_folder_renames, write_text
 from kcl.store.description import FORMAT_VERSION, Description
 from kcl.store.versions import Store, Version
 
@@ -50,7 +50,7 @@ def _help(arguments: Sequence[str]) -> str:
         **training_sections(arguments, protocol="update"),
     }
     ending = (
-        "A new model on a pretrained backbone freezes it and uses ridge, unless --method or "
+        "A new model on a pretrained backbone freezes it and uses discriminant, unless --method or "
         f"--freeze_backbone say otherwise. {METHODS_NOTE}"
     )
     return help_text(__doc__, sections, ending)
@@ -75,6 +75,8 @@ def main(arguments: Sequence[str]) -> None:
         model.import_code()
         with contextlib.nullcontext() if UpdateOptions.pick(values).dry_run else store.locked():
             _check_start(values, store)  # again, now that no one else can start one
+            if not values.get("dry_run"):
+                require_folder_renames(store.path)
             _teach(values, store)
         return
     extra = sorted(values.keys() - {*_COMMON, *EDITS, *EDITS[action.kind]})

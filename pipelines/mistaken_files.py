@@ -1,5 +1,6 @@
 """Files that people give in place of the ones that they mean."""
 
+import re
 from pathlib import Path
 
 import filetype
@@ -11,6 +12,14 @@ LFS_POINTER = "a Git LFS pointer, and not the file itself; run git lfs pull"
 def is_lfs_pointer(path: str | Path) -> bool:
     with Path(path).open("rb") as file:
         return file.read(100).startswith(b"version https://git-lfs")
+
+
+def kind_of_text(content: bytes) -> str | None:
+    """Names the text that clients send in place of an image's bytes."""
+    start = content[:200].lstrip()
+    if re.fullmatch(rb"(data:[\w/+.-]*;base64,)?[\w+/=\s-]{40,}", start):
+        return "Base64 text"
+    return "JSON" if re.match(rb'[{\[]\s*["{\[]', start) else None
 
 
 def what_it_is(path: Path, may_be_zip: bool = False) -> str | None:

@@ -66,3 +66,9 @@ def either(condition: Tensor, if_true: Callable[[], dict], if_false: Callable[[]
         return {name: values.get(name, 0.0) for name in names}
 
     return tf.cond(condition, first, second)
+
+
+def value_now(variable: Any) -> Any:
+    """Reads a variable as an array, also while a graph is being traced."""
+    with tf.init_scope():
+        return variable.numpy()

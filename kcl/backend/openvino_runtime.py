@@ -85,6 +85,14 @@ class CompiledModel:
         self._by_streams: dict[int, Any] = {}
         self._lock = threading.Lock()
 
+    def is_accepted(self) -> bool:
+        """Tells whether OpenVINO can import it here."""
+        try:
+            self._imported(streams=1)
+        except RuntimeError:
+            return False
+        return True
+
     @property
     def image_shape(self) -> tuple[int, ...]:
         return tuple(self._imported(streams=1).input().shape)[1:]
@@ -109,9 +117,11 @@ class CompiledModel:
 
         queue = import_openvino().AsyncInferQueue(model, 2 * streams)
         queue.set_callback(keep)
-        for row, image in enumerate(images):
-            queue.start_async(image[None].astype(np.float32), userdata=row)
-        queue.wait_all()
+        try:
+            for row, image in enumerate(images):
+                queue.start_async(image[None].astype(np.float32), userdata=row)
+        finally:
+            queue.wait_all()
         return outputs
 
     def _imported(self, streams: int) -> Any:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator
 
 from kcl.backend.machine import visible_gpus
-from kcl.errors import InputError
+from kcl.errors import Failure, InputError
 
 # As in malloc.h.
 _M_TRIM_THRESHOLD = -1
@@ -20,6 +20,7 @@ _M_TOP_PAD = -2
 _M_MMAP_MAX = -4
 
 _owes_a_warning = threading.Event()
+_computing: dict[str, int] = {}
 
 
 def _keep_freed_memory() -> None:
@@ -126,4 +127,13 @@ def check_keras() -> None:
         raise InputError(
             'kcl needs channels_last. Set "image_data_format" to that in ~/.keras/keras.json, or '
             'call keras.config.set_image_data_format("channels_last").'
+        )
+
+
+def refuse_a_forked_process() -> None:
+    """Call it before computing. The threads of TensorFlow and OpenVINO do not survive a fork."""
+    if _computing.setdefault("process", os.getpid()) != os.getpid():
+        raise Failure(
+            "This process was forked from one that had used kcl, and would hang. Start processes "
+            'with the "spawn" method, or load the learner only after the fork.'
         )

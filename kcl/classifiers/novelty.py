@@ -10,9 +10,9 @@ from kcl.classifiers.statistics import (
     FeatureBatches,
     Statistics,
     in_blocks,
-    leaving_out,
     unit_length,
 )
+from kcl.classifiers.whitening import Groups, Whitening
 
 Arrays = dict[str, np.ndarray]
 
@@ -30,6 +30,7 @@ class Novelty:
     statistics: Statistics
     reference: np.ndarray  # the sorted remoteness of known images, each as if it were left out
     inherited: np.ndarray  # the same for the images whose features are not kept
+    divides: bool = False  # as up to format 3, whose references hold for that allowance alone
 
     @classmethod
     def none(cls, classes: int, width: int) -> "Novelty":
@@ -46,6 +47,7 @@ class Novelty:
             Statistics(arrays["novelty/counts"], means, scatter),
             reference=arrays["novelty/reference"],
             inherited=arrays["novelty/inherited"],
+            divides=bool(arrays.get("novelty/divides", True)),
         )
 
     def arrays(self) -> Arrays:
@@ -55,6 +57,7 @@ class Novelty:
             "novelty/scatter": linalg.lapack.dtrttp(self.statistics.scatter, uplo="L")[0],
             "novelty/reference": self.reference,
             "novelty/inherited": self.inherited,
+            "novelty/divides": np.array(self.divides),
         }
 
     @property
@@ -92,72 +95,65 @@ class Novelty:
         """With one class, remoteness has another scale than with several."""
         then, now = (np.count_nonzero(each.counts) > 1 for each in (self.statistics, statistics))
         inherited = self.inherited if then == now else self.inherited[:0]
-        return Novelty(statistics, reference=inherited, inherited=inherited)
+        divides = self.divides and len(inherited) > 0
+        return Novelty(statistics, reference=inherited, inherited=inherited, divides=divides)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        whitening, _ = self.whitened
-        return self._squared_distances(unit_length(features) @ whitening) / self.allowances
+        whitening, centres = self.whitened
+        whitened = unit_length(features) @ whitening
+        squared = np.square(whitened).sum(axis=1, keepdims=True) - 2 * whitened @ centres.T
+        return self._allowing(squared + np.square(centres).sum(axis=1), self._metric.counts)
 
     def shares(self, features: np.ndarray) -> np.ndarray:
         """For each image, the share of known images that look more familiar."""
         nearer = np.searchsorted(self.reference, remoteness(self.distances(features)))
         return (nearer / len(self.reference)).astype(np.float32)
 
-    def left_out(self, queries: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Distances to each class, by Woodbury's identity.
+    def left_out(self, groups: Groups) -> np.ndarray:
+        """Returns each image's distances without its group, whose rows have unit length."""
+        p = self._metric.without(groups)
+        squared = p.xx - 2 * p.xm + p.mm + p.is_own * (p.ss + 2 * p.sm - 2 * p.xs)
+        return self._allowing(squared, p.counts)
 
-        Group g's queries are measured without its rows, which are of the class `labels[g]`.
+    def _allowing(self, squared: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        factors, offsets = self.allowances(counts)
+        return np.maximum(squared * factors - offsets, 0)
+
+    def allowances(self, counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a factor on each class's distance, and what is then taken off it.
+
+        The mean of n images is noisy, which adds 1/n of a usual distance to every image's.
         """
-        whitening, centres = self.whitened
-        counts = self.statistics.counts[labels]
-        columns = np.cumsum(self.statistics.counts > 0)[labels] - 1
-        queries = np.tensordot(unit_length(queries), whitening, 1)
-        rows = np.tensordot(unit_length(rows), whitening, 1)
-        lost, centres_left = leaving_out(rows, centres[columns], counts)
+        shares = (1 / (self._metric.counts if counts is None else counts)).astype(np.float32)
+        if self.divides:
+            return 1 / (1 + shares), np.zeros_like(shares)
+        return np.ones_like(shares), shares * self._usual_distance
 
-        # Without the rows, the metric is I + W'W in place of I.
-        values, vectors = np.linalg.eigh(lost @ lost.mT)
-        widened = (vectors.mT @ lost) / np.sqrt(np.maximum(1 - values, 1e-6))[..., None]
-        widened = widened.astype(np.float32)
-        of_queries = queries @ widened.mT
-        of_centres = np.tensordot(widened, centres.T, 1)
-        distances = self._squared_distances(queries)
-        distances += np.square(of_queries).sum(axis=2, keepdims=True)
-        distances += np.einsum("gkc,gkc->gc", of_centres, of_centres)[:, None]
-        distances -= np.einsum("gqk,gkc->gqc", 2 * of_queries, of_centres)
-        distances /= self.allowances
-
-        offsets = queries - centres_left[:, None]
-        own = np.square(offsets).sum(axis=2) + np.square(offsets @ widened.mT).sum(axis=2)
-        own /= 1 + 1 / (counts - rows.shape[1])[:, None]
-        distances[np.arange(len(labels)), :, columns] = own
-        return np.maximum(distances, 0)
-
-    def _squared_distances(self, whitened: np.ndarray) -> np.ndarray:
-        _, centres = self.whitened
-        distances = np.tensordot(-2 * whitened, centres.T, 1)
-        distances += self._squared_lengths
-        distances += np.square(whitened).sum(axis=-1, keepdims=True)
-        return np.maximum(distances, 0, out=distances)
-
-    @cached_property
-    def _squared_lengths(self) -> np.ndarray:
-        return np.square(self.whitened[1]).sum(axis=1)
-
-    @cached_property
-    def allowances(self) -> np.ndarray:
-        """The mean of few images is noisy, and lies so much further from a new one."""
+    @property
+    def _freedom(self) -> float:
         counts = self.statistics.counts
-        return (1 + 1 / counts[counts > 0]).astype(np.float32)
+        return float(max(counts.sum() - np.count_nonzero(counts), 1))
+
+    @property
+    def _penalty(self) -> float:
+        scatter = self.statistics.scatter
+        return float(np.trace(scatter) / max(len(scatter), self._freedom))
+
+    @cached_property
+    def _usual_distance(self) -> float:
+        """That of a new image from its class's true mean, by the rows' mean leverage."""
+        whitening, _ = self.whitened
+        fitted = len(whitening) - self._penalty * np.square(whitening, dtype=np.float64).sum()
+        return float(fitted / max(self._freedom - fitted, 1e-6))
+
+    @cached_property
+    def _metric(self) -> Whitening:
+        known = self.statistics.present()
+        return Whitening.of(known.counts, known.means, known.scatter.copy("F"), self._penalty)
 
     @cached_property
     def whitened(self) -> tuple[np.ndarray, np.ndarray]:
-        """The whitening under a scatter that is shrunk while images are few, and the means."""
-        known = self.statistics.present()
-        width = len(known.scatter)
-        freedom = max(known.counts.sum() - len(known.counts), 1)
-        shrunk = known.scatter.copy(order="F")
-        shrunk[np.diag_indices(width)] += np.trace(shrunk) / max(width, freedom)
-        factor = linalg.cholesky(shrunk, lower=True, overwrite_a=True, check_finite=False)
-        whitening = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
-        return whitening.astype(np.float32), (known.means @ whitening).astype(np.float32)
+        """The whitening as a matrix, and the classes' means under it."""
+        whitening = linalg.lapack.dtrtri(self._metric.factor, lower=True)[0].T
+        means = self.statistics.present().means @ whitening
+        return whitening.astype(np.float32), means.astype(np.float32)

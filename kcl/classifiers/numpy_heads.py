@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kcl.classifiers.discriminant import with_random_layer
 from kcl.classifiers.statistics import unit_length
 
 Head = Callable[[np.ndarray], np.ndarray]  # from features to logits
@@ -32,6 +33,8 @@ def stored_head(method: str, options: dict[str, Any], arrays: Arrays) -> Head:
         return _cosine(arrays["predictor/sums"], scale=COSINE_SCALE)
     if classifier == "covariance":
         return _mahalanobis(arrays, power=options.get("feature_power", 1.0))
+    if classifier == "discriminant":
+        return _discriminant(arrays)
     if classifier == "anacp":
         return _contrastive(arrays, heads=options["projection_heads"])
     return _ridge(arrays, square_roots=classifier == method and options["square_roots"])
@@ -62,6 +65,16 @@ def _mahalanobis(arrays: Arrays, power: float) -> Head:
         return -MAHALANOBIS_SCALE * np.square(whitened - centres[:, None]).sum(axis=2).T
 
     return logits
+
+
+def _discriminant(arrays: Arrays) -> Head:
+    kernel, layer_kernel, bias = (
+        arrays[f"predictor/{name}"] for name in ("kernel", "layer_kernel", "bias")
+    )
+    if not layer_kernel.any():
+        return lambda features: unit_length(features) @ kernel.T + bias
+    both = np.hstack([kernel, layer_kernel])
+    return lambda features: with_random_layer(features, layer_kernel.shape[1]) @ both.T + bias
 
 
 def _ridge(arrays: Arrays, square_roots: bool) -> Head:

@@ -11,6 +11,7 @@ from kcl.classifiers.classifier import NO_IMAGES, Summed
 from kcl.classifiers.kept_statistics import KeptStatistics, add_to
 from kcl.classifiers.numpy_heads import RIDGE_SCALE
 from kcl.classifiers.statistics import FeatureBatches, Statistics, leaving_out
+from kcl.classifiers.whitening import Groups
 from kcl.errors import InputError
 from kcl.nn.losses import Tensor, unit_rows
 from kcl.nn.portable import einsum_dense
@@ -78,14 +79,15 @@ class LeftOutRidge:
         self._means = statistics.means @ self._whitening
         self._targets = (self._means.T * self._masses).astype(np.float32)
 
-    def logits(self, queries: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """Group g's queries are scored without its rows, which are of the class `classes[g]`."""
-        queries = np.tensordot(queries, self._whitening, 1)
-        rows = np.tensordot(rows, self._whitening, 1)
+    def logits(self, groups: Groups) -> np.ndarray:
+        """Returns each image's logits without its group."""
+        classes = groups.columns
+        rows = np.tensordot(groups.rows, self._whitening, 1)
+        queries = rows[:, :1]
         means = self._means[classes]
         masses = self._masses[classes][:, None]
-        lost, means_left = leaving_out(rows, means, self._counts[classes])
-        masses_left = masses if self._balanced else masses - rows.shape[1]
+        lost, means_left = leaving_out(rows, groups.weights, means, self._counts[classes])
+        masses_left = masses if self._balanced else masses - groups.weights.sum(axis=1)[:, None]
 
         old_mean = (np.sqrt(masses) * means)[:, None]
         new_mean = (np.sqrt(masses_left) * means_left)[:, None]
@@ -97,7 +99,7 @@ class LeftOutRidge:
         logits = np.tensordot(solved.astype(np.float32), self._targets, 1)
         own = np.einsum("gqd,gd->gq", solved, masses_left * means_left)
         logits[np.arange(len(classes)), :, classes] = own
-        return RIDGE_SCALE * logits
+        return RIDGE_SCALE * logits[:, 0]
 
 
 def cross_validated(eigenvalues: np.ndarray, energies: np.ndarray, rows: float) -> float:

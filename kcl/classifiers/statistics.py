@@ -39,10 +39,10 @@ class ClassSums:
         """Zero for a label without rows."""
         return self.sums / np.maximum(self.counts, 1)[:, None]
 
-    def add(self, rows: np.ndarray, labels: np.ndarray) -> None:
+    def add(self, rows: np.ndarray, labels: np.ndarray, sign: int = 1) -> None:
         for label, of_label in rows_by_value(labels).items():
-            self.counts[label] += len(of_label)
-            self.sums[label] += rows[of_label].sum(axis=0, dtype=np.float64)
+            self.counts[label] += sign * len(of_label)
+            self.sums[label] += sign * rows[of_label].sum(axis=0, dtype=np.float64)
 
     def __add__(self, other: "ClassSums") -> "ClassSums":
         return ClassSums(self.counts + other.counts, self.sums + other.sums)
@@ -116,18 +116,19 @@ class Statistics:
 
 
 def leaving_out(
-    rows: np.ndarray, means: np.ndarray, counts: np.ndarray
+    rows: np.ndarray, weights: np.ndarray, means: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What each group of rows takes from its class, which has this mean and count.
+    """Works out what each group of rows takes from its class, which has this mean and count.
 
-    `rows` has the shape (groups, rows of a group, width). Returns V, such that the scatter loses
-    V'V, and the mean that is left.
+    `rows` has the shape (groups, rows of a group, width), and each stands for `weights` images.
+    Returns V, such that the scatter loses V'V, and the mean that is left.
     """
     offsets = rows - means[:, None]
-    total = offsets.sum(axis=1)
-    remaining = (counts - rows.shape[1])[:, None]
-    stretch = (np.sqrt(counts[:, None] / remaining) - 1) / rows.shape[1]  # as the mean moves away
-    lost = offsets + (stretch * total)[:, None]
+    total = np.einsum("gk,gkd->gd", weights, offsets)
+    leaving = weights.sum(axis=1, keepdims=True)
+    remaining = counts[:, None] - leaving
+    stretch = (np.sqrt(counts[:, None] / remaining) - 1) / leaving  # as the mean moves away
+    lost = np.sqrt(weights)[..., None] * (offsets + (stretch * total)[:, None])
     return lost, means - total / remaining
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from kcl.display.terminal import percent, print_table
 from kcl.errors import first_few, printable
+from kcl.learner.report_page import accuracy_text, class_rows
 from kcl.learner.results import Erased, Mistake, Report, Scores
 from kcl.learner.storage.wording import details
 
@@ -39,29 +40,11 @@ def print_report(report: Report, kept: bool) -> None:
         print(f"Scores are calibrated, with an error of {report.calibration_error:.3f}.")
     elif kept:
         print("Scores are not calibrated. That needs validation images, of old classes too.")
-    before = report.before
     after = report.after
     if not after.counts:
         return
-    kinds = {"old": report.old_classes, "new": report.new_classes}
-    rows = [
-        [
-            name,
-            kind,
-            percent(before.per_class.get(name)),
-            percent(after.per_class.get(name)),
-            str(after.counts.get(name, 0)),
-        ]
-        for kind, names in kinds.items()
-        for name in names
-    ]
-    means = [
-        ["Mean", kind, percent(before.mean_over(names)), percent(after.mean_over(names)), ""]
-        for kind, names in kinds.items()
-        if names
-    ]
-    print()
-    print_table(["Accuracy in percent", "", "Before", "After", "Images"], [*rows, [""] * 5, *means])
+    print(f"\n{accuracy_text(after)}\n")
+    print_table(*class_rows(report))
     _print_unscorable(after)
     moves = [f"{name} {change:+.2f}" for name, change in report.class_changes.items() if change]
     if moves:
@@ -130,8 +113,7 @@ def print_learner(learner: "Learner", method: str, scores: Scores) -> None:
             for name in learner.class_names
         ],
     )
-    if scores.counts:
-        print(f"\nAccuracy over {sum(scores.counts.values())} images: {percent(scores.accuracy)}")
+    print(f"\n{accuracy_text(scores)}")
     _print_unscorable(scores)
     pairs = [f"{label} for {other} ({count})" for label, other, count in scores.confusions]
     if pairs:

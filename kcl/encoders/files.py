@@ -29,6 +29,8 @@ def load_model(path: Path, custom_objects: CustomObjects, what: str | None = Non
         or any(path.glob("*/saved_model.pb"))
     ):
         raise InputError(f"{path} is a SavedModel, whose layers Keras 3 cannot read.\n{_RESAVE}")
+    if path.suffix == ".keras" and path.is_file() and h5py.is_hdf5(path):
+        raise InputError(f"{path} does not load. {_advice(path)}")  # Keras would say "not found"
     try:
         model = keras.saving.load_model(path, custom_objects, compile=False, safe_mode=True)
         _restore_position_embeddings(model, path)

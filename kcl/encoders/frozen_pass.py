@@ -74,8 +74,10 @@ class FrozenPass:
         name = self._name(precision)
         threads = threads_in_use()["threads"]
         exported = compiled_cache.read(name)
-        if exported is not None:
-            return CompiledModel(exported, precision, threads) if exported else None
+        if exported == _CANNOT_BE_COMPILED:
+            return None
+        if exported and (kept := CompiledModel(exported, precision, threads)).is_accepted():
+            return kept
         log.info("Compiling the backbone for this CPU, which is done only the first time.")
         try:
             exported = openvino_runtime.compile_model(self._backbone, precision)

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def load_preset(
     logging.getLogger("kcl").info(
         f"Loading {options.backbone}, which is downloaded the first time."
     )
+    options = replace(options, backbone=os.path.expanduser(options.backbone))  # noqa: PTH111
     try:
         converter = keras_hub.layers.ImageConverter.from_preset(options.backbone)
         if converter:
@@ -64,11 +66,23 @@ def load_preset(
     return replace(options, **trained_with | chosen), network, None if options.resize else share
 
 
+def revision_of(preset: str) -> str | None:
+    """Returns the commit of a model from Hugging Face that has just been loaded."""
+    if not preset.startswith("hf://"):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(preset.removeprefix("hf://"), "config.json")
+    return Path(path).parent.name if isinstance(path, str) else None
+
+
 def _config(preset: str, name: str) -> dict[str, Any]:
     from huggingface_hub import hf_hub_download
 
-    path = hf_hub_download(preset.removeprefix("hf://"), name)
-    return dict(json.loads(Path(path).read_text("utf-8")))
+    path = Path(preset, name)
+    if preset.startswith("hf://"):
+        path = Path(hf_hub_download(preset.removeprefix("hf://"), name))
+    return dict(json.loads(path.read_text("utf-8")))
 
 
 def _at_size(preset: str, side: int, trained_side: int, antialias_positions: bool) -> keras.Model:
@@ -107,7 +121,7 @@ def _on_grid(positions: np.ndarray, side: int) -> np.ndarray:
 
 def _crop_of_timm(preset: str) -> dict[str, Any]:
     """keras-hub's converter leaves it out."""
-    if not preset.startswith("hf://"):
+    if not (preset.startswith("hf://") or Path(preset).is_dir()):
         return {}
     trained_with = _config(preset, "config.json").get("pretrained_cfg", {})
     return {"central_share": trained_with.get("crop_pct")}

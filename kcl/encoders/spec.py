@@ -18,7 +18,7 @@ from kcl.encoders.backbones import build_backbone, standardize
 from kcl.encoders.encoder import Encoder
 from kcl.encoders.files import CustomObjects, load_model, round_trip
 from kcl.encoders.patches import LARGEST_SIDE, build_patch_backbone
-from kcl.encoders.presets import load_preset
+from kcl.encoders.presets import load_preset, revision_of
 from kcl.errors import InputError, first_line
 from kcl.options.network import NetworkOptions
 from kcl.pipelines.images.image_format import DEFAULT_SIZE, FormatRequest
@@ -35,6 +35,7 @@ class EncoderSpec:
     custom_objects: CustomObjects = None
     central_share: float | None = None  # of a preset's own crop
     antialias_positions: bool = True  # where a preset's are sampled down for small images
+    revision: str | None = None  # of a hub's model
 
     def __post_init__(self) -> None:
         check_keras()
@@ -60,7 +61,11 @@ class EncoderSpec:
         if options.backbone_kind == "preset":
             options, network, share = load_preset(options, antialias_positions)
             return cls(
-                options, network, central_share=share, antialias_positions=antialias_positions
+                options,
+                network,
+                central_share=share,
+                antialias_positions=antialias_positions,
+                revision=revision_of(options.backbone),
             )
         return cls.around(
             load_model(Path(options.backbone), custom_objects), options, custom_objects

@@ -36,6 +36,7 @@ def describe(
         "natural_class_order": prepared.natural_class_order,
         "image_format": asdict(runner.method.image_encoder.format),
         "antialias_positions": spec.antialias_positions,
+        "backbone_revision": spec.revision,
         "tasks": [
             {
                 "classes": [benchmark.class_names[label] for label in task.classes],

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from kcl.backend.startup import refuse_a_forked_process
 from kcl.backend.strategies import set_numerics
 from kcl.encoders.spec import EncoderSpec
 from kcl.engine.callbacks.checkpointing import Checkpointing
@@ -44,7 +45,7 @@ from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.streams.task_stream import TaskStream
 from kcl.store import migrations
-from kcl.store.atomic import exclusive
+from kcl.store.atomic import exclusive, require_folder_renames
 from kcl.store.checkpoints import Checkpoint, Progress
 
 
@@ -76,6 +77,7 @@ def run_experiment(
         if not cluster.is_chief:
             run.train([Checkpointing(directory.checkpoints)])
             return run
+        require_folder_renames(path)
         directory.begin(run.description)
         board = TensorBoard(directory.tensorboard)
         run.train([board, *callbacks, Checkpointing(directory.checkpoints, board.flush)])
@@ -95,6 +97,7 @@ class Run:
         begun: dict[str, Any] | None = None,
     ) -> None:
         """`begun` is the stored description of a run that this one continues."""
+        refuse_a_forked_process()
         settings = experiment.run
         execution = experiment.execution
         self.experiment = experiment
@@ -321,6 +324,7 @@ class Run:
         snapshot = Snapshot(
             fit=fit,
             network=asdict(self.experiment.network),
+            backbone_revision=self.description["backbone_revision"],
             history=history,
             pixel_range=self.experiment.data.pixel_range,
         )

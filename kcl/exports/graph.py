@@ -30,7 +30,9 @@ def predicted(
 
 def _novelty_shares(novelty: Novelty, features: tf.Tensor) -> tf.Tensor:
     whitening, centres = novelty.whitened
-    distances = squared_distances(unit_rows(features) @ whitening, centres) / novelty.allowances
+    factors, offsets = novelty.allowances()
+    squared = squared_distances(unit_rows(features) @ whitening, centres)
+    distances = tf.nn.relu(squared * factors - offsets)
     least = tf.reduce_min(distances, axis=1)
     if len(centres) > 1:
         least /= tf.reduce_mean(distances, axis=1) + 1e-30

@@ -73,7 +73,7 @@ def with_classes_merged(old: Snapshot, label: int, into: int) -> Snapshot:
     change = Change.none(catalogue).settled()  # a conflict between the two has ended
     ids = np.arange(len(old.classes.names), dtype=np.int32)
     ids[label] = into
-    fit, _ = calibrated(old.fit.relabelled(ids, catalogue).finish(change))
+    fit = calibrated(old.fit.relabelled(ids, catalogue).finish(change))
     new = replace(old.with_fit(fit, change), history=format_1.under_new_ids(old.history, ids))
     return new.after("merge_classes", name=old.classes.names[label], to=old.classes.names[into])
 

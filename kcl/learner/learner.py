@@ -14,6 +14,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 
+from kcl.backend.startup import refuse_a_forked_process
 from kcl.backend.tensorflow_internals import leaving_no_kernels
 from kcl.encoders.cache import erase_from_shared_caches
 from kcl.encoders.files import CustomObjects, load_model
@@ -91,7 +92,8 @@ class Learner:
         Args:
             backbone: A keras-hub preset, a `.keras` file, a model, `"patches"`, `"resnet18"` or
                 `"mlp"`. The default needs the `pretrained` extra.
-            method: A name or a class. By default `ridge` on a frozen backbone, else `ccl_fp_plus`.
+            method: A name or a class. By default `discriminant` on a frozen backbone, and else
+                `ccl_fp_plus`.
             custom_objects: Your own layers by name, as Keras takes them.
             **options: The flags of `kcl update` for the network and the method, `seed` and
                 `keep_features`.
@@ -99,6 +101,7 @@ class Learner:
         Returns:
             The learner.
         """
+        refuse_a_forked_process()
         name, model = name_and_model(backbone)
         settings = LearnerSettings.from_values({"backbone": name, "method": method, **options})
         spec = EncoderSpec.of(settings.network, model, custom_objects)
@@ -177,8 +180,8 @@ class Learner:
         Returns:
             The learner.
         """
+        refuse_a_forked_process()
         store = Store(local_path(path, "A learner's folder"))
-
         if previous and version is not None:
             raise InputError("Give either previous or version.")
 
@@ -669,6 +672,7 @@ class Learner:
 
     @property
     def _taught(self) -> Snapshot:
+        refuse_a_forked_process()
         snapshot = self._snapshot
         if not isinstance(snapshot, Snapshot):
             raise InputError("The learner knows no class yet. Call learn first.")
@@ -683,6 +687,7 @@ class Learner:
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
+        refuse_a_forked_process()
         with self._turn_to_change:
             if self._is_changing:
                 raise InputError("A learner cannot be changed from within its own update.")

@@ -13,7 +13,7 @@ def merged(old: Snapshot, other: Snapshot) -> Snapshot:
     other.fit.require_exact("merge")
     check_alike(old.model, other.model)
     change, ids = joined(old.catalogue, other.catalogue, update=old.updates + 1)
-    fit, _ = calibrated(old.fit.merged(other.fit, ids, change.before).finish(change))
+    fit = calibrated(old.fit.merged(other.fit, ids, change.before).finish(change))
 
     new = replace(old.with_fit(fit, change), pixel_range=old.pixel_range or other.pixel_range)
     first_new = len(old.classes.names)

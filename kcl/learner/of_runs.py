@@ -9,10 +9,11 @@ from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.classes import Classes
 from kcl.learner.catalogue.identity import rows_of
 from kcl.learner.catalogue.labelling import sole_sightings
-from kcl.learner.catalogue.origins import Origin, absolute
+from kcl.learner.catalogue.origins import Origin
 from kcl.learner.fits.fit import Fit
 from kcl.learner.fits.kinds import fit_of
 from kcl.learner.fits.model import Model
+from kcl.pipelines.paths import absolute
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.digests import with_digests
 

@@ -24,8 +24,8 @@ from kcl.learner.snapshot import Snapshot, Untaught
 from kcl.learner.teaching import Callbacks, Teaching, scores_in
 from kcl.options import defaults
 from kcl.options.fields import fields_of
-from kcl.options.learner import LearnerSettings, UpdateOptions
-from kcl.options.network import NetworkOptions
+from kcl.options.learner import DEFAULT_BACKBONE, LearnerSettings, UpdateOptions
+from kcl.options.network import BUILT_IN_BACKBONES, NetworkOptions
 from kcl.options.registry import find_method
 from kcl.pipelines.datasets.folders import load_files
 from kcl.pipelines.images.image_format import FormatRequest
@@ -70,7 +70,13 @@ class Refit:
             compare=self._compare,
         )
         new, report = teaching.apply(arrivals, callbacks)
-        new = replace(old, fit=new.fit, network=start.network, pixel_range=new.pixel_range)
+        new = replace(
+            old,
+            fit=new.fit,
+            network=start.network,
+            backbone_revision=start.backbone_revision,
+            pixel_range=new.pixel_range,
+        )
         return new.after(
             "refit",
             method=new.entry.name,
@@ -100,7 +106,7 @@ class Refit:
         values = {"seed": old.model.seed} | self.choices
         if self.method not in (None, old.entry.name):
             return LearnerSettings.of(network, find_method(self.method), values)
-        situations = defaults.situations_of_learner(NetworkOptions.pick(old.network))
+        situations = defaults.situations_of_learner(_like(old))
         usual = defaults.defaults_of(old.entry.options, {"protocol": "update"}, situations)
         chosen = {name: value for name, value in vars(old.options).items() if value != usual[name]}
         return LearnerSettings.of(network, old.entry, chosen | values)
@@ -133,7 +139,7 @@ class Refit:
                 "This learner has trained its backbone on its photos, so a refit would score them "
                 "as if they were new. Name the backbone to start from."
             )
-        settings = self._settings(NetworkOptions.pick(old.network))
+        settings = self._settings(_like(old))
         if getattr(settings.options, "adapter_rank", 0):
             raise InputError("An adapter changes the backbone. Name the backbone too.")
         start = replace(
@@ -201,6 +207,13 @@ class Refit:
                 identified(of_known_classes(data, old.classes), old.catalogue.rows)
             )
         return Comparison.of_refit(old, Assessment.of(old, validation), new, now)
+
+
+def _like(snapshot: Snapshot) -> NetworkOptions:
+    """Returns a network that gives a method the same defaults, and needs no file."""
+    name = snapshot.network["backbone"]
+    backbone = name if name in BUILT_IN_BACKBONES else DEFAULT_BACKBONE
+    return NetworkOptions(backbone, freeze_backbone=snapshot.network["freeze_backbone"])
 
 
 def _not_found(names: list[str]) -> InputError:

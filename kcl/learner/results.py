@@ -1,5 +1,6 @@
 """What a Learner tells its caller."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -92,6 +93,9 @@ class Scores:
         unscorable: The number of images of each class that are left out of it too, because they
             were learned and cannot be scored as if they were not.
         confusions: The ten most frequent errors, as (label, predicted, count).
+        scenes: How many separate photos each class's images amount to, given their near-copies.
+        too_few: The classes that had only one image left to learn from as each was left out, so
+            that their accuracy is too low.
         mistakes: The images that got a wrong label.
     """
 
@@ -101,10 +105,39 @@ class Scores:
     unscorable: dict[str, int] = field(default_factory=dict)
     confusions: tuple[tuple[str, str, int], ...] = ()
     mistakes: tuple[Mistake, ...] = field(default=(), repr=False)
+    scenes: dict[str, float] = field(default_factory=dict, repr=False)
+    too_few: tuple[str, ...] = ()
+
+    @property
+    def _unscored_classes(self) -> int:
+        return len(self.unscorable.keys() - self.per_class.keys())
 
     @property
     def accuracy(self) -> float | None:
-        """In percent, over all images."""
+        """The mean of the classes' accuracies. None if over a tenth of them have too few images."""
+        classes = len(self.per_class) + self._unscored_classes
+        if not self.per_class or self._unscored_classes + len(self.too_few) > classes / 10:
+            return None
+        return fmean(self.per_class.values())
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Wilson's 95% interval of `accuracy`, in which a class without a score may have any."""
+        if self.accuracy is None:
+            return None
+        mean = self.accuracy / 100
+        photos = len(self.per_class) ** 2 / sum(
+            1 / n for n in (self.scenes or self.counts).values()
+        )
+        doubt = 1.96**2 / photos
+        middle = (mean + doubt / 2) / (1 + doubt)
+        half = math.sqrt(doubt * mean * (1 - mean) + doubt**2 / 4) / (1 + doubt)
+        share = len(self.per_class) / (len(self.per_class) + self._unscored_classes)
+        return 100 * share * (middle - half), 100 * (1 - share * (1 - middle - half))
+
+    @property
+    def image_accuracy(self) -> float | None:
+        """In percent, over all scored images, so that large classes count for more."""
         return fmean(self.per_class.values(), list(self.counts.values())) if self.counts else None
 
     def mean_over(self, classes: Iterable[str]) -> float | None:
@@ -113,10 +146,13 @@ class Scores:
         return fmean(scored) if scored else None
 
     def to_dict(self) -> dict[str, Any]:
-        """The attributes and `accuracy`, as plain values for JSON."""
+        """The attributes and the properties, as plain values for JSON."""
         return {
             "accuracy": self.accuracy,
+            "interval": self.interval and list(self.interval),
+            "image_accuracy": self.image_accuracy,
             **vars(self),
+            "too_few": list(self.too_few),
             "confusions": [{"label": a, "predicted": b, "count": n} for a, b, n in self.confusions],
             "mistakes": [mistake.to_dict() for mistake in self.mistakes],
         }

@@ -17,7 +17,7 @@ from kcl.learner import format_1
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.delivery import all_images
 from kcl.learner.catalogue.identity import find_photos, rows_of, under_known_ids
-from kcl.learner.catalogue.origins import absolute, files_of
+from kcl.learner.catalogue.origins import files_of
 from kcl.learner.catalogue.rows import Rows
 from kcl.learner.reading import Reading
 from kcl.learner.results import Example, example_name
@@ -26,8 +26,8 @@ from kcl.pipelines.datasets.grids import TABLE_SUFFIXES
 from kcl.pipelines.datasets.labelled_folders import has_a_table
 from kcl.pipelines.datasets.loading import is_table, is_training_and_test
 from kcl.pipelines.datasets.rows import split_named
-from kcl.pipelines.images.pixels import is_path
-from kcl.pipelines.paths import local_path
+from kcl.pipelines.images.pixels import content_if_open, is_path
+from kcl.pipelines.paths import absolute, local_path
 from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.streams.digests import rows_with, with_digests
 
@@ -47,6 +47,7 @@ class Selection:
     @classmethod
     def of(cls, snapshot: Snapshot, given: Any, reading: Reading) -> "Selection":
         """Takes examples or their ids, labelled data, or images. No label plays a part."""
+        given = content_if_open(given)
         if _is_labelled(given):
             return cls._of_data(snapshot, reading.for_update().labelled_with_warnings(given))
         if is_path(given) and local_path(given, "An image").is_dir():

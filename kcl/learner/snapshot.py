@@ -30,6 +30,7 @@ from kcl.prediction.predictor import Predictor
 class Snapshot:
     fit: Fit
     network: dict[str, Any]  # the options that made the backbone
+    backbone_revision: str | None = None  # of a hub's model
     history: History = field(default_factory=list)
     keep_features: bool = True
     pixel_range: PixelRange = None
@@ -85,7 +86,7 @@ class Snapshot:
 
     def changed(self, change: Change, images: Source | None = None) -> "Snapshot":
         """Makes a change that takes no gradient step, and calibrates again."""
-        fit, _ = calibrated(self.fit.apply(change, images))
+        fit = calibrated(self.fit.apply(change, images))
         return self.with_fit(fit, change)
 
     def with_fit(self, fit: Fit, change: Change) -> "Snapshot":
@@ -132,5 +133,6 @@ class Untaught:
         return Snapshot(
             fit=fit_of(model, self.catalogue, novelty=Novelty.none(0, encoder.width)),
             network=asdict(settings.network),
+            backbone_revision=self.spec.revision,
             keep_features=settings.keep_features,
         )

@@ -34,6 +34,7 @@ from kcl.pipelines.streams.task_stream import TaskStream
 
 Callbacks = Sequence[keras.callbacks.Callback]
 
+_SPARED = 0.2
 _SCORES = ("new_accuracy", "old_accuracy", "forgetting")  # those that the history keeps
 
 
@@ -61,7 +62,7 @@ class Teaching:
         if update_options.validation_fraction or (draft.takes_steps and draft.features_are_final):
             encoder.cache_features("private")  # they are needed twice
         with encoder.frozen_in(update_options.precision):
-            arrivals = self._split(draft, arrivals)
+            arrivals = _sparing_some(draft, self._split(draft, arrivals))
         report = self.plan(arrivals)
         Change(arrivals.before, arrivals.after).settled()  # it refuses to leave nothing
         _forget_moved_images(draft.model, arrivals)
@@ -78,8 +79,10 @@ class Teaching:
             if len(stream.source) or not draft.takes_steps:
                 engine.teach(stream)
             change = with_features(draft, arrivals, start.keep_features)
-        validation_images = draft.images_of(validation)
-        fit, assessment = calibrated(draft.finish(change, arrivals.images), validation_images)
+        is_of_a_class = np.isin(validation.labels, change.after.classes.labels)
+        validation_images = draft.images_of(validation.take(np.flatnonzero(is_of_a_class)))
+        fit = calibrated(draft.finish(change, arrivals.images), validation_images)
+        assessment = Assessment.of(fit, validation_images)
         report = replace(report, steps=engine.progress.total_steps)
         report = self._scored(report, fit, assessment, arrivals, validation)
         encoder.cache_features(None)
@@ -151,6 +154,20 @@ class Teaching:
         return model.stream(source, task=model.method.tasks_begun, outside=outside)
 
 
+def _sparing_some(draft: Fit, arrivals: Arrivals) -> Arrivals:
+    """Keeps some photos from the steps that shape a closed-form classifier's features.
+
+    It still learns them, and they are the ones on which it can score itself.
+    """
+    rows = arrivals.rows[arrivals.rows.learned]
+    shapes_features = draft.gives_rows_features and not draft.features_are_final
+    if not shapes_features or arrivals.rows.held_out.sum() >= _SPARED * len(rows):
+        return arrivals
+    spared = rows.digests[held_out(draft.catalogue, Catalogue.of(rows), _SPARED, draft.model.seed)]
+    after = arrivals.after.edited(arrivals.after.find(spared), shaped_features=False)
+    return replace(arrivals, after=after)
+
+
 def lacking_features(fit: Fit, arrivals: Arrivals, keep_features: bool) -> np.ndarray:
     """Returns the positions of the update's rows that are to get features."""
     after = arrivals.after
@@ -178,4 +195,8 @@ def _forget_moved_images(model: Model, arrivals: Arrivals) -> None:
 def _trained_on(draft: Fit, arrivals: Arrivals) -> Source:
     """Selects the images that gradient steps see."""
     relearns = draft.model.method.relearns_known_images and arrivals.changing.any()
-    return arrivals.take((arrivals.changing | relearns) & arrivals.rows.learned & draft.takes_steps)
+    rows = arrivals.rows
+    is_spared = ~rows.shaped_features & draft.can_leave_out(rows)
+    return arrivals.take(
+        (arrivals.changing | relearns) & rows.learned & ~is_spared & draft.takes_steps
+    )

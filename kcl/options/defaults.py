@@ -71,12 +71,13 @@ def network_for_run(method: Entry, dataset: str, values: Values) -> NetworkOptio
 
 
 def network_for_learner(values: Values) -> NetworkOptions:
+    """A learner sees the whole photo, where a preset would crop it."""
     pretrained = NetworkOptions.pick(values).backbone_kind != "built in"
-    return NetworkOptions.pick({"freeze_backbone": pretrained} | values)
+    return NetworkOptions.pick({"freeze_backbone": pretrained, "resize": "stretch"} | values)
 
 
 def method_for_learner(network: NetworkOptions) -> str:
-    return "ridge" if network.freeze_backbone else "ccl_fp_plus"
+    return "discriminant" if network.freeze_backbone else "ccl_fp_plus"
 
 
 def is_mnist(dataset: str) -> bool:

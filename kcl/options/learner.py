@@ -127,12 +127,15 @@ class LearnerSettings:
         common = {"method", "seed", "keep_features", *fields_of(NetworkOptions)}
         chosen = {name: value for name, value in values.items() if name not in common}
         situations = defaults.situations_of_learner(network)
+        keep_features = CreationOptions.pick(values).keep_features
+        if not keep_features and "random_layer" in fields_of(method.options):
+            chosen["random_layer"] = 0  # its sums are made from the rows' features
         return cls(
             network=network,
             method=method,
             options=defaults.resolve(method, {"protocol": "update"} | chosen, situations),
             seed=RunOptions(seed=values.get("seed", 0)).seed,
-            keep_features=CreationOptions.pick(values).keep_features,
+            keep_features=keep_features,
         )
 
 

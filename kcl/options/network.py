@@ -1,5 +1,6 @@
 """The options of the backbone, and of the images that it takes."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,12 +20,19 @@ _IGNORED_BY = {
 }
 
 
+def is_downloaded_model(name: str) -> bool:
+    """Tells the folder of a model from Hugging Face, or of a keras-hub preset."""
+    marks = ("model.safetensors", "model.safetensors.index.json", "image_converter.json")
+    folder = os.path.expanduser(name)  # noqa: PTH111
+    return any(os.path.isfile(os.path.join(folder, mark)) for mark in marks)  # noqa: PTH113, PTH118
+
+
 @dataclass(frozen=True)
 class NetworkOptions(Options):
     backbone: str = option(
         "resnet18",
-        "mlp (the default for MNIST), resnet18, patches, a .keras file, or a keras-hub "
-        "preset such as hf://timm/resnet18.a1_in1k.",
+        "mlp (the default for MNIST), resnet18, patches, a .keras file, a keras-hub "
+        "preset such as hf://timm/resnet18.a1_in1k, or the folder of one.",
     )
     width: int | None = option(
         None,
@@ -54,8 +62,8 @@ class NetworkOptions(Options):
     resize: str | None = option(
         None,
         "For images of another size: stretch them; crop the central square; crop_margin, the "
-        "central 224/256 of that; or crop_only, without scaling. Unset, a preset's own "
-        "or stretch.",
+        "central 224/256 of that; or crop_only, without scaling. Unset, stretch, or in "
+        "a run a preset's own.",
         choices=("stretch", "crop", "crop_margin", "crop_only"),
     )
     interpolation: str | None = option(
@@ -84,6 +92,13 @@ class NetworkOptions(Options):
                 f"Unknown backbone {self.backbone!r}.{hint} Give mlp, resnet18, patches, a .keras "
                 "file, or a preset such as hf://timm/resnet18.a1_in1k."
             )
+        if re.fullmatch(
+            r"\w[\w-]*/[\w.-]+(?<!\.keras)(?<!\.h5)", self.backbone
+        ) and not names_a_path(self.backbone):
+            raise InputError(
+                f"{self.backbone} does not exist. For a model from Hugging Face, write "
+                f"hf://{self.backbone}."
+            )
         if self.backbone_kind == "file" and self.input_range is None:
             raise InputError(
                 "State the pixel range that your backbone takes: set input_range to 0,255 or 0,1 "
@@ -92,7 +107,7 @@ class NetworkOptions(Options):
 
     @property
     def backbone_kind(self) -> str:
-        if "://" in self.backbone:
+        if "://" in self.backbone or is_downloaded_model(self.backbone):
             return "preset"
         if self.backbone in BUILT_IN_BACKBONES:
             return "built in"

@@ -26,6 +26,7 @@ _BUILT_IN = {
     "sdc": "kcl.methods.exemplar_free.sdc:Sdc",
     "fecam": "kcl.methods.closed_form.fecam:Fecam",
     "simplecil": "kcl.methods.closed_form.simplecil:Simplecil",
+    "discriminant": "kcl.methods.closed_form.discriminant:Discriminant",
     "ridge": "kcl.methods.closed_form.ridge:Ridge",
     "ranpac": "kcl.methods.closed_form.ranpac:Ranpac",
     "anacp": "kcl.methods.closed_form.anacp:Anacp",

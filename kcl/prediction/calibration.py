@@ -11,18 +11,24 @@ _BINS = 10
 
 @dataclass(frozen=True)
 class Calibration:
-    """The factor on the logits, with the scores that it gave to images that were not learned."""
+    """The factor on the logits, with the scores that it gave to images that were not learned.
+
+    The weights of each class's images add up alike.
+    """
 
     sharpness: float | None = None  # None if the scores are not calibrated
     scores: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     hits: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    weights: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @classmethod
     def restored(cls, sharpness: float | None, arrays: Arrays, name: str) -> "Calibration":
-        return cls(sharpness, arrays[f"{name}/scores"], arrays[f"{name}/hits"])
+        scores = arrays[f"{name}/scores"]
+        weights = arrays.get(f"{name}/weights", np.ones_like(scores))  # up to format 3, none
+        return cls(sharpness, scores, arrays[f"{name}/hits"], weights)
 
     def arrays(self, name: str) -> Arrays:
-        return {f"{name}/scores": self.scores, f"{name}/hits": self.hits}
+        return {f"{name}/{part}": getattr(self, part) for part in ("scores", "hits", "weights")}
 
     @property
     def error(self) -> float | None:
@@ -30,12 +36,14 @@ class Calibration:
         if not len(self.scores):
             return None
         bins = np.minimum(self.scores * _BINS, _BINS - 1).astype(int)
-        return float(np.abs(np.bincount(bins, self.scores - self.hits)).sum() / len(bins))
+        gaps = np.bincount(bins, self.weights * (self.scores - self.hits))
+        return float(np.abs(gaps).sum() / self.weights.sum())
 
     def least_score(self, precision: float) -> float:
         """Returns the lowest score above which labels reach this precision, or else 2."""
         order = np.argsort(-self.scores)
         scores = self.scores[order]
-        precisions = np.cumsum(self.hits[order]) / np.arange(1, len(order) + 1)
+        weights = self.weights[order].astype(np.float64)
+        precisions = np.cumsum(weights * self.hits[order]) / np.cumsum(weights)
         last_of_equals = np.diff(scores, append=-1) < 0
         return float(scores[last_of_equals & (precisions >= precision)].min(initial=2))

@@ -80,5 +80,8 @@ def compiled_predictor(version: Version) -> Predictor[CompiledNetwork] | None:
 def _compiled_backbone(digest: str) -> CompiledModel | None:
     backbone = _backbones.get(digest)
     if backbone is None and (exported := compiled_cache.compiled_file(digest)):
-        backbone = _backbones[digest] = CompiledModel(exported, "float32", threads=usable_cores())
+        backbone = CompiledModel(exported, "float32", threads=usable_cores())
+        if not backbone.is_accepted():
+            return None
+        _backbones[digest] = backbone
     return backbone

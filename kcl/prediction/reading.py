@@ -16,7 +16,13 @@ from kcl.pipelines.datasets.inspection import Inspection, Photo, may_be_an_image
 from kcl.pipelines.datasets.layouts import files_at
 from kcl.pipelines.images.image_format import ImageFormat
 from kcl.pipelines.images.known_files import UNKNOWN, file_digest
-from kcl.pipelines.images.pixels import PixelRange, PixelReader, RememberedRange, is_path
+from kcl.pipelines.images.pixels import (
+    PixelRange,
+    PixelReader,
+    RememberedRange,
+    content_if_open,
+    is_path,
+)
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.paths import local_path
 from kcl.pipelines.sources import Original, Source
@@ -53,7 +59,7 @@ class ImageReading:
         items = list[Any]()
         digests = list[int]()  # of their files
         originals = dict[int, Original]()  # of the files that have been decoded
-        for are_paths, run in itertools.groupby(_one_by_one(images), is_path):
+        for are_paths, run in itertools.groupby(map(content_if_open, _one_by_one(images)), is_path):
             if are_paths:
                 for files in _in_parts(run):
                     photos = self._readable(files, read, fitted)
@@ -109,6 +115,7 @@ class ImageReading:
 
 
 def _one_by_one(images: Any) -> Iterable[Any]:
+    images = content_if_open(images)
     if getattr(images, "ndim", None) == 3 and images.shape[-1] in (1, 3, 4):
         raise InputError(
             f"Expected a batch of images. For one of shape {images.shape}, pass [image]."

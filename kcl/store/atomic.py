@@ -92,6 +92,20 @@ def _claimed(partial: Path) -> Iterator[None]:
                     file.unlink()
 
 
+def require_folder_renames(folder: Path) -> None:
+    """Finds out before any long work that a learner cannot be saved here."""
+    before, after = (folder / f".probe{PARTIAL}{uuid.uuid4().hex[:8]}" for _ in range(2))
+    with writing(folder), _claimed(before), _claimed(after):
+        before.mkdir()
+        try:
+            before.replace(after)
+        except OSError as error:
+            raise InputError(
+                f"Folders cannot be renamed in {folder} ({error.strerror}), as in a mounted flat "
+                "bucket, and saving needs that. Work in a local folder, and copy it there."
+            ) from error
+
+
 def clear_abandoned(folder: Path) -> None:
     """Removes the partial files and folders that no living process holds."""
     for path in list(folder.glob(f".*{PARTIAL}*")):

@@ -49,7 +49,8 @@ class Checkpoint(NamedTuple):
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Raises one of `DAMAGE` unless every array matches its checksum."""
     with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-        return dict(archive)
+        # Under NumPy 2.0 and 2.1, an earlier kcl stored that keyword of savez as an array.
+        return {name: archive[name] for name in archive if name != "allow_pickle"}
 
 
 class Checkpoints:

@@ -37,6 +37,7 @@ class Description:
     options: dict[str, Any]
     seed: int
     network: dict[str, Any]
+    backbone_revision: str | None = None
     image_format: ImageFormat
     frozen_backbone: bool
 

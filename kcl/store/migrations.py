@@ -67,7 +67,8 @@ _EARLIEST_PROGRESS = {"passes": None}  # format 1 did not count them
 
 _BESIDE_THE_METHOD = (
     *("tasks_begun", "attributes/", "memory/", "novelty/", "held_out/", "images/"),
-    *("calibration/scores", "calibration/hits", "inherited_calibration/"),
+    *("calibration/scores", "calibration/hits", "calibration/weights"),
+    "inherited_calibration/",
 )
 _NUMBERED_BY_KERAS = r"variable(_\d+)?"
 _STATISTICS = ("counts", "means", "scatter")

@@ -152,7 +152,7 @@ class Version:
     def arrays_except(self, name: str, unread: Collection[str]) -> dict[str, np.ndarray]:
         """Reads part of an archive, and so does not check its digest."""
         with _as_archive(self.path_of(name)) as path, np.load(path) as archive:
-            return {key: archive[key] for key in archive if key not in unread}
+            return {key: archive[key] for key in archive if key not in (*unread, "allow_pickle")}
 
     def files(self) -> list[str]:
         pages = map(page_name, range(self.description.pages))
@@ -210,7 +210,7 @@ class Store:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         if self.path.is_dir() and not (self.path / "versions").is_dir():  # noqa: SIM102
-            if {path.name for path in self.path.iterdir()} - {LOCK}:
+            if {path.name for path in self.path.iterdir() if PARTIAL not in path.name} - {LOCK}:
                 raise InputError(
                     f"{self.path} holds files that are no learner's. Name another folder."
                 )

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,11 @@ from kcl.prediction.predictor import Prediction
 from kcl.web.running import Refused
 from kcl.web.versions import Served
 
+T = TypeVar("T")
+
 MOST_IMAGES = 256  # of one request
+_LARGEST_IMAGES_A_REQUEST = 16
+_SMALL = 2_000_000  # pixels; larger images are decoded one at a time
 _BATCH_SIZES = (8, 4, 2, 1)  # the encoder would split or pad any other
 
 
@@ -28,7 +32,9 @@ class _Waiting(NamedTuple):
 class Batcher:
     """It belongs to one event loop. No image waits for a batch to fill."""
 
-    def __init__(self, most_requests: int) -> None:
+    def __init__(self, most_requests: int, most_pixels: int) -> None:
+        self._most_pixels = most_pixels
+        self._costly = ThreadPoolExecutor(1)
         self.requests = 0
         self._most_requests = most_requests
         self._waiting: list[_Waiting] = []
@@ -51,13 +57,33 @@ class Batcher:
     ) -> list[Prediction | InputError]:
         if len(images) > MOST_IMAGES:
             raise Refused(413, f"A request may have at most {MOST_IMAGES} images.")
-        return await asyncio.gather(*(self._predict_one(served, image, top_k) for image in images))
+        loop = asyncio.get_running_loop()
+        sizes = await loop.run_in_executor(self._decoders, list, map(served.pixels_of, images))
+        most = _LARGEST_IMAGES_A_REQUEST * self._most_pixels
+        if sum(size for size in sizes if size <= self._most_pixels) > most:
+            raise Refused(413, f"A request may have at most {most:,} pixels.")
+
+        # A request has a few images under way at a time, so that others get their turns.
+        under_way = asyncio.Semaphore(_BATCH_SIZES[0] if max(sizes) <= _SMALL else 1)
+
+        async def in_turn(image: bytes | np.ndarray, size: int) -> Prediction | InputError:
+            async with under_way:
+                return await self._predict_one(served, image, size, top_k)
+
+        return await asyncio.gather(*map(in_turn, images, sizes))
+
+    async def alone(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Does work that takes much memory, and never two such at once."""
+        return await asyncio.get_running_loop().run_in_executor(self._costly, work, *arguments)
 
     async def _predict_one(
-        self, served: Served, image: bytes | np.ndarray, top_k: int
+        self, served: Served, image: bytes | np.ndarray, size: int, top_k: int
     ) -> Prediction | InputError:
+        if size > self._most_pixels:
+            return InputError(f"An image may have {self._most_pixels:,} pixels. One has {size:,}.")
         loop = asyncio.get_running_loop()
-        pixels = await loop.run_in_executor(self._decoders, served.fitted, image)
+        decoders = self._decoders if size <= _SMALL else self._costly
+        pixels = await loop.run_in_executor(decoders, served.fitted, image)
         if isinstance(pixels, InputError):
             return pixels
         waiting = _Waiting(served, pixels, top_k, loop.create_future())
@@ -68,7 +94,8 @@ class Batcher:
 
     async def _work(self) -> None:
         loop = asyncio.get_running_loop()
-        while self._waiting:
+        while waiting := [each for each in self._waiting if not each.answer.done()]:
+            self._waiting = waiting
             batch = self._next_batch()
             served, _, top_k, _ = batch[0]
             images = [each.pixels for each in batch]

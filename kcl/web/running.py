@@ -5,16 +5,18 @@ import contextlib
 import signal
 import socket
 import threading
+import zlib
 from typing import Any
 
 import uvicorn
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from kcl.errors import InputError
 
-_LARGEST_BODIES_AT_ONCE = 16
+_LARGEST_BODIES_AT_ONCE = 4
 
 
 class Refused(Exception):
@@ -47,16 +49,41 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_for(app: ASGIApp) -> uvicorn.Server:
+def server_for(app: ASGIApp, header_seconds: float = 30) -> uvicorn.Server:
     """After SIGTERM, it finishes the requests that it has."""
-    config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=60)
+
+    class Impatient(H11Protocol):
+        """Closes a connection on which the next request's headers do not end in time."""
+
+        header_timer: asyncio.TimerHandle | None = None
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self.await_headers()
+
+        def on_response_complete(self) -> None:
+            super().on_response_complete()
+            self.await_headers()
+
+        def await_headers(self) -> None:
+            if self.header_timer:
+                self.header_timer.cancel()
+            self.header_timer = self.loop.call_later(header_seconds, self.close_if_waiting)
+
+        def close_if_waiting(self) -> None:
+            if self.cycle is None or self.cycle.response_complete:
+                self.transport.close()
+
+    config = uvicorn.Config(
+        app, http=Impatient, log_level="error", lifespan="on", timeout_graceful_shutdown=60
+    )
     return uvicorn.Server(config)
 
 
-def run(app: ASGIApp, listener: socket.socket) -> None:
+def run(app: ASGIApp, listener: socket.socket, header_seconds: float = 30) -> None:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again when it has ended
-    server_for(app).run([listener])
+    server_for(app, header_seconds).run([listener])
 
 
 class WholeBodies:
@@ -74,8 +101,10 @@ class WholeBodies:
             return
         body = bytearray()
         try:
-            self._check_size(int(Headers(scope=scope).get("content-length", 0)))
+            headers = Headers(scope=scope)
+            self._check_size(int(headers.get("content-length", 0)))
             if await self._read(receive, body):
+                self._decode(body, headers.get("content-encoding", "identity").lower())
                 await self._app(scope, _replaying(bytes(body), receive), send)
         except Refused as refusal:
             await refusal.response()(scope, receive, send)
@@ -98,6 +127,23 @@ class WholeBodies:
                     if not message.get("more_body"):
                         return True
         raise Refused(408, f"A request must arrive within {self._most_seconds:g} seconds.")
+
+    def _decode(self, body: bytearray, encoding: str) -> None:
+        """Inflates a body in place, up to the same limit."""
+        if encoding == "identity":
+            return
+        if encoding != "gzip":
+            raise Refused(415, "The only Content-Encoding is gzip.")
+        inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
+        try:
+            inflated = inflater.decompress(body, self._most_bytes + 1)
+        except zlib.error as error:
+            raise Refused(400, "The body is not in gzip, as its Content-Encoding says.") from error
+        self._held_bytes -= len(body)
+        body.clear()
+        self._take(inflated, body)
+        if not inflater.eof:
+            raise Refused(400, "The body's gzip is cut short.")
 
     def _take(self, chunk: bytes, body: bytearray) -> None:
         self._check_size(len(body) + len(chunk))

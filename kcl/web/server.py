@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -18,13 +19,17 @@ from starlette.routing import Route
 from kcl.errors import InputError
 from kcl.options.serving import ServerOptions
 from kcl.prediction.predictor import Prediction
-from kcl.web import tf_serving
-from kcl.web.batching import MOST_IMAGES, Batcher
+from kcl.web import forms, tf_serving
+from kcl.web.batching import Batcher
 from kcl.web.metrics import Measuring, Metrics
 from kcl.web.running import Refused, WholeBodies
 from kcl.web.versions import Served, Versions
 
-_MODEL_PATH = re.compile(r"(?P<name>[^/]+?)(/versions/(?P<version>\d+))?(?P<verb>/metadata|:\w+)?")
+T = TypeVar("T")
+
+_MODEL_PATH = re.compile(
+    r"(?P<name>[^/]+?)(/versions/(?P<version>[0-9]{1,19}))?(?P<verb>/metadata|:\w+)?"
+)
 
 
 class Server:
@@ -32,7 +37,7 @@ class Server:
         self._versions = versions
         self._name = name
         self._options = options
-        self._batcher = Batcher(options.queue_size)
+        self._batcher = Batcher(options.queue_size, most_pixels=round(options.max_megapixels * 1e6))
         self._metrics = Metrics(versions, self._batcher)
 
     def app(self) -> Starlette:
@@ -45,6 +50,12 @@ class Server:
                 Route("/metrics", self._prometheus),
             ],
             middleware=[
+                Middleware(
+                    CORSMiddleware,
+                    allow_origins=[origin.rstrip("/") for origin in options.allow_origin],
+                    allow_methods=["GET", "POST"],
+                    allow_headers=["Content-Encoding"],
+                ),
                 Middleware(Measuring, metrics=self._metrics),
                 Middleware(
                     WholeBodies,
@@ -79,7 +90,11 @@ class Server:
             raise Refused(400, "top_k must be a whole number, at least 1.")
         served = self._versions.current
         with self._batcher.place_in_queue():
-            outcomes = await self._outcomes(served, await _files_of(request), int(top_k))
+            files = [await request.body()]
+            content_type = request.headers.get("content-type", "")
+            if content_type.lower().startswith("multipart/"):
+                files = await asyncio.to_thread(forms.files_in, files[0], content_type)
+            outcomes = await self._outcomes(request, served, files, int(top_k))
         return JSONResponse({"predictions": [*map(_entry, outcomes)], "version": served.number})
 
     async def _as_tf_serving(self, request: Request) -> Response:
@@ -87,7 +102,7 @@ class Server:
         path = _MODEL_PATH.fullmatch(request.path_params["rest"])
         if path is None or path["name"] != self._name:
             raise Refused(404, f"The only model is {self._name}.")
-        if path["version"] not in (None, str(served.number)):
+        if path["version"] and int(path["version"]) != served.number:
             raise Refused(404, f"The only version in service is {served.number}.")
         asked = request.method, path["verb"]
         if asked == ("GET", None):
@@ -99,29 +114,34 @@ class Server:
         with self._batcher.place_in_queue():
             channels = served.predictor.format.channels
             body = await request.body()
-            images, in_rows = await asyncio.to_thread(tf_serving.read_request, body, channels)
-            outcomes = await self._outcomes(served, images, top_k=len(served.predictor.names))
+            images, in_rows = await self._batcher.alone(tf_serving.read_request, body, channels)
+            outcomes = await self._outcomes(
+                request, served, images, top_k=len(served.predictor.names)
+            )
         return JSONResponse(tf_serving.answer(served, outcomes, in_rows))
 
     async def _outcomes(
-        self, served: Served, images: Sequence[bytes | np.ndarray], top_k: int
+        self, request: Request, served: Served, images: Sequence[bytes | np.ndarray], top_k: int
     ) -> list[Prediction | InputError]:
-        outcomes = await self._batcher.predict(served, images, top_k)
+        outcomes = await _unless_abandoned(request, self._batcher.predict(served, images, top_k))
         self._metrics.count(outcomes)
         if all(isinstance(outcome, InputError) for outcome in outcomes):
             raise Refused(400, str(outcomes[0]))
         return outcomes
 
 
-async def _files_of(request: Request) -> list[bytes]:
-    """A form's fields that are no files are passed over, so that no path or URL is ever opened."""
-    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
-        return [await request.body()]
-    async with request.form(max_files=MOST_IMAGES + 1) as form:
-        files = [await part.read() for _, part in form.multi_items() if not isinstance(part, str)]
-    if not files:
-        raise Refused(400, "The form holds no file. With curl, write -F image=@photo.jpg.")
-    return files
+async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Stops the work if the client leaves. The request's body must have been read."""
+    working = asyncio.create_task(work)
+    leaving = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise Refused(499, "The client has left.")
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
 
 
 def _entry(outcome: Prediction | InputError) -> dict[str, Any]:

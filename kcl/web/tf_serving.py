@@ -12,6 +12,8 @@ from kcl.prediction.predictor import NO_NOVELTY, Prediction
 from kcl.web.running import Refused
 from kcl.web.versions import Served
 
+_MOST_LISTS_AND_TEXTS = 2_000_000  # each costs far more memory than its few bytes
+_WHITE_SPACE = dict.fromkeys(b" \t\r\n")
 _INPUTS = {"serving_default": "images", "serving_bytes": "image_bytes"}
 _OUTPUTS = {  # each with its type and its rank
     "classes": ("DT_STRING", 2),
@@ -62,6 +64,8 @@ class Asked(NamedTuple):
 
 
 def read_request(body: bytes, channels: int) -> Asked:
+    if sum(map(body.count, b'[{"')) > _MOST_LISTS_AND_TEXTS:
+        raise Refused(413, f"JSON may hold about {_MOST_LISTS_AND_TEXTS:,} pixels. Send files.")
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -92,20 +96,27 @@ def _named(value: Any, name: str) -> Any:
 
 
 def _file(value: Any) -> bytes:
+    """Decodes Base64 as TF Serving does: with white space, and with or without padding."""
     try:
-        return base64.b64decode(value["b64"], validate=True)
-    except (TypeError, KeyError, ValueError) as error:
+        text = value["b64"].translate(_WHITE_SPACE).rstrip("=")
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except (TypeError, KeyError, ValueError, AttributeError) as error:
         raise Refused(400, 'Give each file as {"b64": "its bytes in Base64"}.') from error
 
 
 def _pixels(values: list[Any], channels: int) -> list[np.ndarray]:
     wanted = f"Expected images of one shape (height, width, {channels}), in integers from 0 to 255."
     try:
-        images = np.array(values)
+        images = np.array(values, object)  # as any other type, text would be padded
     except ValueError as error:
         raise Refused(400, wanted) from error
-    shaped = images.ndim == 4 and images.shape[-1] == channels and images.dtype.kind == "i"
-    if not (shaped and images.min() >= 0 and images.max() <= 255):
+    shaped = images.ndim == 4 and images.shape[-1] == channels
+    if not (
+        shaped
+        and set(map(type, images.flat)) == {int}
+        and images.min() >= 0
+        and images.max() <= 255
+    ):
         raise Refused(400, wanted)
     return list(images.astype(np.uint8))
 

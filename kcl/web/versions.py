@@ -1,13 +1,17 @@
 """The version that a server answers with, and taking up a newer one."""
 
+import contextlib
+import io
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kcl.errors import InputError, first_line
+from kcl.pipelines.images.decoding import pixels_to_decode
 from kcl.pipelines.sources import Source
 from kcl.prediction.predictor import Prediction, Predictor
 from kcl.store.versions import Store, Version
@@ -19,6 +23,14 @@ class Served:
 
     predictor: Predictor
     number: int
+
+    def pixels_of(self, image: bytes | np.ndarray) -> int:
+        """Counts the pixels that decoding takes. It is 0 for a file that `fitted` will refuse."""
+        if isinstance(image, np.ndarray):
+            return int(image[..., 0].size)
+        with contextlib.suppress(Exception):  # Pillow raises many kinds on a damaged file
+            return pixels_to_decode(io.BytesIO(image), self.predictor.format.least_jpeg_side)
+        return 0
 
     def fitted(self, image: bytes | np.ndarray) -> np.ndarray | InputError:
         """A file's bytes or an array in the learner's format, or why it cannot be read."""
@@ -61,10 +73,13 @@ class Versions:
     def _newest_files(self) -> Any:
         """It changes with a new version, and as a copy of one is completed or mended."""
         try:
-            files = sorted(
-                path for version in self._store.versions()[-1:] for path in version.path.rglob("*")
-            )
-            return [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+            files = set[Path]()
+            for version in self._store.versions()[-1:]:
+                shared = map(version.path_of, version.stated("digests", if_damaged={}))
+                files |= {*version.path.rglob("*"), *filter(Path.exists, shared)}
+            return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
+        except InputError:  # of a later format, which loading will say
+            return self._store.versions()
         except OSError:
             return None
 

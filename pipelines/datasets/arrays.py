@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence, Sized
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,11 @@ import tensorflow as tf
 from kcl.backend.tensorflow_internals import inputs_of, keeps_labels, repeats_forever
 from kcl.errors import InputError, first_few, first_line
 from kcl.pipelines.datasets.names import ClassNames, as_label, number_labels
+from kcl.pipelines.datasets.rows import NO_LABEL, unlabelled_beside_training
 from kcl.pipelines.datasets.spool import Spool, write_spool
 from kcl.pipelines.images.image_format import FormatRequest
 from kcl.pipelines.images.known_files import UNKNOWN, file_digest
-from kcl.pipelines.images.pixels import PixelReader, is_path
+from kcl.pipelines.images.pixels import PixelReader, content_if_open, is_path
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.sources import Data
 
@@ -33,12 +35,19 @@ def from_spools(spools: Sequence[Spool], request: FormatRequest, class_names: Cl
     """A data set from a training spool and, optionally, a test spool."""
     if not all(len(spool.labels) for spool in spools):
         raise InputError("The data holds no images.")
+    if len(spools) > 1 and _spelled(spools[1]) == {NO_LABEL} - _spelled(spools[0]):
+        data = from_spools(spools[:1], request, class_names)
+        return replace(data, not_for_scoring=unlabelled_beside_training("test"))
     names, labels = number_labels([spool.labels for spool in spools], class_names)
     format = request.settle(set().union(*(spool.shapes() for spool in spools)))
     train, *test = (spool.source(ids, format) for spool, ids in zip(spools, labels, strict=True))
     digest = hashlib.sha256(json.dumps([names, [spool.digest for spool in spools]]).encode())
     digest.update(np.concatenate(labels).tobytes())
     return Data(names, train, test[0] if test else None, digest.hexdigest())
+
+
+def _spelled(spool: Spool) -> set[str]:
+    return set(map(str, np.unique(spool.labels)))
 
 
 def checked_pair(images: Any, labels: Any) -> tuple[Any, Any]:
@@ -157,7 +166,8 @@ def _spool(examples: Iterator[tuple[Any, Any]], read: PixelReader) -> Spool:
     files = []
 
     def decoded() -> Iterator[tuple[np.ndarray, Any]]:
-        for image, label in examples:
+        for given, label in examples:
+            image = content_if_open(given)
             yield read(image), as_label(label)
             is_file = is_path(image) or isinstance(image, bytes)
             files.append(file_digest(image) if is_file else UNKNOWN)

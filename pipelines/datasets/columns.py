@@ -67,6 +67,12 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
+def path_column_in(header: list[str], options: TableOptions) -> int | None:
+    names = [{_key(options.path_column)}] if options.path_column else _PATH_NAMES
+    found = (column for group in names for column, name in enumerate(header) if _key(name) in group)
+    return next(found, None)
+
+
 def find(grids: list[Grid], options: TableOptions, title: str) -> tuple[Grid, Columns]:
     """The first way to read the table that gives paths and labels."""
     starts = [list(itertools.islice(grid(), _LINES_TO_LOOK_AT)) for grid in grids]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import unicodedata
 from pathlib import Path
 
@@ -21,6 +22,8 @@ class Finder:
     def __init__(self, folder: Path, *, settled: bool, title: str, table_name: str = "") -> None:
         self._folder = folder
         self._nearby = [] if settled else [*subfolders(folder), folder.absolute().parent, Path()]
+        self._is_settled = settled
+        self._foreign_folders: int | None = None
         self._title = title
         self._table_name = table_name
         self._starts: dict[str, Path] = {}
@@ -33,6 +36,8 @@ class Finder:
         """The first path of a split that is found decides where all of them start."""
         path = _portable(written)
         found = self._within(self._starts.get(split, self._folder), path)
+        if self._is_settled and not found and re.match(r"/|\w+:/", str(path)):
+            return self._from_another_machine(path)
         if found or path.is_absolute() or split in self._starts:
             if found and not path.is_absolute():
                 self._starts.setdefault(split, self._folder)
@@ -51,6 +56,15 @@ class Finder:
             return None
         self._starts[split] = starts[0]
         return matches[starts[0]]
+
+    def _from_another_machine(self, path: Path) -> Path | None:
+        """Drops the leading folders of a path. The first path that is found decides how many."""
+        known = self._foreign_folders
+        for count in range(1, len(path.parts)) if known is None else [known]:
+            if found := self._within(self._folder, Path(*path.parts[count:])):
+                self._foreign_folders = count
+                return found
+        return None
 
     def _within(self, start: Path, path: Path) -> Path | None:
         if os.path.isfile(start / path):  # noqa: PTH113 (it never raises)
@@ -90,4 +104,4 @@ class Finder:
 
 def _portable(written: str) -> Path:
     written = written.replace("\\", "/")
-    return Path(written).expanduser() if written.startswith("~/") else Path(written)
+    return Path(os.path.expanduser(written)) if written.startswith("~/") else Path(written)  # noqa: PTH111

@@ -15,6 +15,7 @@ from kcl.pipelines.datasets.layouts import (
 from kcl.pipelines.datasets.names import by_number, whole_number
 from kcl.pipelines.datasets.rows import Listing, Splits, grouped, split_named
 from kcl.pipelines.datasets.tables import TableReader
+from kcl.pipelines.datasets.unread_labels import refuse_unread_labels
 
 _METADATA = ("metadata", "_classes")  # as Hugging Face and Roboflow name it
 
@@ -34,6 +35,7 @@ def read_folder(root: Path, tables: TableReader) -> Splits:
         others = _other_tables(root, tables)  # its one subfolder may just hold the images
         if others:
             return _by_tables(others, tables)
+    refuse_unread_labels(root, splits, [*_places(root)], tables)
     return {split: _as_known(listing, tables) for split, listing in splits.items()}
 
 

@@ -22,7 +22,7 @@ from kcl.pipelines.paths import local_path
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 # Some loaders need unlabelled images to lie in one subfolder.
-_NO_CLASS = {"unknown", "unlabeled", "unlabelled", "images", "all", "data", "test"}
+NO_CLASS = {"unknown", "unlabeled", "unlabelled", "images", "all", "data", "test"}
 IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".heic", ".heif"),
@@ -42,7 +42,9 @@ def visible(folder: Path) -> list[Path]:
         entries = sorted(folder.iterdir())
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-    shown = (p for p in entries if not p.name.startswith(".") and p.name.lower() not in _CLUTTER)
+    shown = (
+        p for p in entries if not p.name.startswith((".", "~$")) and p.name.lower() not in _CLUTTER
+    )
     return [path for path in shown if not _leads_up(path)]
 
 
@@ -126,7 +128,7 @@ def list_splits(root: Path, known: Collection[str] = ()) -> Splits:
     classes = {*known, *found["train"]}
     for test in sorted(tests, key=lambda split: HELD_OUT_WORDS.index(split.word)):
         name = str(split_named(test.word))
-        is_labelled = any(each in classes or each.lower() not in _NO_CLASS for each in test.classes)
+        is_labelled = any(each in classes or each.lower() not in NO_CLASS for each in test.classes)
         if not found.get(name):
             found[name] = _list_classes(test.path, classes) if is_labelled else {}
     return found

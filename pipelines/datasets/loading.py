@@ -1,7 +1,7 @@
 """One entry point for every kind of data set."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,13 @@ from kcl.pipelines.datasets.arrays import (
 )
 from kcl.pipelines.datasets.columns import TableOptions
 from kcl.pipelines.datasets.folders import load_files
-from kcl.pipelines.datasets.grids import TABLE_SUFFIXES
+from kcl.pipelines.datasets.grids import ARROW_SUFFIXES, TABLE_SUFFIXES, read_arrow
 from kcl.pipelines.datasets.labelled_folders import read_folder
 from kcl.pipelines.datasets.layouts import find_files
 from kcl.pipelines.datasets.names import ClassNames, as_label, names_by_label, number_labels
-from kcl.pipelines.datasets.rows import Listing, Splits, grouped
+from kcl.pipelines.datasets.rows import Listing, Splits, grouped, unlabelled_beside_training
 from kcl.pipelines.datasets.spool import Spool
-from kcl.pipelines.datasets.tables import TableReader
+from kcl.pipelines.datasets.tables import TableReader, holds_images
 from kcl.pipelines.datasets.tfds import HELD_OUT_SPLITS, spool_tfds
 from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
 from kcl.pipelines.images.pixels import PixelRange, PixelReader, is_path
@@ -108,6 +108,9 @@ def _load(
     skip_unreadable = tables.skip_unreadable
     reader = functools.partial(PixelReader, pixel_range, request.least_jpeg_side)
     root = None
+    table = _as_columns(data)
+    if table is not None and holds_images(table, tables.options):
+        return _of_images_in(table, tables, held_out, request, reader)
     if is_path(data):
         path = local_path(data, "The data")
         if path.is_dir():
@@ -132,6 +135,28 @@ def _load(
     return _of_splits(splits, held_out, request, pixel_range, root, skip_unreadable)
 
 
+def _as_columns(data: Any) -> Any:
+    """Returns a table whose cells may be more than text, or None."""
+    if not is_path(data):
+        return data if is_table(data) else None
+    path = local_path(data, "The data")
+    return read_arrow(path) if path.suffix.lower() in ARROW_SUFFIXES and path.is_file() else None
+
+
+def _of_images_in(
+    table: Any,
+    tables: TableReader,
+    held_out: Sequence[str],
+    request: FormatRequest,
+    reader: Callable[[], PixelReader],
+) -> Data:
+    splits = tables.of_images(table)
+    names = [name for name in ("train", *held_out) if name in splits]
+    spools = [spool_arrays(*splits[name], reader()) for name in names[: 1 + ("train" in names)]]
+    refusal = None if "train" in names else "None of the table's rows is for training."
+    return replace(from_spools(spools, request, class_names=None), not_for_training=refusal)
+
+
 def _of_splits(
     splits: Splits,
     held_out: Sequence[str],
@@ -148,11 +173,7 @@ def _of_splits(
     if "train" not in names:
         return replace(data, not_for_training=f"All of the data is in its {names[0]} split.")
     if unlabelled and data.test is None:
-        return replace(
-            data,
-            not_for_scoring=f"The data's {unlabelled[0]} split has no labels, and the others are "
-            "its training images.",
-        )
+        return replace(data, not_for_scoring=unlabelled_beside_training(unlabelled[0]))
     return data
 
 

@@ -7,18 +7,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from kcl.errors import InputError, first_few
 from kcl.pipelines.datasets import columns as finding_columns
 from kcl.pipelines.datasets import grids
 from kcl.pipelines.datasets.columns import MARKS, Columns, NoLabels, TableOptions
 from kcl.pipelines.datasets.finding import Finder
 from kcl.pipelines.datasets.names import by_number, normalize, whole_number
-from kcl.pipelines.datasets.rows import Row, split_named
+from kcl.pipelines.datasets.rows import NO_LABEL, Row, grouped, split_named
 from kcl.pipelines.limits import check_limit
 from kcl.pipelines.paths import local_path
 
 # What spreadsheets, pandas, R and databases write where a value is missing.
-_MISSING = re.compile(r"|#N/?A|#[A-Z/0]+[!?]|nan|NaN|NAN|<NA>|NA|[Nn]/[Aa]|NULL")
+_MISSING = re.compile(r"|#N/?A|#[A-Z/0]+[!?]|nan|NaN|NAN|<NA>|NA|[Nn]/[Aa]|NULL|[Uu]nlabell?ed")
+_LIST = re.compile(r"\[.*\]|\{.*:.*\}")
+_LONGEST_CELL = 1000
 _DATE = re.compile(r"\d{1,2}[-. ]+[^\W\d]{3}|[^\W\d]{3}-\d\d|\d+[-/.]\d+[-/.]\d+( [\d:]+)?")
 _MOST_MISSING_FILES = 10
 
@@ -28,6 +32,20 @@ def _without_apostrophe(cell: str) -> str:
     return re.sub(r"^'(?=[=+@\t\r-])", "", cell)
 
 
+def _image_in(cell: Any) -> Any:
+    """Returns the image that a cell holds, or None for one that is text or a number."""
+    image = cell.get("bytes") if isinstance(cell, dict) else cell
+    return (
+        image if isinstance(image, bytes | Image.Image) or getattr(image, "ndim", 0) > 1 else None
+    )
+
+
+def holds_images(table: Any, options: TableOptions) -> bool:
+    columns = grids.as_mapping(table)
+    place = finding_columns.path_column_in([*map(str, columns)], options)
+    return place is not None and _image_in(next(iter([*columns.values()][place]), None)) is not None
+
+
 @dataclass(frozen=True)
 class TableReader:
     options: TableOptions
@@ -35,6 +53,7 @@ class TableReader:
     names: dict[int, str]  # for integer labels
     skip_unreadable: bool = False
     groups: dict[str, str] = field(default_factory=dict)  # by path, of the rows read so far
+    spellings: dict[int, str] = field(default_factory=dict)  # the first of each new number
 
     def of_file(self, table: Path, split: str = "train") -> Iterator[Row]:
         """`split` holds where no column gives one."""
@@ -45,6 +64,27 @@ class TableReader:
 
     def of_columns(self, columns: Any) -> Iterator[Row]:
         return self._rows([grids.of_columns(columns)], "The table", Path(), "", "train")
+
+    def of_images(self, table: Any) -> dict[str, tuple[list[Any], list[str]]]:
+        """Returns each split's images and labels, from a table that holds the images themselves."""
+        values = grids.as_mapping(table)
+        name = [*values][finding_columns.path_column_in([*map(str, values)], self.options) or 0]
+        images = [*map(_image_in, values[name])]
+        numbered = grids.of_columns(values | {name: range(len(images))})
+        grid, columns = finding_columns.find([numbered], self.options, "The table")
+        rows = (
+            self._entry(cells, columns, f"The table, line {number}", "train")
+            for number, cells in grid()
+            if number >= columns.first_line
+        )
+        return {
+            split: (
+                [images[int(row)] for rows in listing.values() for row in rows],
+                [label for label, rows in listing.items() for _ in rows],
+            )
+            for split, listing in grouped(rows).items()
+            if listing
+        }
 
     def has_labels(self, table: Path) -> bool:
         """Captions and predictions are none."""
@@ -75,14 +115,18 @@ class TableReader:
             if not folder.is_dir():
                 raise InputError(f"images_dir is {folder}, which is not a folder.")
         finder = Finder(folder, settled=bool(self.options.images_dir), title=title, table_name=name)
+        splits = _splits_by_folder(grid, columns) if usual_split == "train" else {}
         rows: dict[str, Row] = {}
         missing = []
+        has_unlabelled = False
         for number, cells in grid():
             if number < columns.first_line or cells == columns.header:
                 continue
             where = f"{title}, line {number}"
-            written, label, split = self._entry(cells, columns, where, usual_split)
+            by_folder = splits.get(cells[columns.path] if len(cells) > columns.path else "")
+            written, label, split = self._entry(cells, columns, where, by_folder or usual_split)
             if label is None:
+                has_unlabelled = True
                 yield Row(written, None, split)
                 continue
             file = finder.find(written, split)
@@ -106,7 +150,7 @@ class TableReader:
                 f"{title} lists files that are not there, such as {first_few(missing[:3])}.\n"
                 "Correct the paths, or give the folder that they start at as images_dir."
             )
-        if not rows:
+        if not (rows or has_unlabelled):
             raise InputError(f"{title} lists no images. Give a path and a label in each row.")
         yield from rows.values()
 
@@ -122,9 +166,14 @@ class TableReader:
         split = _split(cells, columns, where) or usual_split
         if re.search("[\r\n]", path + label):
             raise InputError(f"{where} has a cell that runs over several lines. Close its quotes.")
+        if max(len(path), len(label)) > _LONGEST_CELL:
+            raise InputError(f"{where} has a path or a label of over {_LONGEST_CELL} characters.")
+        if _LIST.fullmatch(label) and label not in self.known:
+            raise InputError(f"{where} has the list {label:.40}. Write one label for each image.")
         if not path:
             raise InputError(f"{where} has no path. Fill in or remove it.")
-        if not _MISSING.fullmatch(label) or label in self.known:
+        is_unnamed = label == NO_LABEL and bool(self.names) and -1 not in self.names
+        if not (_MISSING.fullmatch(label) or is_unnamed) or label in self.known:
             return Row(path, self._class_name(label, columns, where), split)
         if split == "train":
             written = f", but {label!r}" if label else ""
@@ -141,7 +190,8 @@ class TableReader:
         if name in self.known:
             return name
         if number is not None:
-            return self._known_numbers.get(number, str(number))
+            spelled = self.spellings.setdefault(number, re.split("[.,]", name)[0])
+            return self._known_numbers.get(number, spelled)
         if columns.are_predictions and (_DATE.fullmatch(name) or self._is_known_fraction(name)):
             raise InputError(
                 f"{where} has the label {name!r}, which a spreadsheet may have made of a class's "
@@ -157,6 +207,18 @@ class TableReader:
         """Such as 1.5 or 1,5 where the class is 1.50."""
         shortest = name.replace(",", ".").rstrip("0")
         return "." in shortest and any(known.rstrip("0") == shortest for known in self.known)
+
+
+def _splits_by_folder(grid: grids.Grid, columns: Columns) -> dict[str, str]:
+    """Returns each path's split, if a table without splits lists train/ beside test/."""
+    splits = {}
+    for number, cells in grid() if columns.split is None else ():
+        if number >= columns.first_line and len(cells) > max(columns.path, columns.label or 0):
+            label = None if columns.label is None else cells[columns.label]
+            folders = re.split(r"[/\\]", cells[columns.path])[-2::-1]  # the innermost first
+            named = (split_named(folder) for folder in folders if folder != label)
+            splits[cells[columns.path]] = next(filter(None, named), "train")
+    return splits if "train" in splits.values() else {}
 
 
 def _marked(cells: list[str], columns: Columns, where: str) -> str:
@@ -179,7 +241,7 @@ def _split(cells: list[str], columns: Columns, where: str) -> str | None:
     split = split_named(value)
     if split is None:
         raise InputError(
-            f"{where} has the split {value!r}. Write train, validation or test there, or rename "
-            f"the column {columns.header[columns.split]!r}."
+            f"{where} has the split {value!r:.40}. Write train, validation or test there, or "
+            f"rename the column {columns.header[columns.split]!r}."
         )
     return split

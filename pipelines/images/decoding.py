@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 import pi_heif
 from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 MAX_PIXELS = 250_000_000
+MAX_SIDE = 65_535  # as in a JPEG
 MAX_AT_FULL_SCALE = 80_000_000  # a larger image is read at a quarter of its height and width
 _LARGE = 30_000_000
 _one_large_image = threading.Lock()
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000", "HEIF")
+_JPEGS = ("JPEG", "MPO")
 ORIENTATION_TAG = 0x0112
 _PHOTOMETRIC_TAG = 262
 _TURNS = {
@@ -44,15 +47,36 @@ def decode(
     """
     with _opened(file) as image:
         too_large = image.width * image.height > MAX_AT_FULL_SCALE
-        if image.format in ("JPEG", "MPO"):
-            side = min(image.size) // 4 if too_large else min(image.size)
-            side = max(min(side, least_jpeg_side or side), 1)
-            image.draft(None, (side, side))
+        if image.format in _JPEGS:
+            _reduce(image, least_jpeg_side)
             too_large = False
         is_large = image.width * image.height > _LARGE
         with _one_large_image if is_large else contextlib.nullcontext():
+            if is_large and isinstance(image, TiffImageFile):
+                # Pillow would apply its own, lower limit again as it makes room for the pixels.
+                image.im = Image.new(
+                    image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])
+                ).im
             values = _at_full_depth(image, file, white)
             return _quartered(values) if too_large else values
+
+
+def pixels_to_decode(file: File, least_jpeg_side: int | None = None) -> int:
+    """Counts the pixels that `decode` would hold in memory, from the file's header alone."""
+    with _opened(file) as image:
+        whole = image.width * image.height
+        if image.format not in _JPEGS:
+            return whole
+        _reduce(image, least_jpeg_side)
+        # A progressive JPEG's coefficients are held at full scale, in a quarter of a pixel's bytes.
+        return max(image.width * image.height, whole // 4 if image.info.get("progressive") else 0)
+
+
+def _reduce(jpeg: ImageFile.ImageFile, least_side: int | None) -> None:
+    too_large = jpeg.width * jpeg.height > MAX_AT_FULL_SCALE
+    side = min(jpeg.size) // 4 if too_large else min(jpeg.size)
+    side = max(min(side, least_side or side), 1)
+    jpeg.draft(None, (side, side))
 
 
 def _at_full_depth(image: ImageFile.ImageFile, file: File, white: float | None) -> np.ndarray:
@@ -66,7 +90,10 @@ def _at_full_depth(image: ImageFile.ImageFile, file: File, white: float | None) 
         return values
     with _opened(file) as again:
         again.tile = low_bytes
-        return values.astype(np.uint16) << 8 | samples(again)
+        values = values.astype(np.uint16)
+        values <<= 8
+        values |= samples(again)
+        return values
 
 
 def _stretched_from(image: ImageFile.ImageFile) -> int:
@@ -131,9 +158,11 @@ def _opened(file: File) -> ImageFile.ImageFile:
         if "MAX_TEXT" not in str(error):
             raise
         image = _identified(_png_without_text(file), ["PNG"])
-    if image.width * image.height > MAX_PIXELS:
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
         image.close()
-        raise Image.DecompressionBombError(f"more than {MAX_PIXELS:,} pixels")
+        raise Image.DecompressionBombError(
+            f"more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side"
+        )
     return image
 
 

@@ -9,6 +9,8 @@ from kcl.pipelines.images.known_files import Recogniser
 
 DEFAULT_SIZE = 224
 _LEAST_JPEG_SIDE = 512
+# The height is resized first, which would make a wide, flat image far larger than it is.
+_WIDEST_TO_STRETCH_DOWN = 4096
 _CENTRAL_SHARE = {"crop": 1.0, "crop_margin": 224 / 256}
 
 
@@ -41,6 +43,9 @@ class ImageFormat:
             top, left, height, width = crop_window(image.shape[0], image.shape[1], crop)
             image = image[top : top + height, left : left + width]
         format = self if crop is None else replace(self, resize="stretch")
+        if image.shape[-3] < self.height and image.shape[-2] > _WIDEST_TO_STRETCH_DOWN:
+            turned = replace(format, height=self.width, width=self.height)
+            return np.ascontiguousarray(turned.resized(image.swapaxes(-3, -2)).swapaxes(-3, -2))
         return format.resized(image)
 
     def resized(self, image: np.ndarray) -> np.ndarray:

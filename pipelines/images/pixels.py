@@ -8,12 +8,13 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from kcl.errors import InputError, first_line
-from kcl.pipelines.images.decoding import MAX_PIXELS, decode, samples
-from kcl.pipelines.mistaken_files import LFS_POINTER, is_lfs_pointer
+from kcl.pipelines.images.decoding import MAX_SIDE, decode, samples
+from kcl.pipelines.mistaken_files import LFS_POINTER, is_lfs_pointer, kind_of_text
 
 PixelRange = tuple[float, ...] | None
 DARK = 15  # of 255: as bright as a 12-bit image gets in a 16-bit file
 PALE = 240
+_ROWS_AT_ONCE = 32
 
 
 class UnknownFormat(InputError):
@@ -32,6 +33,16 @@ def suits_eight_bits(pixel_range: PixelRange) -> bool:
 
 def is_path(image: Any) -> bool:
     return isinstance(image, str | os.PathLike)
+
+
+def content_if_open(image: Any) -> Any:
+    """Returns the bytes of an open file, and anything else as it is."""
+    if not (isinstance(image, io.IOBase) or hasattr(image, "readline")):
+        return image
+    content = image.read() if not isinstance(image, io.TextIOBase) else None
+    if not content:
+        raise InputError("An open file must be in binary mode, and not yet be read to its end.")
+    return content
 
 
 class PixelReader:
@@ -77,7 +88,10 @@ class PixelReader:
         if self._range is None and values.dtype == np.uint16:
             scaled = values >> 8
         else:
-            scaled = np.rint((values.astype(np.float32) - low) * (255 / (high - low)))
+            scaled = values.astype(np.float32)
+            scaled -= low
+            scaled *= 255 / (high - low)
+            np.rint(scaled, out=scaled)
         darkest = scaled.min()
         brightest = scaled.max()
         if not 0 <= darkest <= brightest <= 255:
@@ -113,9 +127,9 @@ def _decoded(
     except UnidentifiedImageError:
         if is_path(image) and is_lfs_pointer(image):
             raise UnknownFormat(f"{name} ({LFS_POINTER})") from None
+        if isinstance(image, bytes) and (text := kind_of_text(image)):
+            raise UnknownFormat(f"{name} ({text}, where the file's own bytes belong)") from None
         raise UnknownFormat(f"{name} (corrupt, or in a format that cannot be read)") from None
-    except Image.DecompressionBombError:
-        raise InputError(f"{name} (more than {MAX_PIXELS:,} pixels)") from None
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         reason = getattr(error, "strerror", None) or first_line(error)
         raise InputError(f"{name} ({reason})") from error
@@ -136,6 +150,8 @@ def _as_array(image: Any) -> np.ndarray:
             "Expected images of shape (height, width) or (height, width, channels) with 1, 3 or "
             f"4 channels. Received one of shape {values.shape}."
         )
+    if max(shaped.shape) > MAX_SIDE:
+        raise InputError(f"An image may have {MAX_SIDE:,} pixels a side. One has {values.shape}.")
     return shaped
 
 
@@ -145,6 +161,11 @@ def _opaque(pixels: np.ndarray) -> np.ndarray:
     alpha = pixels[..., 3:]
     if not alpha.any() or alpha.min() == 255:  # an alpha of all zeros is just unused
         return colours
-    ground = 0 if ((colours >= PALE) | (alpha == 0)).all() else 255
-    alpha = alpha.astype(np.uint16)
-    return ((colours * alpha + ground * (255 - alpha) + 127) // 255).astype(np.uint8)
+    strips = [slice(top, top + _ROWS_AT_ONCE) for top in range(0, len(pixels), _ROWS_AT_ONCE)]
+    is_pale = all(((colours[rows] >= PALE) | (alpha[rows] == 0)).all() for rows in strips)
+    ground = 0 if is_pale else 255
+    laid = np.empty(colours.shape, np.uint8)
+    for rows in strips:
+        opacity = alpha[rows].astype(np.uint16)
+        laid[rows] = (colours[rows] * opacity + ground * (255 - opacity) + 127) // 255
+    return laid

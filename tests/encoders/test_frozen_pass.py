@@ -90,6 +90,13 @@ def test_a_damaged_compiled_file_is_made_again(damage, compilations):
     assert len(compilations) == 2
 
 
+def test_a_compiled_file_that_openvino_refuses_is_made_again(compilations):
+    encoder = Encoder(network())
+    compiled_cache.write(b"from another machine", encoder.frozen_pass._name("float32"))
+    assert_gives_its_features(encoder.embed_now(IMAGES), network())
+    assert len(compilations) == 1
+
+
 def test_it_runs_without_a_cache_folder(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))

@@ -32,8 +32,9 @@ def new_learner(method=None, **options):
 
 
 KINDS = {
-    "ridge": {},
-    "mirrored": {"mirror_images": True, "balance_classes": False},
+    "default": {},
+    "ridge": {"method": "ridge", "mirror_images": True, "balance_classes": False},
+    "mirrored": {"mirror_images": True},
     "ranpac": {"method": "ranpac", "projection_width": 32},
     "anacp": {"method": "anacp", "projection_width": 32, "projection_heads": 2},
     "simplecil": {"method": "simplecil"},

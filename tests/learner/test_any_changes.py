@@ -277,7 +277,7 @@ OPERATIONS = (
 )
 SEEDED = [
     case(seed, kind, typical=seed == 0, id=f"{kind}-{seed}")
-    for seed, kind in enumerate([*KINDS, "ridge", "ridge", "fecam"])
+    for seed, kind in enumerate([*KINDS, "default", "default", "fecam"])
 ]
 
 

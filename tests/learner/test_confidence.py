@@ -21,11 +21,11 @@ def method_of(learner, folder):
     return json.loads(next(folder.rglob("learner.json")).read_text())["method"]
 
 
-def test_a_frozen_backbone_gets_ridge_and_fecams_options_need_fecam(learner, tmp_path):
-    assert method_of(learner, tmp_path) == "ridge"
-    with pytest.raises(kcl.InputError, match=r"does not apply to ridge.*has it: fecam"):
+def test_a_frozen_backbone_gets_the_discriminant_and_fecams_options_need_fecam(learner, tmp_path):
+    assert method_of(learner, tmp_path) == "discriminant"
+    with pytest.raises(kcl.InputError, match=r"does not apply to discriminant.*has it: fecam"):
         new_learner(covariance="per_class")
-    with pytest.raises(kcl.InputError, match=r"does not apply to ridge.*has it: fecam"):
+    with pytest.raises(kcl.InputError, match=r"does not apply to discriminant.*has it: fecam"):
         learner.learn(named([3]), shrinkage=2.0)
 
 
@@ -100,7 +100,9 @@ def test_the_thresholds_give_what_was_asked_and_follow_each_change():
 
 
 def test_a_precision_is_cut_between_scores_and_may_be_out_of_reach():
-    calibration = Calibration(1.0, np.array([0.9, 0.8, 0.8, 0.5]), np.array([1, 1, 0, 1], bool))
+    calibration = Calibration(
+        1.0, np.array([0.9, 0.8, 0.8, 0.5]), np.array([1, 1, 0, 1], bool), np.ones(4)
+    )
     assert [calibration.least_score(each) for each in (1.0, 0.75)] == [0.9, 0.5]
     assert replace(calibration, hits=~calibration.hits).least_score(0.5) > 1
 
@@ -114,7 +116,9 @@ def test_the_fitted_sharpness_undoes_a_wrong_scale(classes):
     assert ranked.means.shape[1] <= 64
     assert fit_sharpness(ranked, labels) == pytest.approx(30, 0.07)
     np.testing.assert_allclose(ranked.scores(30), softmax(logits, axis=1).max(axis=1), rtol=0.01)
-    right, wrong = (Calibration(s, ranked.scores(s), ranked.right == 0).error for s in (30, 10))
+    right, wrong = (
+        Calibration(s, ranked.scores(s), ranked.right == 0, np.ones(4000)).error for s in (30, 10)
+    )
     assert right < 0.03 < wrong
 
 
@@ -123,7 +127,7 @@ def test_two_right_labels_do_not_make_a_learner_certain():
     assert ranked.scores(fit_sharpness(ranked, np.arange(2))) == pytest.approx([0.75] * 2, 1e-3)
 
 
-@pytest.mark.parametrize("method", ["ridge", "simplecil"])
+@pytest.mark.parametrize("method", ["discriminant", "simplecil"])
 def test_without_validation_data_scores_match_accuracy(method):
     learner, (images, names) = new_learner(method), named(range(8), 40, skip=100)
     learner.learn(named(range(4), 40))

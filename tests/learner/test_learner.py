@@ -201,12 +201,12 @@ def test_a_failed_save_leaves_the_folder_as_it_was(learner, tmp_path, monkeypatc
     assert files_in(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["state.npz", "backbone.keras", "learner.json"])
+@pytest.mark.parametrize("name", ["state.npz", "*.keras", "learner.json"])
 def test_a_truncated_file_is_named(name, learner, tmp_path):
     learner.save(tmp_path)
     path = next(tmp_path.rglob(name))
     path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(kcl.InputError, match=name):
+    with pytest.raises(kcl.InputError, match=path.name):
         kcl.Learner.load(tmp_path)
 
 

@@ -1,13 +1,17 @@
 """No score counts a learned image as unseen."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
 import kcl
+from kcl.classifiers.discriminant import Discriminant
 from kcl.classifiers.novelty import Novelty
 from kcl.classifiers.numpy_heads import RIDGE_SCALE
 from kcl.classifiers.ridge_readout import LeftOutRidge, ridge_weights
-from kcl.classifiers.statistics import Statistics
+from kcl.classifiers.statistics import Statistics, unit_length
+from kcl.classifiers.whitening import Groups, Whitening
 from kcl.learner.scoring import assessment
 from tests.helpers import case
 from tests.learner.conftest import KINDS, named, new_learner, taught
@@ -15,33 +19,46 @@ from tests.learner.conftest import KINDS, named, new_learner, taught
 RANDOM = np.random.default_rng(0)
 LABELS = np.arange(300) % 3
 FEATURES = (RANDOM.normal(size=(300, 5)) + np.eye(5)[LABELS]).astype(np.float32)
-GROUPS = np.array([[0, 3, 6], [1, 4, 7]])
-QUERIES = np.array([[0, 50], [4, 51]])
+GROUPS = np.array([[0, 3, 6], [1, 4, 7]])  # each begins with the image that is scored
 
 
 def without(rows):
     return np.delete(FEATURES, rows, axis=0), np.delete(LABELS, rows)
 
 
+def groups_of(features):
+    return Groups(features[GROUPS], np.ones(GROUPS.shape), LABELS[GROUPS[:, 0]])
+
+
 @pytest.mark.parametrize("balanced", [False, True])
 def test_the_formula_for_ridge_equals_solving_without_the_rows(balanced):
     whole = LeftOutRidge(Statistics.of(FEATURES, LABELS, 3), 2.0, balanced)
-    logits = whole.logits(FEATURES[QUERIES], FEATURES[GROUPS], LABELS[GROUPS[:, 0]])
-    for found, rows, queries in zip(logits, GROUPS, QUERIES, strict=True):
+    for found, rows in zip(whole.logits(groups_of(FEATURES)), GROUPS, strict=True):
         rest = Statistics.of(*without(rows), 3)
         if balanced:  # the mass of each class stays that of all rows
             rest = Statistics(np.full(3, 100.0), rest.means, rest.scatter)
-        expected = RIDGE_SCALE * FEATURES[queries] @ ridge_weights(rest, 2.0, False).T
+        expected = RIDGE_SCALE * FEATURES[rows[0]] @ ridge_weights(rest, 2.0, False).T
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_formula_for_the_discriminant_equals_solving_without_the_rows():
+    def solved(features, labels):
+        return Discriminant(Whitening.of(*astuple(Statistics.of(features, labels, 3)), 2.0), 10.0)
+
+    for found, rows in zip(
+        solved(FEATURES, LABELS).left_out(groups_of(FEATURES)), GROUPS, strict=True
+    ):
+        kernel, bias = solved(*without(rows)).weights()
+        np.testing.assert_allclose(found, kernel @ FEATURES[rows[0]] + bias, atol=1e-5)
 
 
 def test_the_formula_for_novelty_equals_never_learning_the_rows():
     whole = Novelty.none(3, 5).adding([(FEATURES, LABELS)])
-    distances = whole.left_out(FEATURES[QUERIES], FEATURES[GROUPS], LABELS[GROUPS[:, 0]])
-    for found, rows, queries in zip(distances, GROUPS, QUERIES, strict=True):
-        expected = Novelty.none(3, 5).adding([without(rows)]).distances(FEATURES[queries])
+    distances = whole.left_out(groups_of(unit_length(FEATURES)))
+    for found, rows in zip(distances, GROUPS, strict=True):
+        [expected] = Novelty.none(3, 5).adding([without(rows)]).distances(FEATURES[rows[:1]])
         np.testing.assert_allclose(found, expected, rtol=1e-3)
-        assert not np.allclose(found, whole.distances(FEATURES[queries]), rtol=1e-2)
+        assert not np.allclose(found, whole.distances(FEATURES[rows[:1]]), rtol=1e-2)
 
 
 def noise(copies=1, count=40):
@@ -52,7 +69,9 @@ def noise(copies=1, count=40):
     return images.astype(np.uint8), np.arange(len(images)) % 4
 
 
-@pytest.mark.parametrize("kind", [case(kind, typical=kind in ("ridge", "fecam")) for kind in KINDS])
+@pytest.mark.parametrize(
+    "kind", [case(kind, typical=kind in ("default", "fecam")) for kind in KINDS]
+)
 def test_noise_scores_near_chance_however_many_near_copies_it_has(kind):
     learner, (images, labels) = new_learner(**KINDS[kind]), noise(copies=3)
     report = learner.learn((images, labels))
@@ -75,13 +94,13 @@ def test_near_copies_lie_on_one_side_of_a_validation_split(options):
     assert np.median(np.bincount(wrong)[wrong]) == 3
 
 
-def test_a_class_of_two_kinds_is_not_taken_for_two_bursts():
-    random = np.random.default_rng(0)
-    images = random.integers(0, 200, (4, 1, 8, 8, 1)) + random.integers(0, 20, (4, 15, 8, 8, 1))
-    report = new_learner().learn(
-        (images.astype(np.uint8).reshape(60, 8, 8, 1), np.arange(60) // 30)
-    )
-    assert (report.duplicates, report.after.accuracy) == ((), 100)
+@pytest.mark.parametrize("scenes", [2, 3, 10])
+def test_what_counts_as_a_near_copy_does_not_depend_on_the_scenes_of_a_class(scenes):
+    images, labels = noise(copies=6, count=4 * scenes)
+    report = new_learner().learn((images, labels))
+    assert [len(group) for group in report.duplicates] == [6] * 4 * scenes
+    assert report.after.scenes == pytest.approx(dict.fromkeys("0123", scenes))
+    assert report.after.accuracy < 60
 
 
 def test_a_class_that_is_one_burst_is_counted_and_cannot_pass_a_guard(learner):
@@ -95,15 +114,19 @@ def test_a_class_that_is_one_burst_is_counted_and_cannot_pass_a_guard(learner):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"method": "er"}, {"keep_features": False}, {"method": "fecam", "freeze_backbone": False}],
+    ("options", "left"),
+    [
+        ({"method": "er"}, 5),
+        ({"keep_features": False}, 5),
+        ({"method": "fecam", "freeze_backbone": False}, 4),  # its training spares one in five
+    ],
 )
-def test_what_cannot_be_left_out_is_counted_and_not_scored(options, caplog):
+def test_what_cannot_be_left_out_is_counted_and_not_scored(options, left, caplog):
     learner = taught(named(range(2), 5), min_steps=1, **options)
     scores = learner.evaluate(named(range(2), 8))
-    assert (scores.counts, scores.unscorable) == ({"zero": 3, "one": 3}, {"zero": 5, "one": 5})
-    assert "leaves out 10 images" in caplog.text
-    assert learner.evaluate().unscorable == {"zero": 5, "one": 5}
+    assert scores.counts == {"zero": 8 - left, "one": 8 - left}
+    assert f"leaves out {2 * left} images" in caplog.text
+    assert scores.unscorable == learner.evaluate().unscorable == {"zero": left, "one": left}
 
 
 def test_the_reported_accuracy_and_forgetting_are_those_on_unseen_images():

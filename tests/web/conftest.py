@@ -17,10 +17,10 @@ TRICKY = '<img src=x onerror="alert(1)">&'
 
 
 @contextlib.contextmanager
-def running(app_for):
+def running(app_for, header_seconds=30):
     """Yields the address of a real server on loopback."""
     with listening_on("127.0.0.1", 0) as listener:
-        server = server_for(app_for(listener.getsockname()[1]))
+        server = server_for(app_for(listener.getsockname()[1]), header_seconds)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import shutil
 import signal
 import socket
 import threading
@@ -50,15 +51,15 @@ def serving(model, **options):
         ServerOptions(poll_seconds=0.02, **options),
     )
     with (
-        running(lambda _: server.app()) as address,
+        running(lambda _: server.app(), options.get("upload_seconds", 30)) as address,
         httpx.Client(base_url=address, timeout=120, trust_env=False) as client,
     ):
         yield client
 
 
-def half_sent(url, length, body):
+def half_sent(url, length, body, more_headers=""):
     connection = socket.create_connection((url.host, url.port))
-    head = f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n\r\n"
+    head = f"POST /predict HTTP/1.1\r\nHost: x\r\n{more_headers}Content-Length: {length}\r\n\r\n"
     connection.sendall(head.encode() + body)
     return connection
 
@@ -168,6 +169,7 @@ def test_a_damaged_version_is_passed_over_until_it_is_whole(model, tmp_path):
     whole = state.read_bytes()
     state.write_bytes(whole[:100])
     with serving(model) as client:
+        shutil.copytree(tmp_path / "other/files", model / "files", dirs_exist_ok=True)
         state.parent.rename(model / "versions/000002")
         wait_until(lambda: "kcl_failed_loads 1.0" in client.get("/metrics").text)
         assert client.post("/predict", content=FILES[0]).json()["version"] == 1

@@ -1,7 +1,7 @@
 """Finding bursts, re-encodings and slight crops of one photo, by their features.
 
-Two images of a class are near-copies if they lie much closer together than its images usually do.
-No fixed distance would serve, since each backbone has a scale of its own.
+Two images are near-copies if they lie far closer together than images of different classes do. No
+fixed distance would serve, since each backbone has a scale of its own.
 """
 
 import weakref
@@ -14,57 +14,68 @@ from kcl.classifiers.statistics import unit_length
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.pipelines.sources import rank_among_equals, rows_by_value
 
-# Of the lower quartile of the squared distances within a class. A mean would follow wrong labels,
-# and would take each kind of a class that has two kinds for a burst.
-_CLOSE = 0.3
+# Of the median squared distance between classes. DINOv2 moves less under nine in ten crops of 5%.
+_CLOSE = 0.075
+_FULL_WIDTH = 384  # with fewer features, separate photos fall closer together by chance
 _ONCE_TRAINED = 0.01  # of that; training draws a class's different images together too
-_ROWS_FOR_A_QUARTILE = 48
-_FEW = 12  # so small a class may be a single burst, and is also measured by the other classes
+_ROWS_FOR_A_MEDIAN = 256
+_STEPS_AN_OCTAVE = 8  # to which it is rounded, so that most changes leave it as it is
 
 # Among more rows than these, one copy has too little weight to change a score.
 MOST_SEARCHED = 100_000
-MOST_SEARCHED_PER_CLASS = 5000
-_QUERIES_AT_ONCE = 256
+MOST_SEARCHED_PER_CLASS = 10_000
+QUERIES_AT_ONCE = 256
 
-_known_reaches = weakref.WeakKeyDictionary[Catalogue, dict[int, float]]()
-
-
-def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Between their directions. Centring keeps float32 exact enough where all are alike."""
-    rows = unit_length(rows)
-    others = unit_length(others)
-    centre = others.mean(axis=0)
-    rows -= centre
-    others -= centre
-    return (
-        np.square(rows).sum(axis=1)[:, None] + np.square(others).sum(axis=1) - 2 * rows @ others.T
-    )
+_known_reaches = weakref.WeakKeyDictionary[Catalogue, float]()
 
 
-def _reaches(catalogue: Catalogue) -> dict[int, float]:
-    """For each class, the squared distance within which its images are near-copies."""
+class Directions:
+    """Features at unit length, ready for distances. Centring keeps float32 exact enough."""
+
+    def __init__(self, features: np.ndarray) -> None:
+        directions = unit_length(features)
+        self._centre = directions.mean(axis=0)
+        directions -= self._centre
+        self._offsets = directions
+        self._lengths = np.einsum("nd,nd->n", directions, directions)
+
+    def squared_distances_from(self, features: np.ndarray) -> np.ndarray:
+        offsets = unit_length(features) - self._centre
+        distances = (-2 * offsets) @ self._offsets.T
+        distances += self._lengths
+        distances += np.square(offsets).sum(axis=1, keepdims=True)
+        return distances
+
+
+def reaches(catalogue: Catalogue, trained: bool) -> np.ndarray:
+    """Returns for each class the squared distance within which its images are near-copies.
+
+    `trained` says that gradient steps have shaped the features, on the rows that are so marked.
+    """
     if catalogue not in _known_reaches:
-        _known_reaches[catalogue] = _measured_reaches(catalogue)
-    return _known_reaches[catalogue]
+        _known_reaches[catalogue] = _measured_reach(catalogue)
+    rows = catalogue.rows
+    found = np.full(
+        max(len(catalogue.classes.names), rows.labels.max(initial=0) + 1), _known_reaches[catalogue]
+    )
+    if trained:
+        found[np.unique(rows.labels[rows.shaped_features])] *= _ONCE_TRAINED
+    return found
 
 
-def _measured_reaches(catalogue: Catalogue) -> dict[int, float]:
+def _measured_reach(catalogue: Catalogue) -> float:
     ordered = catalogue.by_class[catalogue.has_features[catalogue.by_class]]
-    sample = catalogue.sample(ordered, MOST_SEARCHED, _ROWS_FOR_A_QUARTILE)
-    features = catalogue.features(sample)
-    classes = rows_by_value(catalogue.rows.labels[sample])
-    quartiles = dict.fromkeys(classes, 0.0)
-    for label, rows in classes.items():
-        if len(rows) > 1:
-            images = features[rows][:, 0]
-            pairs = _squared_distances(images, images)[np.triu_indices(len(rows), 1)]
-            quartiles[label] = float(np.sort(pairs)[len(pairs) // 4])
-    usual = float(np.median([*filter(None, quartiles.values())] or [0.0]))
-    sizes = np.bincount(catalogue.rows.labels[ordered])
-    return {
-        label: _CLOSE * max(quartile, usual / 2 if sizes[label] < _FEW else 0.0)
-        for label, quartile in quartiles.items()
-    }
+    sample = catalogue.sample(ordered, _ROWS_FOR_A_MEDIAN, _ROWS_FOR_A_MEDIAN)
+    sample = sample[np.argsort(catalogue.rows.digests[sample])[:_ROWS_FOR_A_MEDIAN]]
+    if len(sample) < 2:
+        return 0.0
+    features = catalogue.features(sample)[:][:, 0]
+    distances = Directions(features).squared_distances_from(features)
+    labels = catalogue.rows.labels[sample]
+    are_apart = labels[:, None] != labels
+    usual = np.median(distances[are_apart] if are_apart.any() else distances)
+    reach = max(usual, 1e-12) * _CLOSE * min(features.shape[1] / _FULL_WIDTH, 1)
+    return float(2 ** (np.round(_STEPS_AN_OCTAVE * np.log2(reach)) / _STEPS_AN_OCTAVE))
 
 
 def near(
@@ -74,15 +85,8 @@ def near(
     among: np.ndarray,
     trained: bool = False,
 ) -> sparse.csr_array:
-    """True where an image is a near-copy of the row at `among[column]`, which has its label.
-
-    `trained` says that gradient steps have shaped the features, on the rows that are so marked.
-    """
-    reaches = dict(_reaches(catalogue))
-    if trained:
-        trained_on = catalogue.rows.labels[catalogue.rows.shaped_features]
-        for label in reaches.keys() & {*np.unique(trained_on).tolist()}:
-            reaches[label] *= _ONCE_TRAINED
+    """Links each image to the rows at `among` that have its label and are its near-copies."""
+    reach = reaches(catalogue, trained)
     candidates = catalogue.features(among)
     columns_by_class = rows_by_value(catalogue.rows.labels[among])
     pairs = [np.zeros((2, 0), np.int64)]
@@ -90,10 +94,10 @@ def near(
         if label not in columns_by_class:
             continue
         columns = columns_by_class[label]
-        others = candidates[columns][:, 0]
-        for start in range(0, len(images), _QUERIES_AT_ONCE):
-            part = images[start : start + _QUERIES_AT_ONCE]
-            close = np.nonzero(_squared_distances(features[part], others) < reaches[label])
+        others = Directions(candidates[columns][:, 0])
+        for start in range(0, len(images), QUERIES_AT_ONCE):
+            part = images[start : start + QUERIES_AT_ONCE]
+            close = np.nonzero(others.squared_distances_from(features[part]) < reach[label])
             pairs.append(np.stack([part[close[0]], columns[close[1]]]))
     rows, columns = np.concatenate(pairs, axis=1)
     return links(rows, columns, shape=(len(labels), len(among)))
@@ -112,17 +116,8 @@ def group_links(names: np.ndarray) -> sparse.csr_array:
     return links(members, members[firsts[numbers]], shape=(len(names), len(names)))
 
 
-def first_columns(matrix: sparse.csr_array) -> np.ndarray:
-    """Each row's first link, or -1."""
-    matrix.sort_indices()
-    linked = np.diff(matrix.indptr) > 0
-    first = np.full(matrix.shape[0], -1)
-    first[linked] = matrix.indices[matrix.indptr[:-1][linked]]
-    return first
-
-
 def links_of(catalogue: Catalogue, at: np.ndarray, trained: bool = False) -> sparse.csr_array:
-    """Between positions: from each of these rows to itself and to its near-copies."""
+    """Links each of these rows to itself and to its near-copies."""
     labels = catalogue.rows.labels
     asked = catalogue.mask(at)
     relevant = catalogue.has_features & np.isin(labels, labels[at])
@@ -141,7 +136,7 @@ def links_of(catalogue: Catalogue, at: np.ndarray, trained: bool = False) -> spa
 
 
 def groups(linked: sparse.csr_array) -> list[np.ndarray]:
-    """The positions that are linked, directly or through others, where they are two or more."""
+    """Lists the groups of two or more positions that are linked, also through others."""
     _, components = connected_components(linked, directed=False)
     shared = np.flatnonzero(np.bincount(components)[components] > 1)
     return [shared[members] for members in rows_by_value(components[shared]).values()]

@@ -8,12 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from kcl.learner.catalogue.statements import Record, Statement, sightings_in
 from kcl.pipelines.images.pixels import is_path
-from kcl.pipelines.paths import local_path
-
-
-def absolute(path: str | os.PathLike[str]) -> str:
-    """Makes a path hold in another working directory. Links stay as they are."""
-    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (Path is far slower)
+from kcl.pipelines.paths import absolute, local_path
 
 
 class Origin(NamedTuple):

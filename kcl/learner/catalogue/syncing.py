@@ -8,8 +8,9 @@ import numpy as np
 from kcl.errors import InputError
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.labelling import Records
-from kcl.learner.catalogue.origins import absolute, files_of, lying_in
+from kcl.learner.catalogue.origins import files_of, lying_in
 from kcl.learner.catalogue.statements import Statement, is_removed
+from kcl.pipelines.paths import absolute
 from kcl.pipelines.sources import Data
 
 _LARGEST_SHARE_LOST = 0.5

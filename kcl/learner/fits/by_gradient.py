@@ -51,7 +51,7 @@ class ByGradient(Fit):
     def require_exact(self, operation: str) -> NoReturn:
         raise InputError(
             f"{operation} would not be exact: {self.model.entry.name} learns by gradient steps. "
-            "It needs a closed-form method, such as ridge."
+            "It needs a closed-form method, such as the default."
         )
 
     def merged(self, other: Fit, ids: np.ndarray, union: Catalogue) -> Fit:

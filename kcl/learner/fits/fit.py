@@ -7,17 +7,27 @@ from typing import Any, Self
 import numpy as np
 
 from kcl.classifiers.novelty import Novelty
+from kcl.classifiers.statistics import unit_length
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Change
 from kcl.learner.catalogue.classes import Classes
 from kcl.learner.catalogue.identity import features_needed, ids_of, taken_by_id
 from kcl.learner.catalogue.rows import Images, Rows
-from kcl.learner.fits.left_out import LeftOut, Scored, in_parts
+from kcl.learner.fits.left_out import LeftOut, Relatives, Scored, in_parts
 from kcl.learner.fits.model import Model
+from kcl.learner.fits.random_layer import LayerSums
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
 from kcl.pipelines.sources import Source
 from kcl.prediction.calibration import Calibration
+
+
+@dataclass
+class Memo:
+    """What is costly to derive from the rows, and mostly holds after a change. It is not stored."""
+
+    relatives: dict[int, Relatives] = field(default_factory=dict)  # of the calibration's sample
+    layer: LayerSums | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +40,7 @@ class Fit(abc.ABC):
     calibration: Calibration = field(default_factory=Calibration)
     # It speaks for the images that cannot be scored again.
     inherited_calibration: Calibration = field(default_factory=Calibration)
+    memo: Memo = field(default_factory=Memo)
 
     @property
     def catalogue(self) -> Catalogue:
@@ -105,11 +116,19 @@ class Fit(abc.ABC):
 
     def left_out(self, images: Images) -> LeftOut:
         """Finds what must be left out for each image, to score it as one that was not learned."""
-        return LeftOut(self.catalogue, images, self.trains_features)
+        return LeftOut(self.catalogue, images, self.trains_features, self.memo.relatives)
 
     def left_out_logits(self, left_out: LeftOut) -> Scored:
         """Yields the logits of the images that it can score as if they had not been learned."""
         return self.plain_logits(left_out.images, left_out.unseen)
+
+    def left_out_distances(self, left_out: LeftOut) -> Scored:
+        """Yields the distances to each class from which novelty follows, likewise."""
+        assert self.novelty is not None
+        for part in in_parts(left_out.unseen):
+            yield part, self.novelty.distances(left_out.images.features[part])
+        for at, groups in left_out.groups(unit_length, "first view"):
+            yield at, self.novelty.left_out(groups)
 
     def plain_logits(self, images: Images, at: np.ndarray) -> Scored:
         for part in in_parts(at):
@@ -120,10 +139,10 @@ class Fit(abc.ABC):
         """Marks those of these rows with features whose part in the fit can be undone."""
 
     def unscorable_classes(self) -> np.ndarray:
-        """Marks the classes that have learned images which cannot be left out."""
+        """Marks the classes that have images without features, or none that can be left out."""
         catalogue = self.catalogue
-        fixed = catalogue.class_sizes(~self.can_leave_out(catalogue.rows)) > 0
-        return fixed | catalogue.classes_lacking_features()
+        has_none = catalogue.class_sizes(self.can_leave_out(catalogue.rows)) == 0
+        return (has_none & (catalogue.learned_sizes() > 0)) | catalogue.classes_lacking_features()
 
     @abc.abstractmethod
     def outdates_calibration(self, validation: Images) -> bool:
@@ -148,7 +167,7 @@ class Fit(abc.ABC):
             seed=seed,
             custom_objects=self.model.custom_objects,
         )
-        blank = replace(self, model=model, novelty=Novelty.none(0, model.width))
+        blank = replace(self, model=model, novelty=Novelty.none(0, model.width), memo=Memo())
         return blank.having(
             Catalogue(), calibration=Calibration(), inherited_calibration=Calibration()
         )
@@ -173,7 +192,7 @@ class Fit(abc.ABC):
             own_backbone=for_training and known > 0 and not self.features_are_final,
         )
         novelty = self.novelty and self.novelty.relabelled(np.arange(known), len(model.names))
-        return replace(self, model=model, novelty=novelty)
+        return replace(self, model=model, novelty=novelty, memo=replace(self.memo))
 
     def finish(self, change: Change, images: Source | None = None) -> "Fit":
         """Brings a draft's sums in line with a change, after any training."""
@@ -182,8 +201,9 @@ class Fit(abc.ABC):
             raise features_needed()
         novelty = self._update_sums(change, images) if self.features_are_final else None
         self.model.forget(gone.tolist())
-        self._solve()
-        return self.having(change.after, novelty=novelty and novelty.without_classes(gone))
+        fit = self.having(change.after, novelty=novelty and novelty.without_classes(gone))
+        fit._solve()
+        return fit
 
     @abc.abstractmethod
     def _update_sums(self, change: Change, images: Source | None) -> Novelty | None:

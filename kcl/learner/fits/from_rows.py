@@ -1,18 +1,24 @@
 """A closed-form classifier whose images all have rows with features. It is the default."""
 
+import functools
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from kcl.classifiers.classifier import Summed
+from kcl.classifiers.discriminant import Discriminant, with_random_layer
+from kcl.classifiers.discriminant_head import DiscriminantHead
 from kcl.classifiers.novelty import Novelty
+from kcl.classifiers.ridge_readout import RidgeReadout
+from kcl.classifiers.statistics import unit_length
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Change
 from kcl.learner.catalogue.rows import Images, Rows
 from kcl.learner.fits.fit import Fit
 from kcl.learner.fits.left_out import LeftOut, Scored
-from kcl.learner.fits.left_out_logits import without_rows
+from kcl.learner.fits.left_out_logits import by_folds, of_ridge
+from kcl.learner.fits.random_layer import LayerSums, pays_off
 from kcl.learner.fits.sums import Sums
 from kcl.methods.shared.fixed_features import ClosedForm, ClosedFormOptions
 from kcl.pipelines.sources import Source
@@ -49,9 +55,33 @@ class FromRows(Fit):
 
     def left_out_logits(self, left_out: LeftOut) -> Scored:
         yield from super().left_out_logits(left_out)
-        groups = left_out.groups_of(self.can_leave_out(left_out.rows))
-        if len(groups):
-            yield from without_rows(self.method, left_out, groups)
+        if not left_out.separable.any():
+            return
+        classifier = self.classifier
+        if isinstance(classifier, DiscriminantHead):
+            yield from self._of_discriminant(classifier, left_out)
+        elif isinstance(classifier, RidgeReadout):
+            yield from of_ridge(classifier, left_out, self.views)
+        else:
+            yield from by_folds(self.method, left_out)
+
+    def _of_discriminant(self, head: DiscriminantHead, left_out: LeftOut) -> Scored:
+        if head.uses_layer and self.catalogue.has_all_features:
+            solved = self._with_layer(head)
+            mapping = functools.partial(with_random_layer, outputs=head.layer_width)
+            groups = left_out.groups(mapping, "layer", self.views)
+        else:
+            solved = head.linear()
+            groups = left_out.groups(unit_length, "linear", self.views)
+        return ((at, solved.left_out(each)) for at, each in groups)
+
+    def _with_layer(self, head: DiscriminantHead) -> Discriminant:
+        sums = self.memo.layer
+        if sums is None or sums.catalogue.pages != self.catalogue.pages:
+            sums = self.memo.layer = LayerSums.of(
+                self.catalogue, head.width, head.layer_width, sums
+            )
+        return sums.discriminant
 
     def can_leave_out(self, rows: Rows) -> np.ndarray:
         return ~(rows.shaped_features & self.trains_features)
@@ -69,7 +99,11 @@ class FromRows(Fit):
         return sums.novelty
 
     def _solve(self) -> None:
-        self.classifier.refresh()
+        head = self.classifier
+        if isinstance(head, DiscriminantHead) and head.layer_width and pays_off(self.catalogue):
+            head.take(self._with_layer(head))
+        else:
+            head.refresh()
 
     def require_exact(self, operation: str) -> None:
         pass

@@ -1,122 +1,201 @@
 """Scoring images as if neither they nor their near-copies had been learned."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
 
-from kcl.classifiers.novelty import Novelty
+from kcl.classifiers.whitening import Groups
 from kcl.learner.catalogue import near_copies
 from kcl.learner.catalogue.catalogue import Catalogue
-from kcl.learner.catalogue.rows import Images, Rows, objects
+from kcl.learner.catalogue.rows import Images, objects
 from kcl.pipelines.sources import rows_by_value
 
-_VALUES_AT_ONCE = 2**19
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 512
+_VALUES_AT_ONCE = 2**20
+_IN_A_BURST = 3.0  # times the reach of a near-copy: the frames just beyond it are as telling
 
 Scored = Iterator[tuple[np.ndarray, np.ndarray]]  # which images, and a column for each class
+Mapping = Callable[[np.ndarray], np.ndarray]  # from features to what a classifier sums
 
 
-class Groups(NamedTuple):
-    """Groups of one size. Each has some images, and the rows of one class to leave out for them."""
+@dataclass(frozen=True)
+class Relatives:
+    """Of some images of one class: the other learned rows that are left out with each.
 
-    images: np.ndarray  # (groups, images of a group)
-    rows: np.ndarray  # (groups, rows of a group), among the searched ones
-    labels: np.ndarray
+    It holds while the class's rows do, so that a change searches only the classes that it touches.
+    """
+
+    key: bytes  # the digest of all that it depends on
+    images: np.ndarray  # those that have any, by their places among the class's images
+    packed: np.ndarray  # a bit for each of those and each searched row
+    counts: np.ndarray
+    firsts: np.ndarray  # the first such row of each
+    any_fixed: np.ndarray  # whether one of its relatives cannot be left out
+    means: dict[str, np.ndarray] = field(default_factory=dict)  # by the name of their mapping
+
+    def linked(self, at: np.ndarray, rows: int) -> np.ndarray:
+        return np.unpackbits(self.packed[at], axis=1, count=rows)
 
 
 class LeftOut:
-    """The rows to leave out for each image. One that is in no group and not `unseen` has none."""
+    """Each image is `unseen`, or `separable` from what was learned, or cannot be scored."""
 
-    def __init__(self, catalogue: Catalogue, images: Images, trained: bool) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        images: Images,
+        trained: bool,
+        known: dict[int, Relatives] | None = None,
+    ) -> None:
+        self.catalogue = catalogue
         self.images = images
-        self.classes = catalogue.classes
-        own = catalogue.find(images.digests)
-        known = np.flatnonzero(own >= 0)
-        learned = known[~catalogue.rows.held_out[own[known]]]
-        with_row = learned[catalogue.has_features[own[learned]]]
-        own_labels = images.labels.copy()
-        own_labels[known] = catalogue.rows.labels[own[known]]
+        rows = catalogue.rows
+        self._is_fixed = rows.shaped_features & trained
+        self._own = catalogue.find(images.digests)
+        has_row = np.flatnonzero(self._own >= 0)
+        self.labels = images.labels.copy()  # the class in which each was learned
+        self.labels[has_row] = rows.labels[self._own[has_row]]
+        self._is_learned = np.zeros(len(images), bool)
+        self._is_learned[has_row] = rows.learned[self._own[has_row]]
+        is_stuck = np.zeros(len(images), bool)
+        is_stuck[has_row] = (rows.learned & (self._is_fixed | ~catalogue.has_features))[
+            self._own[has_row]
+        ]
 
-        searched = _searched(catalogue, own[with_row])
-        self.rows = catalogue.rows[searched]
-        self.features = catalogue.features(searched)
-        linked = near_copies.near(catalogue, images.features, own_labels, searched, trained)
-        own_columns = np.searchsorted(self.rows.digests, images.digests[with_row])
-        linked += near_copies.links(with_row, own_columns, shape=linked.shape)
+        searched = catalogue.by_class[(catalogue.has_features & rows.learned)[catalogue.by_class]]
+        self._searched = {
+            label: searched[at[: near_copies.MOST_SEARCHED_PER_CLASS]]
+            for label, at in rows_by_value(rows.labels[searched]).items()
+        }
+        self._of_class = rows_by_value(self.labels)
+        reaches = near_copies.reaches(catalogue, trained)
+        self.relatives = {
+            label: self._relatives(label, reaches[label], (known or {}).get(label))
+            for label in self._of_class.keys() & self._searched.keys()
+        }
+        self._others = np.zeros(len(images), int)
+        for label, relatives in self.relatives.items():
+            related = self._of_class[label][relatives.images]
+            self._others[related] = relatives.counts
+            is_stuck[related] |= relatives.any_fixed
 
-        if self.rows.groups.any():
-            linked += _same_group(catalogue, own, own_labels, self.rows)
+        self.leaving = self._is_learned + self._others  # how many learned images go with each
+        self.staying = catalogue.learned_sizes()[self.labels] - self.leaving
+        self.unseen = np.flatnonzero(self.leaving == 0)
+        self.separable = (self.leaving > 0) & (self.staying > 0) & ~is_stuck
 
-        # Images whose first near-copy is the same are a group, and leave out all that any has.
-        firsts = near_copies.first_columns(linked)
-        firsts[np.setdiff1d(learned, with_row)] = -2  # learned, but without a row to leave out
-        self.unseen = np.flatnonzero(firsts == -1)
-        grouped = np.flatnonzero(firsts >= 0)
-        leaders, numbers = np.unique(firsts[grouped], return_inverse=True)
-        self.members = near_copies.links(numbers, grouped, shape=(len(leaders), len(images)))
-        self.leaving = self.members @ linked
-        self.labels = self.rows.labels[leaders]
-        self.sizes = catalogue.learned_sizes()
-        self._leaves_some = np.diff(self.leaving.indptr) < self.sizes[self.labels]
+    def _relatives(self, label: int, reach: float, known: Relatives | None) -> Relatives:
+        rows = self.catalogue.rows
+        searched = self._searched[label]
+        at = self._of_class[label]
+        digests = self.images.digests[at]
+        names = rows.groups[searched]
+        own_names = np.where(self._own[at] >= 0, rows.groups[self._own[at]], objects([None]))
+        named = repr([*names, *own_names]) if names.any() else ""
+        facts = (
+            rows.digests[searched].tobytes()
+            + digests.tobytes()
+            + f"{reach} {len(at)} {named}".encode(errors="replace")
+        )
+        key = hashlib.sha256(facts).digest()
+        if known is not None and known.key == key:
+            return known
 
-    def groups_of(self, removable: np.ndarray) -> np.ndarray:
-        """Returns the groups that leave out only rows which the mask marks, and no whole class."""
-        return np.flatnonzero(self._leaves_some & ~(self.leaving @ ~removable))
-
-    def distances(self, novelty: Novelty) -> Scored:
-        for part in in_parts(self.unseen):
-            yield part, novelty.distances(self.images.features[part])
-        for groups in self.of_one_size(np.flatnonzero(self._leaves_some)):
-            queries = self.images.features[groups.images]
-            distances = novelty.left_out(
-                queries, self.features[groups.rows][:, :, 0], groups.labels
+        directions = near_copies.Directions(self.catalogue.features(searched)[:][:, 0])
+        parts = []
+        for part in in_parts(np.arange(len(at)), near_copies.QUERIES_AT_ONCE):
+            distances = directions.squared_distances_from(self.images.features[at[part]])
+            is_itself = self._own[at[part], None] == searched
+            distances[is_itself] = np.inf
+            in_a_burst = distances.min(axis=1, keepdims=True) < reach
+            linked = (distances < _IN_A_BURST * reach) & in_a_burst
+            if named:
+                linked |= (own_names[part, None] == names) & names.astype(bool) & ~is_itself
+            has_any = linked.any(axis=1)
+            linked = linked[has_any]
+            any_fixed = (linked & self._is_fixed[searched]).any(axis=1)
+            packed = np.packbits(linked, axis=1)
+            parts.append(
+                (part[has_any], packed, linked.sum(axis=1), linked.argmax(axis=1), any_fixed)
             )
-            yield groups.images.ravel(), distances.reshape(groups.images.size, -1)
+        images, packed, counts, firsts, any_fixed = map(np.concatenate, zip(*parts, strict=True))
+        return Relatives(key, images, packed, counts, firsts, any_fixed)
 
-    def of_one_size(self, groups: np.ndarray, width: int = 0) -> Iterator[Groups]:
-        members = self.members
-        leaving = self.leaving
-        images = np.diff(members.indptr).astype(np.int64)
-        rows = np.diff(leaving.indptr)
-        widest = max(width, self.images.features.shape[1], len(self.sizes))
-        rows_at_once = max(_VALUES_AT_ONCE // widest, 4 * _ROWS_AT_ONCE)
-        for alike in rows_by_value(images[groups] << 32 | rows[groups]).values():
-            alike = groups[alike]
-            image_count = images[alike[0]]
-            row_count = rows[alike[0]]
-            at_once = max(rows_at_once // (image_count + row_count), 1)
-            for part in in_parts(alike, at_once):
-                yield Groups(
-                    images=members.indices[members.indptr[part, None] + np.arange(image_count)],
-                    rows=leaving.indices[leaving.indptr[part, None] + np.arange(row_count)],
-                    labels=self.labels[part],
+    def groups(
+        self, mapping: Mapping, name: str, views: int = 1
+    ) -> Iterator[tuple[np.ndarray, Groups]]:
+        """Yields the separable images with their groups, in which a mean stands for the relatives.
+
+        So the scatter keeps how those differ among themselves, which says nothing of the image.
+        """
+        size = min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // len(self.catalogue.classes.ids) + 1)
+        for at in in_parts(np.flatnonzero(self.separable & (self._others == 0)), size):
+            yield at, self._groups(at, mapping, views, means=None)
+        waiting = []
+        for label, relatives in self.relatives.items():
+            related = self._of_class[label][relatives.images]
+            usable = self.separable[related]
+            if usable.any():
+                waiting.append((related[usable], self._means(label, mapping, name, views)[usable]))
+        if waiting:
+            related, means = map(np.concatenate, zip(*waiting, strict=True))
+            for part in in_parts(np.arange(len(related)), size):
+                yield related[part], self._groups(related[part], mapping, views, means[part])
+
+    def _groups(
+        self, at: np.ndarray, mapping: Mapping, views: int, means: np.ndarray | None
+    ) -> Groups:
+        features = self.images.features[at, None].repeat(views, axis=1)
+        is_learned = self._is_learned[at]
+        if views > 1 and is_learned.any():
+            features[is_learned, 1] = self.catalogue.features(self._own[at[is_learned]])[:][:, 1]
+        rows = mapping(features)
+        weights = is_learned[:, None].repeat(views, axis=1).astype(float)
+        if means is not None:
+            rows = np.concatenate([rows, means], axis=1)
+            weights = np.hstack([weights, self._others[at, None].repeat(views, axis=1)])
+        return Groups(
+            rows, weights, np.searchsorted(self.catalogue.classes.labels, self.labels[at])
+        )
+
+    def _means(self, label: int, mapping: Mapping, name: str, views: int) -> np.ndarray:
+        relatives = self.relatives[label]
+        if name not in relatives.means:
+            searched = self._searched[label]
+            used = np.unpackbits(np.bitwise_or.reduce(relatives.packed), count=len(searched)) > 0
+            mapped = mapping(self.catalogue.features(searched[used])[:][:, :views])
+            sums = [
+                np.tensordot(
+                    relatives.linked(part, len(searched))[:, used].astype(np.float32), mapped, 1
                 )
+                for part in in_parts(np.arange(len(relatives.images)))
+            ]
+            relatives.means[name] = np.concatenate(sums) / relatives.counts[:, None, None].astype(
+                np.float32
+            )
+        return relatives.means[name]
 
+    def rows_leaving(self, marked: np.ndarray) -> np.ndarray:
+        """Returns the positions of all rows that are left out for the marked images."""
+        rows = [self._own[marked & self._is_learned]]
+        for label, relatives in self.relatives.items():
+            packed = relatives.packed[marked[self._of_class[label][relatives.images]]]
+            searched = self._searched[label]
+            rows.append(
+                searched[np.unpackbits(np.bitwise_or.reduce(packed), count=len(searched)) > 0]
+            )
+        return np.unique(np.concatenate(rows))
 
-def _same_group(
-    catalogue: Catalogue, own: np.ndarray, labels: np.ndarray, rows: Rows
-) -> sparse.csr_array:
-    """Links each image to the rows of its class that are in its named group."""
-    names = np.append(np.where(own >= 0, catalogue.rows.groups[own], objects([None])), rows.groups)
-    named = np.flatnonzero(names.astype(bool))
-    _, numbers = np.unique(names[named].astype(str), return_inverse=True)
-    _, keys = np.unique(numbers << 32 | np.append(labels, rows.labels)[named], return_inverse=True)
-    member = near_copies.links(named, keys, shape=(len(names), len(named)))
-    return member[: len(own)] @ member[len(own) :].T
-
-
-def _searched(catalogue: Catalogue, own: np.ndarray) -> np.ndarray:
-    """Returns these rows and those among which near-copies are sought, in order of digest."""
-    usable = catalogue.has_features & ~catalogue.rows.held_out
-    sample = catalogue.sample(
-        catalogue.by_class[usable[catalogue.by_class]],
-        total=near_copies.MOST_SEARCHED,
-        most_per_class=near_copies.MOST_SEARCHED_PER_CLASS,
-    )
-    rows = np.union1d(sample, own)
-    return rows[np.argsort(catalogue.rows.digests[rows])]
+    def first_digests(self) -> np.ndarray:
+        """Returns the least digest among each image and its relatives, which near-copies share."""
+        digests = np.where(self._is_learned, self.images.digests, np.iinfo(np.uint64).max)
+        for label, relatives in self.relatives.items():
+            related = self._of_class[label][relatives.images]
+            firsts = self.catalogue.rows.digests[self._searched[label][relatives.firsts]]
+            digests[related] = np.minimum(digests[related], firsts)
+        return digests
 
 
 def in_parts(values: np.ndarray, size: int = _ROWS_AT_ONCE) -> Iterator[np.ndarray]:

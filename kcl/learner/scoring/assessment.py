@@ -10,6 +10,8 @@ from kcl.learner.fits.left_out import LeftOut
 from kcl.learner.scoring.temperature import RankedLogits
 
 SAMPLE_SIZE = 20_000
+_ENOUGH_ALONE = 30  # validation images of a class, however many it has learned
+_LEAST_SHARE_ALONE = 0.1
 
 
 @dataclass(frozen=True)
@@ -19,22 +21,29 @@ class Verdicts:
     images: Images
     predicted: np.ndarray  # -1 for an image that cannot be scored
     logits: RankedLogits | None  # of the others, in order
+    shares: np.ndarray  # of its scene, which an image has together with its near-copies
+    is_rough: np.ndarray  # so little of its class was left that it says little of the whole
 
     @classmethod
     def of(cls, fit: Fit, images: Images, left_out: LeftOut | None = None) -> "Verdicts":
+        left_out = left_out or fit.left_out(images)
         labels = fit.classes.labels
         columns = np.searchsorted(labels, images.labels)
         predicted = np.full(len(images), -1)
         positions = []
         parts = []
-        for at, logits in fit.left_out_logits(left_out or fit.left_out(images)):
+        for at, logits in fit.left_out_logits(left_out):
             predicted[at] = labels[logits.argmax(axis=1)]
             positions.append(at)
             parts.append(RankedLogits.of(logits, columns[at]))
-        if not parts:
-            return cls(images, predicted, None)
-        order = np.argsort(np.concatenate(positions))
-        return cls(images, predicted, RankedLogits.join(parts)[order])
+        ranked = RankedLogits.join(parts)[np.argsort(np.concatenate(positions))] if parts else None
+        return cls(
+            images,
+            predicted,
+            logits=ranked,
+            shares=1 / np.maximum(left_out.leaving, 1),
+            is_rough=(left_out.leaving > 0) & (left_out.staying < 2),
+        )
 
     @property
     def scored(self) -> np.ndarray:
@@ -51,8 +60,8 @@ class Assessment:
     left_out: LeftOut
 
     @classmethod
-    def of(cls, fit: Fit, given: Images | None = None) -> "Assessment":
-        rows = sample_of(fit)
+    def of(cls, fit: Fit, given: Images | None = None, size: int | None = None) -> "Assessment":
+        rows = sample_of(fit, size)
         images = fit.images_at(rows)
         validating = fit.catalogue.rows.held_out[rows]
         if given is not None:
@@ -65,12 +74,23 @@ class Assessment:
     def validated_classes(self) -> np.ndarray:
         return np.unique(self.verdicts.images.labels[self.validating & self.verdicts.scored])
 
-    @property
-    def reported(self) -> np.ndarray:
-        """Marks the images that a report counts: for a class that has some, its validation ones."""
+    def reported(self, fewest_alone: int = 1) -> np.ndarray:
+        """Marks the images that a report counts, each once.
+
+        A class's validation images count alone if they were given for that, or are enough of it.
+        """
         images = self.verdicts.images
-        reported = self.validating | ~np.isin(images.labels, self.validated_classes)
         count = len(self.rows)
+        sizes = self.left_out.catalogue.learned_sizes()
+        validating = np.bincount(
+            images.labels[self.validating & self.verdicts.scored], minlength=len(sizes)
+        )
+        is_alone = validating >= np.clip(
+            _LEAST_SHARE_ALONE * (sizes + validating), 2, _ENOUGH_ALONE
+        )
+        is_alone[images.labels[count:]] = True
+        is_alone &= validating >= fewest_alone
+        reported = self.validating | ~is_alone[images.labels]
         reported[:count] &= ~np.isin(images.digests[:count], images.digests[count:])
         return reported
 

@@ -14,12 +14,14 @@ from kcl.learner.catalogue.identity import taken_by_id
 from kcl.learner.catalogue.rows import Images, Rows
 from kcl.learner.fits.fit import Fit
 from kcl.learner.results import Mistake, Scores
-from kcl.learner.scoring.assessment import Assessment, Verdicts, sample_of
+from kcl.learner.scoring.assessment import SAMPLE_SIZE, Assessment, Verdicts, sample_of
 from kcl.learner.scoring.captions import Captions
 from kcl.learner.scoring.scores import accuracies
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.digests import rows_with
 
+_FEWEST_ALONE = 8  # validation images of a class, below which its learned ones count too
+_LEAST_SHARE = 0.05
 _NO_CLASS = -2  # what an image is taken for once its own class has gone
 
 
@@ -35,7 +37,8 @@ class Comparison:
         """Compares a fit with the one that an update has made of it."""
         verdicts = assessment.verdicts
         is_old = verdicts.images.labels < len(old.classes.names)
-        validating = assessment.reported & assessment.validating & verdicts.scored & is_old
+        reported = assessment.reported(_FEWEST_ALONE)
+        validating = reported & assessment.validating & verdicts.scored & is_old
         images = verdicts.images[validating]
         after = verdicts.predicted[validating]
         if not old.classes.ids:
@@ -43,7 +46,10 @@ class Comparison:
         if old.features_are_final:
             sample = old.images_at(sample_of(old))
             staying = sample[labels_in(new.catalogue, sample.digests) == sample.labels]
-            staying = staying[~np.isin(staying.labels, images.labels)]
+            pooled = verdicts.images.labels[reported & ~assessment.validating]
+            staying = staying[
+                np.isin(staying.labels, pooled) & ~np.isin(staying.digests, images.digests)
+            ]
             lost = sample[~np.isin(sample.labels, new.classes.labels)]
             images += staying + lost
             after = np.r_[after, _predicted(new, staying, verdicts), [_NO_CLASS] * len(lost)]
@@ -52,12 +58,17 @@ class Comparison:
             as_then = old.images_of(taken_by_id(validation, images.digests))
         before = Verdicts.of(old, as_then).predicted
         both = (before != -1) & (after != -1)
+        # A few images cannot speak for a class that has learned many.
+        counts = np.bincount(images.labels[both], minlength=len(old.classes.names))
+        is_enough = counts >= np.minimum(_FEWEST_ALONE, _LEAST_SHARE * old.catalogue.class_sizes())
+        is_enough |= counts >= SAMPLE_SIZE // (2 * len(counts))
+        both &= is_enough[images.labels]
         return cls(old.classes, images[both], before[both], after[both].astype(int))
 
     @classmethod
     def of_refit(cls, old: Fit, then: Assessment, new: Fit, now: Assessment) -> "Comparison":
         """Compares two fits of the same photos, each on its own features."""
-        counting = then.reported & then.verdicts.scored
+        counting = then.reported(_FEWEST_ALONE) & then.verdicts.scored
         images = then.verdicts.images[counting]
         found = rows_with(now.verdicts.images.digests, images.digests)
         after = np.append(now.verdicts.predicted, -1)[found]

@@ -87,10 +87,18 @@ def scores(fit: Fit, verdicts: Verdicts, counting: np.ndarray, captions: Caption
     wrong = scored & (predicted != labels)
     mistakes = captions.mistakes(verdicts.images[wrong], predicted[wrong])
     pairs = Counter((mistake.label, mistake.predicted) for mistake in mistakes)
+    scenes = np.bincount(labels[scored], verdicts.shares[scored], len(fit.classes.names))
     unscorable = np.bincount(labels[counting & ~verdicts.scored], minlength=len(fit.classes.names))
     return replace(
         accuracies(fit.classes, labels[scored], predicted[scored]),
         unscorable=_by_name(fit.classes, unscorable, unscorable),
+        scenes=_by_name(fit.classes, scenes, scenes),
+        too_few=tuple(
+            map(
+                fit.classes.name_of,
+                np.setdiff1d(labels[scored], labels[scored & ~verdicts.is_rough]),
+            )
+        ),
         confusions=tuple((*pair, count) for pair, count in pairs.most_common(10)),
         mistakes=mistakes,
     )
@@ -98,7 +106,7 @@ def scores(fit: Fit, verdicts: Verdicts, counting: np.ndarray, captions: Caption
 
 def own_scores(fit: Fit, assessment: Assessment, captions: Captions) -> Scores:
     """Scores a fit's own rows. Those without features count as unscorable."""
-    found = scores(fit, assessment.verdicts, assessment.reported, captions)
+    found = scores(fit, assessment.verdicts, assessment.reported(), captions)
     bare = fit.catalogue.class_sizes(~fit.catalogue.has_features)
     bare[assessment.validated_classes] = 0
     unscorable = Counter(found.unscorable) + Counter(_by_name(fit.classes, bare, bare))

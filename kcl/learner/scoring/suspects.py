@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from kcl.classifiers.statistics import unit_length
 from kcl.learner.catalogue import near_copies
 from kcl.learner.catalogue.arrivals import Arrivals
 from kcl.learner.catalogue.identity import ids_of
 from kcl.learner.catalogue.rows import Images
 from kcl.learner.fits.fit import Fit
-from kcl.learner.fits.left_out import Scored
+from kcl.learner.fits.left_out import Scored, in_parts
 from kcl.learner.results import Mistake
 from kcl.learner.scoring.captions import Captions
 from kcl.pipelines.sources import Source
 
-_CLEAR_MARGIN = 0.5  # of the usual one between a training image's own class and the next
+_CLEAR_MARGIN = 0.33  # of the usual one between a training image's own class and the next
 MOST_SUSPECTED_AT_ONCE = 100_000
 
 
@@ -48,13 +49,27 @@ def doubted(fit: Fit, images: Images) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _likeness(fit: Fit, images: Images) -> Scored:
-    """Yields the likeness to each class, left out if it can be, since a fit learns errors."""
-    if fit.novelty is None or not fit.novelty.measurable:
-        several = fit.catalogue.learned_sizes()[images.labels] > 1
-        yield from fit.plain_logits(images, np.flatnonzero(several))
+    """Yields the cosine to each class's mean, without the image itself.
+
+    A classifier would bend to a batch of wrong labels in one class, and a mean hardly moves.
+    """
+    several = np.flatnonzero(fit.catalogue.learned_sizes()[images.labels] > 1)
+    if fit.novelty is None:
+        yield from fit.plain_logits(images, several)
         return
-    for at, distances in fit.left_out(images).distances(fit.novelty):
-        yield at, -np.log(np.maximum(distances, 1e-12))
+    known = fit.novelty.statistics.present()
+    centre = known.means.mean(axis=0)
+    means = known.means - centre
+    is_learned = np.isin(images.digests, fit.catalogue.rows.digests[fit.catalogue.rows.learned])
+    for at in in_parts(several):
+        offsets = unit_length(images.features[at]) - centre
+        likeness = unit_length(offsets) @ unit_length(means).T
+        own = np.searchsorted(fit.classes.labels, images.labels[at])
+        others = known.counts[own, None] * means[own] - is_learned[at, None] * offsets
+        likeness[np.arange(len(at)), own] = np.sum(
+            unit_length(offsets) * unit_length(others), axis=1
+        )
+        yield at, likeness
 
 
 def duplicates(fit: Fit, arrivals: Arrivals, captions: Captions) -> tuple[tuple[str, ...], ...]:

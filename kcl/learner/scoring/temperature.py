@@ -45,6 +45,13 @@ class RankedLogits:
         """Returns the score of each image's best class."""
         return np.exp(-self.log_sums(sharpness))
 
+    def scores_of_strangers(self, sharpness: float) -> np.ndarray:
+        """Returns the score that each image's best class would have without the image's own."""
+        own = np.abs(self.means - self.right[:, None]).argmin(axis=1)
+        lengths = self.lengths - (own[:, None] == np.arange(len(self.lengths)))
+        best = np.where(own == 0, self.means[:, 1], 0)[:, None]
+        return 1 / (lengths * np.exp(sharpness * np.minimum(self.means - best, 0))).sum(axis=1)
+
 
 def fit_sharpness(logits: RankedLogits, labels: np.ndarray) -> float:
     """Finds the factor on the logits with the least cross-entropy. Every class counts alike."""

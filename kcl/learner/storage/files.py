@@ -6,6 +6,8 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kcl.classifiers.novelty import Novelty
 from kcl.encoders.encoder import Encoder
 from kcl.encoders.files import CustomObjects, load_model, save_model
@@ -16,7 +18,7 @@ from kcl.learner.fits.fit import Fit
 from kcl.learner.fits.kinds import fit_of
 from kcl.learner.fits.model import Model
 from kcl.learner.snapshot import Snapshot
-from kcl.learner.storage.pages import read_catalogue, stored_origins, write_arrays, write_page
+from kcl.learner.storage.pages import read_catalogue, stored_origins, write_page
 from kcl.methods.variables import Arrays
 from kcl.options.registry import Entry
 from kcl.prediction.calibration import Calibration
@@ -80,7 +82,7 @@ def _write_state(fit: Fit, path: Path) -> None:
     arrays |= fit.calibration.arrays("calibration")
     arrays |= fit.inherited_calibration.arrays("inherited_calibration")
     arrays |= fit.novelty.arrays() if fit.novelty else {}
-    write_arrays(path, arrays)
+    np.savez(path, allow_pickle=False, **arrays)
 
 
 def read_snapshot(version: Version, entry: Entry, custom_objects: CustomObjects = None) -> Snapshot:

@@ -5,17 +5,17 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.moving import at_likelier_places
-from kcl.learner.catalogue.origins import Origin, Origins, absolute
+from kcl.learner.catalogue.origins import Origin, Origins
 from kcl.learner.catalogue.rows import Page, Rows, objects
 from kcl.learner.catalogue.statements import Record, Statement
 from kcl.learner.storage.described import classes_of
 from kcl.learner.storage.earlier_rows import EarlierRows
+from kcl.pipelines.paths import absolute
 from kcl.store.atomic import blaming
 from kcl.store.description import StoredOrigin
 from kcl.store.versions import STATE, Version, page_name
@@ -25,12 +25,6 @@ Arrays = dict[str, np.ndarray]
 _FEATURES = ("mantissas", "exponents")
 
 
-def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    if any(array.dtype.hasobject for array in arrays.values()):
-        raise TypeError("An array of objects would be pickled.")
-    np.savez(path, **arrays)
-
-
 def write_page(page: Page, path: Path) -> None:
     rows = page.rows
     numbers: dict[Record, int] = {}  # since rows that came from no file share theirs
@@ -38,7 +32,8 @@ def write_page(page: Page, path: Path) -> None:
     texts = {"records": list(numbers), "groups": rows.groups.tolist()}
     columns = vars(rows) | {name: np.bytes_(json.dumps(each)) for name, each in texts.items()}
     features = {"mantissas": page.mantissas, "exponents": page.exponents}
-    write_arrays(path, columns | features | {"record_numbers": np.array(record_numbers, np.int32)})
+    columns["record_numbers"] = np.array(record_numbers, np.int32)
+    np.savez(path, allow_pickle=False, **columns, **features)
 
 
 def _rows_from(columns: Arrays) -> Rows:

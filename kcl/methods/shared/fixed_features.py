@@ -1,4 +1,4 @@
-"""What FeCAM, SimpleCIL, ridge, RanPAC and AnaCP share: fixed features, and a solved classifier."""
+"""What the closed-form methods share: fixed features, and a solved classifier."""
 
 from dataclasses import dataclass
 from typing import ClassVar

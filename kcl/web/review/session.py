@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kcl.errors import InputError
-from kcl.learner.catalogue.origins import absolute
 from kcl.learner.learner import Learner, snapshot_of, trial_copy
 from kcl.learner.results import Scores
 from kcl.pipelines.datasets.names import normalize, refuse_look_alikes
+from kcl.pipelines.paths import absolute
 from kcl.store.versions import Store
 from kcl.web.review.findings import Card, Findings, Photos
 
