@@ -1,7 +1,7 @@
 """The default learner on real features: its accuracy, and whether what it says of itself is true.
 
     python -m benchmarks.default_head regimes DATA...    few, many and uneven photos
-    python -m benchmarks.default_head photos FOLDER      bursts, near-copies, wrong labels, strangers
+    python -m benchmarks.default_head photos FOLDER      bursts, copies, wrong labels, strangers
     python -m benchmarks.default_head whole DATA         all of a data set, on its test split
 
 DATA is a folder of class folders, or the name of a data set. Figures are in percent.

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 import kcl
-from benchmarks.flowers import BACKBONE
 
+
+BACKBONE = "hf://timm/resnet18.a1_in1k"
 EXPORTS = {"litert": ("litert", False), "quantized": ("litert", True), "onnx": ("onnx", False)}
 
 
