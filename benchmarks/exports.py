@@ -12,7 +12,6 @@ import tensorflow as tf
 
 import kcl
 
-
 BACKBONE = "hf://timm/resnet18.a1_in1k"
 EXPORTS = {"litert": ("litert", False), "quantized": ("litert", True), "onnx": ("onnx", False)}
 

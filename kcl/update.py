@@ -17,16 +17,15 @@ from kcl.cli.actions import EDITS, TEACHING, Action, images_or_ids
 from kcl.cli.command import command
 from kcl.cli.help import METHODS_NOTE, help_text, training_sections
 from kcl.cli.learner_summaries import erasure_text, print_report
-from kcl.cli.models import ModelOptions, Printing, reading, showing_progress
+from kcl.cli.models import CREATION_FIELDS, ModelOptions, Printing, reading, showing_progress
 from kcl.errors import InputError
 from kcl.learner.report_page import page
 from kcl.learner.results import Erased, Report, UpdateRejected
 from kcl.learner.storage import described
 from kcl.learner.storage.wording import details
 from kcl.options import flags
-from kcl.options.experiment import COMMON_FIELDS
 from kcl.options.fields import differences, fields_of
-from kcl.options.learner import CreationOptions, LearnerNetworkOptions, SaveOptions, UpdateOptions
+from kcl.options.learner import SaveOptions, UpdateOptions
 from kcl.options.registry import METHODS
 from kcl.pipelines.paths import local_path
 from kcl.store.atomic import require_folder_renames, write_text
@@ -36,9 +35,6 @@ from kcl.store.versions import Store, Version
 if TYPE_CHECKING:
     from kcl.learner.learner import Learner
 
-_CREATION = (
-    {"seed": COMMON_FIELDS["seed"]} | fields_of(LearnerNetworkOptions) | fields_of(CreationOptions)
-)
 _COMMON = fields_of(ModelOptions) | fields_of(SaveOptions) | fields_of(Printing)
 _PER_CALL = _COMMON | fields_of(Action) | fields_of(UpdateOptions)
 
@@ -46,7 +42,7 @@ _PER_CALL = _COMMON | fields_of(Action) | fields_of(UpdateOptions)
 def _help(arguments: Sequence[str]) -> str:
     sections = {
         "Update": _PER_CALL.values(),
-        "For a new model": _CREATION.values(),
+        "For a new model": CREATION_FIELDS.values(),
         **training_sections(arguments, protocol="update"),
     }
     ending = (
@@ -59,8 +55,8 @@ def _help(arguments: Sequence[str]) -> str:
 @command(_help)
 def main(arguments: Sequence[str]) -> None:
     command_line = list(flags.expand(arguments))
-    flags.refuse_mistyped(command_line, _PER_CALL | _CREATION)
-    values, others = flags.take(command_line, _PER_CALL | _CREATION)
+    flags.refuse_mistyped(command_line, _PER_CALL | CREATION_FIELDS)
+    values, others = flags.take(command_line, _PER_CALL | CREATION_FIELDS)
     model = ModelOptions.pick(values)
     action = Action.pick(values)
     store = model.store()
@@ -70,7 +66,7 @@ def main(arguments: Sequence[str]) -> None:
     # Up to here nothing has imported TensorFlow, which the options of a method need.
     if action.kind in TEACHING or any(arguments.words for arguments in others):
         import_tensorflow_quietly()
-        values, _ = flags.parse_with_method(command_line, _PER_CALL | _CREATION)
+        values, _ = flags.parse_with_method(command_line, _PER_CALL | CREATION_FIELDS)
     if action.kind in TEACHING:
         model.import_code()
         with contextlib.nullcontext() if UpdateOptions.pick(values).dry_run else store.locked():
@@ -197,10 +193,10 @@ def _without_creation(options: dict[str, Any], description: Description) -> dict
     stored = description.network | {
         name: getattr(description, name) for name in ("seed", "keep_features")
     }
-    changed = differences(stored, options, [name for name in _CREATION if name in options])
+    changed = differences(stored, options, [name for name in CREATION_FIELDS if name in options])
     if changed:
         raise InputError(f"These are fixed once a model exists: {'; '.join(changed)}. Remove them.")
-    return {name: value for name, value in options.items() if name not in _CREATION}
+    return {name: value for name, value in options.items() if name not in CREATION_FIELDS}
 
 
 def _teach(values: dict[str, Any], store: Store) -> None:
@@ -233,12 +229,13 @@ def _teach(values: dict[str, Any], store: Store) -> None:
                 **asdict(update_options) | options,
             )
     except UpdateRejected as rejection:
-        _write_page(action, rejection.report, f"Rejected. {rejection}")
+        _write_page(action, store, rejection.report, f"Rejected. {rejection}", kept=False)
         _print_update(values, rejection.report, learner, kept=False, rejected=str(rejection))
         raise
-    # The page comes first, so that a failure to write it saves nothing.
-    _write_page(action, report, "This was a dry run." if update_options.dry_run else "")
     kept = learner.version is None and not update_options.dry_run
+    # The page comes first, so that a failure to write it saves nothing.
+    verdict = "This was a dry run." if update_options.dry_run else ""
+    _write_page(action, store, report, verdict, kept)
     if kept:
         learner.save(model.model, keep_versions=values.get("keep_versions"))
     _print_update(values, report, learner, kept)
@@ -251,9 +248,14 @@ def _refitting(model: ModelOptions, store: Store) -> tuple["Learner", Callable[.
     return learner, functools.partial(learner.refit, method=model.method)
 
 
-def _write_page(action: Action, report: Report, verdict: str) -> None:
-    if action.report:
-        write_text(local_path(action.report, "--report"), page(report, verdict))
+def _write_page(action: Action, store: Store, report: Report, verdict: str, kept: bool) -> None:
+    if not action.report:
+        return
+    newest = max((version.number for version in store.versions()), default=0)
+    title = store.path.resolve().name
+    if kept or newest:
+        title += f", version {newest + 1}" if kept else f", still at version {newest}"
+    write_text(local_path(action.report, "--report"), page(report, verdict, title))
 
 
 def _print_update(

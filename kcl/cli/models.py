@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from kcl.backend.startup import import_tensorflow_quietly, warn_of_unusable_gpu
 from kcl.display.terminal import ProgressBar, console
 from kcl.errors import InputError
+from kcl.options.experiment import COMMON_FIELDS
 from kcl.options.fields import Options, fields_of, option
-from kcl.options.learner import TABLE_OPTIONS, UpdateOptions
+from kcl.options.learner import TABLE_OPTIONS, CreationOptions, LearnerNetworkOptions, UpdateOptions
 from kcl.options.registry import import_user_code
 from kcl.pipelines import progress
 from kcl.pipelines.paths import local_path
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 _READING = ("pixel_range", "skip_unreadable")
 READING_FIELDS = {name: fields_of(UpdateOptions)[name] for name in _READING}
 TABLE_FIELDS = {name: fields_of(UpdateOptions)[name] for name in TABLE_OPTIONS}
+CREATION_FIELDS = (
+    {"seed": COMMON_FIELDS["seed"]} | fields_of(LearnerNetworkOptions) | fields_of(CreationOptions)
+)
 
 
 def reading(values: dict[str, Any]) -> dict[str, Any]:

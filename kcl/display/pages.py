@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -36,4 +37,5 @@ def _environment() -> jinja2.Environment:
     environment.globals["html_table"] = html_table
     environment.filters["data_url"] = _data_url
     environment.filters["last_parts"] = lambda path: "/".join(PurePath(path).parts[-2:])
+    environment.tests["existing"] = lambda path: path is not None and os.path.isfile(path)  # noqa: PTH113
     return environment

@@ -21,13 +21,6 @@ _MOST_BYTES = 2**34  # of the shared caches, of which the one in use may take ha
 def shared_cache(name: str) -> "FeatureCache":
     """The cache that this user's runs share, for a backbone and a way to compute it."""
     path = _folder() / f"{name}.sqlite"
-    megabytes = 0.0
-    with contextlib.suppress(OSError):  # a new file, or one that the cache will do without
-        megabytes = path.stat().st_size / 1e6
-    logging.getLogger("kcl").info(
-        f"Features are cached in {path}, which holds {megabytes:.1f} MB. "
-        "--feature_cache=false turns it off."
-    )
     _make_room(beside=path)
     return FeatureCache(path)
 
@@ -77,6 +70,15 @@ class FeatureCache:
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
         self._database: sqlite3.Connection | None = None
+
+    def announce(self) -> None:
+        megabytes = 0.0
+        with contextlib.suppress(OSError):  # a new file, or one that the cache will do without
+            megabytes = self._path.stat().st_size / 1e6 if self._path else 0.0
+        logging.getLogger("kcl").info(
+            f"Features are cached in {self._path}, which holds {megabytes:.1f} MB. "
+            "--feature_cache=false turns it off."
+        )
 
     def features(
         self,

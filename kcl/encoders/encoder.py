@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +33,18 @@ from kcl.pipelines.streams.task_stream import TaskStream
 Inputs = Batch | Part | Any  # rows of a batch, or a tensor of images
 Embedded = tuple[np.ndarray, np.ndarray]  # features and their labels
 
+_is_sharing = ContextVar("is_sharing", default=False)
+
+
+@contextlib.contextmanager
+def sharing_features(wanted: bool = True) -> Iterator[None]:
+    """In here, every frozen backbone keeps its features in the cache that runs share."""
+    token = _is_sharing.set(wanted)
+    try:
+        yield
+    finally:
+        _is_sharing.reset(token)
+
 
 class Encoder:
     """A backbone from pixels to features, and the format to which images are brought for it.
@@ -56,8 +69,8 @@ class Encoder:
         self.frozen_pass = frozen_pass or FrozenPass(backbone, self.format)
         self._frozen_from_the_start = self.frozen  # a method may also freeze it for a while
         self._frozen_precision = "float32"
-        self._caching: str | None = None
-        self._caches: dict[str, FeatureCache] = {}  # by how their features are computed
+        self._asked_caching: str | None = None
+        self._caches: dict[tuple[str, bool], FeatureCache] = {}
         self.has_uncounted_passes = False
         self._counting_passes = 0
         self._passes_between_steps = 0
@@ -214,8 +227,13 @@ class Encoder:
 
     def cache_features(self, where: str | None) -> None:
         """A frozen backbone then passes over an image once: "shared" by runs, or "private"."""
-        self._caching = where if self.frozen else None
+        self._asked_caching = where if self.frozen else None
         self._caches = {}
+
+    @property
+    def _caching(self) -> str | None:
+        is_shared = _is_sharing.get() and self.frozen and self._frozen_from_the_start
+        return "shared" if is_shared else self._asked_caching
 
     def weights_changed(self) -> None:
         self.frozen_pass = FrozenPass(self.backbone, self.format)
@@ -226,14 +244,15 @@ class Encoder:
         """Runtimes round differently, and a result must not depend on what filled the cache."""
         compiled = self._compiled
         way = f"openvino-{compiled.precision}" if compiled else "tensorflow"
-        if way not in self._caches:
-            is_shared = self._caching == "shared"
-            self._caches[way] = (
-                shared_cache(f"{self.frozen_pass.fingerprint}-{way}")
-                if is_shared
-                else FeatureCache()
-            )
-        return self._caches[way]
+        is_shared = self._caching == "shared"
+        if (way, is_shared) not in self._caches:
+            cache = FeatureCache()
+            if is_shared:
+                cache = shared_cache(f"{self.frozen_pass.fingerprint}-{way}")
+            if self._asked_caching == "shared":
+                cache.announce()
+            self._caches[way, is_shared] = cache
+        return self._caches[way, is_shared]
 
     @property
     def _compiled(self) -> CompiledModel | None:

@@ -7,7 +7,7 @@ import logging
 import numbers
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,13 +21,13 @@ from kcl.encoders.files import CustomObjects, load_model
 from kcl.encoders.spec import EncoderSpec, name_and_model
 from kcl.errors import InputError, through_tf_data
 from kcl.exports import exporting
-from kcl.learner import adoption, corrections, erasing, merging
+from kcl.learner import adoption, corrections, erasing, merging, unlabelled
 from kcl.learner.catalogue.identity import ids_of
 from kcl.learner.catalogue.origins import files_of
 from kcl.learner.examples import all_examples, nearest
 from kcl.learner.reading import Reading
 from kcl.learner.refitting import Refit
-from kcl.learner.results import Erased, Example, Report, Scores
+from kcl.learner.results import Erased, Example, Report, Scores, Suggestion
 from kcl.learner.scoring import scores
 from kcl.learner.selection import Selection
 from kcl.learner.snapshot import Snapshot, Untaught
@@ -588,8 +588,32 @@ class Learner:
 
     def embed(self, images: Any, *, pixel_range: Range = None) -> np.ndarray:
         """Returns the backbone's features, a row for each image. Images are as in `predict`."""
-        predictor = self._taught.predictor
-        return predictor.embed(predictor.reading(pixel_range).source(images))
+        return unlabelled.features_of(start_of(self), images, pixel_range)[1]
+
+    def suggest(
+        self,
+        photos: Any,
+        count: int = 20,
+        *,
+        pixel_range: Range = None,
+        skip_unreadable: bool = False,
+    ) -> list[Suggestion]:
+        """Sorts unlabelled photos into groups, to show which are worth labelling.
+
+        Like `embed`, it works before any class is known.
+
+        Args:
+            photos: A file, a folder, or a list of those.
+            count: The most groups to make.
+            pixel_range: As in `learn`.
+            skip_unreadable: As in `unlearn`.
+
+        Returns:
+            Groups that hold each photo once. Those least like a known class come first or, if no
+            class is known, the largest.
+        """
+        count = _counted("count", count)
+        return unlabelled.suggestions(start_of(self), photos, count, pixel_range, skip_unreadable)
 
     def nearest(self, images: Any, k: int = 5, *, pixel_range: Range = None) -> list[list[Example]]:
         """Returns the `k` examples most like each image. Images are as in `predict`."""
@@ -754,6 +778,18 @@ class Learner:
 def snapshot_of(learner: Learner) -> Snapshot:
     """Returns what a learner knows now, for kcl's own use."""
     return learner._taught
+
+
+def start_of(learner: Learner) -> Snapshot | Untaught:
+    """Returns the same, or what stands in for it before the first update."""
+    refuse_a_forked_process()
+    return learner._snapshot
+
+
+def decide(learner: Learner, labels: Mapping[int, str | None]) -> None:
+    """Relabels and removes examples by their ids, and fits again only once."""
+    with learner._changing():
+        learner._snapshot = corrections.with_decisions(learner._taught, labels)
 
 
 def trial_copy(learner: Learner) -> Learner:

@@ -46,6 +46,21 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Suggestion:
+    """A group of photos that look alike.
+
+    Attributes:
+        path: Its most typical photo.
+        members: The paths of all of its photos, the most typical first.
+        like: The known class that it resembles, or None.
+    """
+
+    path: str
+    members: tuple[str, ...] = field(repr=False)
+    like: str | None = None
+
+
+@dataclass(frozen=True)
 class Erased:
     """What `unlearn` or `forget` reaches.
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from kcl.classifiers.novelty import Novelty
+from kcl.encoders.encoder import Encoder
 from kcl.encoders.spec import EncoderSpec
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Change, Erasure
@@ -20,7 +21,7 @@ from kcl.learner.scoring.calibration import calibrated
 from kcl.options.learner import LearnerSettings, Thresholds
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
-from kcl.pipelines.images.image_format import FormatRequest
+from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
 from kcl.pipelines.images.pixels import PixelRange
 from kcl.pipelines.sources import Source
 from kcl.prediction.predictor import Predictor
@@ -72,6 +73,10 @@ class Snapshot:
         fits_filters = not self.history and self.network.get("backbone") == "patches"
         return fits_filters or not self.fit.features_are_final
 
+    @property
+    def may_cache_features(self) -> bool:
+        return self.keep_features and self.fit.features_are_final
+
     @cached_property
     def predictor(self) -> Predictor[Model]:
         novelty = self.fit.novelty
@@ -115,6 +120,16 @@ class Untaught:
         self.catalogue = Catalogue()
         self.classes = Classes()
         self.history: History = []
+        self.may_cache_features = settings.keep_features
+        self._encoders: dict[ImageFormat, Encoder] = {}
+
+    def encoder_for(self, images: Source) -> Encoder:
+        """Returns the backbone as it is before any update. Patch filters come from the images."""
+        if images.format not in self._encoders:
+            self._encoders[images.format] = self.spec.build(
+                images, self.settings.seed, weights_stay=True
+            )
+        return self._encoders[images.format]
 
     def build(self, first_task: Source) -> Snapshot:
         settings = self.settings

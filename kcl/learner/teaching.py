@@ -31,6 +31,7 @@ from kcl.pipelines.datasets.loading import load_outside
 from kcl.pipelines.sources import Data, Source
 from kcl.pipelines.streams.digests import short_digests
 from kcl.pipelines.streams.task_stream import TaskStream
+from kcl.prediction.reading import applicable_range
 
 Callbacks = Sequence[keras.callbacks.Callback]
 
@@ -98,7 +99,8 @@ class Teaching:
         arrivals: Arrivals,
         validation: Source,
     ) -> Report:
-        captions = Captions(fit, [arrivals.images, validation])
+        pixel_range = applicable_range(self.update_options.pixel_range, self.start.pixel_range)
+        captions = Captions(fit, [arrivals.images, validation], pixel_range)
         comparison = self.compare(fit, assessment, validation)
         unscored = unknown_classes(self.eval_data, fit.classes) if self.eval_data else {}
         return replace(

@@ -59,7 +59,7 @@ class ImageReading:
         items = list[Any]()
         digests = list[int]()  # of their files
         originals = dict[int, Original]()  # of the files that have been decoded
-        for are_paths, run in itertools.groupby(map(content_if_open, _one_by_one(images)), is_path):
+        for are_paths, run in itertools.groupby(map(content_if_open, one_by_one(images)), is_path):
             if are_paths:
                 for files in _in_parts(run):
                     photos = self._readable(files, read, fitted)
@@ -114,7 +114,7 @@ class ImageReading:
         return replace(fitted.serving(source, keys), origins=np.array(keys, object))
 
 
-def _one_by_one(images: Any) -> Iterable[Any]:
+def one_by_one(images: Any) -> Iterable[Any]:
     images = content_if_open(images)
     if getattr(images, "ndim", None) == 3 and images.shape[-1] in (1, 3, 4):
         raise InputError(
@@ -129,6 +129,11 @@ def _one_by_one(images: Any) -> Iterable[Any]:
     if not isinstance(images, Iterable) or getattr(images, "ndim", 1) == 0:
         raise InputError(f"Expected images, their paths or a folder. Received {images!r:.60}.")
     return images
+
+
+def image_files(paths: Iterable[Any]) -> Iterator[str]:
+    """Lists the files at these paths that may be images, and decodes none."""
+    return filter(may_be_an_image, itertools.chain.from_iterable(map(_files_at, paths)))
 
 
 def _in_parts(paths: Iterable[Any]) -> Iterator[list[str]]:

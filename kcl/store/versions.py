@@ -4,6 +4,7 @@
     versions/000002/state.npz      the method's arrays, the memory, the calibration
     files/DIGEST.keras             the network with its preprocessing
     files/DIGEST.npz               a page of the catalogue
+    unsaved.json                   the review page's changes, if there are any
 
 A version appears, and goes, by one rename. Versions share what lies in files/, and a file there
 goes with the last version that names it. Up to format 3, each version's folder held all its files.
@@ -16,6 +17,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -40,6 +42,7 @@ from kcl.store.description import FORMAT_VERSION, Description
 
 BACKBONE = "backbone.keras"
 STATE = "state.npz"
+UNSAVED = "unsaved.json"
 
 _KEPT_AT_FIRST = 10
 _WAY_BACK = "Go back to the previous version, or restore a copy."
@@ -128,6 +131,14 @@ class Version:
     def revision(self) -> str:
         return str(self.stated("revision", if_damaged=f"damaged {self.number}"))
 
+    @property
+    def written(self) -> datetime:
+        """A roll-back adds nothing to the history, so its time is that of its folder."""
+        history = self.stated("history")
+        if history and not self.description.restores:
+            return datetime.fromisoformat(history[-1]["time"])
+        return datetime.fromtimestamp(self.path.stat().st_mtime, UTC).replace(microsecond=0)
+
     def digest_of(self, name: str) -> str:
         with blaming(self.description_path):
             return self.description.digests[name]
@@ -207,13 +218,16 @@ class Store:
                 if self.versions() == before:
                     raise
 
+    def check_is_ours(self) -> None:
+        if not self.path.is_dir() or (self.path / "versions").is_dir():
+            return
+        names = {path.name for path in self.path.iterdir() if PARTIAL not in path.name}
+        if names - {LOCK, UNSAVED, UNSAVED + LOCK}:
+            raise InputError(f"{self.path} holds files that are no learner's. Name another folder.")
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        if self.path.is_dir() and not (self.path / "versions").is_dir():  # noqa: SIM102
-            if {path.name for path in self.path.iterdir() if PARTIAL not in path.name} - {LOCK}:
-                raise InputError(
-                    f"{self.path} holds files that are no learner's. Name another folder."
-                )
+        self.check_is_ours()
         with exclusive(self.path, f"Another process is updating {self.path}. Try again after it."):
             self._finish_deleting()
             yield

@@ -30,6 +30,11 @@ def _looks(name: str) -> str:
     return " ".join(shown.split()).casefold()
 
 
+def spelled_as_in(known: Iterable[str], name: str) -> str:
+    """Returns the known name that looks like this one, or else this one."""
+    return next((each for each in known if _looks(each) == _looks(name)), name)
+
+
 def refuse_look_alikes(names: Iterable[str]) -> None:
     """Names that a reader could take for one are more likely a slip than two classes."""
     spellings: dict[str, str] = {}

@@ -3,9 +3,13 @@ import threading
 import time
 
 import keras
+import numpy as np
 import pytest
+from PIL import Image
 
 import kcl
+from kcl import update
+from kcl.prediction.reading import image_files
 from kcl.store.versions import Store
 from kcl.web.review.pages import ReviewPages
 from kcl.web.review.session import Session
@@ -63,14 +67,57 @@ class Reviewed:
     def labels(self):
         return {each.path: each.label for each in kcl.Learner.load(self.model).examples()}
 
-    @contextlib.contextmanager
-    def open(self):
-        def app_for(port):
-            self.pages = ReviewPages(Session(Store(self.model), None, [str(self.new)]), port)
-            return self.pages.app()
+    def key_of(self, path):
+        return next(each.id for each in self.learner.examples() if each.path == str(path))
 
-        with running(app_for):
-            yield self.pages.address
+    def update(self, *flags):
+        assert update.main([f"--model={self.model}", *flags]) == 0
+
+    def open(self):
+        return reviewing(self.model, self.new)
+
+
+@contextlib.contextmanager
+def reviewing(model, photos, untaught=None):
+    """Yields the page's address once all new photos have been read."""
+    session = Session(Store(model), files=[*image_files([photos])], untaught=untaught)
+    addresses = []
+
+    def app_for(port):
+        pages = ReviewPages(session, port)
+        addresses.append(pages.address)
+        return pages.app()
+
+    with contextlib.closing(session), running(app_for):
+        wait_until(lambda: not session.pile.is_reading)
+        yield addresses[0]
+
+
+class Unlabelled:
+    """Twelve photos of each of three colours, and a learner that knows nothing."""
+
+    def __init__(self, root):
+        self.model = root / "model"
+        self.photos = root / "pile"
+        self.photos.mkdir()
+        random = np.random.default_rng(0)
+        for channel, colour in enumerate(("red", "green", "blue")):
+            for number in range(12):
+                pixels = random.integers(0, 60, (8, 8, 3), np.uint8)
+                pixels[..., channel] += 150
+                Image.fromarray(pixels).save(self.photos / f"{colour}_{number}.png")
+        self.network = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Flatten()])
+
+    def learner(self):
+        return kcl.Learner.create(self.network, input_range=(0, 1))
+
+    def open(self):
+        return reviewing(self.model, self.photos, self.learner())
+
+
+@pytest.fixture
+def unlabelled(tmp_path):
+    return Unlabelled(tmp_path)
 
 
 @pytest.fixture

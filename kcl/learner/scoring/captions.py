@@ -14,16 +14,22 @@ from kcl.learner.catalogue.rows import Images
 from kcl.learner.fits.fit import Fit
 from kcl.learner.report_page import MOST_SHOWN
 from kcl.learner.results import Mistake, Scores, example_name
+from kcl.pipelines.images.known_files import UNKNOWN, file_digest
 from kcl.pipelines.images.pixels import PixelRange, PixelReader
 from kcl.pipelines.sources import Source
 from kcl.pipelines.streams.digests import rows_with
+
+_SIDE = 160
 
 
 class Captions:
     """What to call an image: as the user gave it if it is at hand, or else by its row."""
 
-    def __init__(self, fit: Fit, at_hand: Sequence[Source] = ()) -> None:
+    def __init__(
+        self, fit: Fit, at_hand: Sequence[Source] = (), pixel_range: PixelRange = None
+    ) -> None:
         self._fit = fit
+        self._read = PixelReader(pixel_range, least_jpeg_side=_SIDE)
         self._source = Source.join(at_hand) if at_hand else Source.blank(0, fit.model.format)
         self._digests = ids_of(self._source) if at_hand else np.zeros(0, np.uint64)
 
@@ -49,14 +55,26 @@ class Captions:
                 self.names(images.digests), images.labels, predicted, strict=True
             )
         ]
-        for rank, given in enumerate(rows_with(self._digests, images.digests[:MOST_SHOWN])):
-            if thumbnails and given >= 0:
-                pixels = self._source.read(np.array([given]))[0]
-                mistakes[rank] = replace(mistakes[rank], thumbnail=thumbnail(pixels))
+        for rank, digest in enumerate(images.digests[: MOST_SHOWN if thumbnails else 0]):
+            mistakes[rank] = replace(mistakes[rank], thumbnail=self._thumbnail(digest))
         return tuple(mistakes)
 
+    def _thumbnail(self, digest: np.uint64) -> bytes | None:
+        """Shows an image that is at hand, or whose file is as it was."""
+        wanted = np.array([digest])
+        given = rows_with(self._digests, wanted)
+        if given[0] >= 0:
+            return thumbnail(self._source.read(given)[0])
+        catalogue = self._fit.all_rows
+        [row] = catalogue.find(wanted)
+        path = catalogue.path_of(row)
+        with contextlib.suppress(InputError, OSError):
+            if path and catalogue.rows.files[row] in (file_digest(path), UNKNOWN):
+                return thumbnail(self._read(path))
+        return None
 
-def thumbnail(pixels: np.ndarray, side: int = 96) -> bytes:
+
+def thumbnail(pixels: np.ndarray, side: int = _SIDE) -> bytes:
     """Returns a small JPEG file."""
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     image.thumbnail((side, side))

@@ -14,10 +14,12 @@ from kcl.learner.catalogue.identity import find_photos
 from kcl.learner.catalogue.origins import Origins
 from kcl.learner.catalogue.rows import Rows
 from kcl.learner.history import History
+from kcl.learner.results import example_id
 from kcl.learner.snapshot import Snapshot
 from kcl.learner.storage.described import classes_of
 from kcl.learner.storage.files import description_of, files_of
 from kcl.learner.storage.pages import RowReader
+from kcl.store import unsaved
 from kcl.store.atomic import Damaged
 from kcl.store.description import FORMAT_VERSION, Description
 from kcl.store.versions import BACKBONE, NewFile, Store, StoredFile, Version
@@ -88,10 +90,18 @@ def save(
             earlier_events=last.events if last else 0,
             restores=_restored(earlier, snapshot, last),
         )
+        _erase_unsaved_changes(store, snapshot.erasures[last.erasures if last else 0 :])
         version = store.add(description.to_json(), files, kept=kept)
         saved = Saved.of(snapshot, version)
     snapshot.model.encoder.frozen_pass.note_file(version.digest_of(BACKBONE))
     return saved
+
+
+def _erase_unsaved_changes(store: Store, erasures: Sequence[Erasure]) -> None:
+    if not erasures:
+        return
+    rows = Rows.join([erasure.rows for erasure in erasures])
+    unsaved.erase(store.path, {*map(example_id, [*rows.digests, *rows.pixels])})
 
 
 def _restored(newest_first: list[Version], snapshot: Snapshot, last: Saved | None) -> int | None:

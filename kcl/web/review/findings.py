@@ -1,62 +1,46 @@
-"""The photos of one version that a person should look at. Each list is worked out once."""
+"""The examples of one version that a person should look at. Each list is worked out once."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from kcl.learner.catalogue import near_copies
-from kcl.learner.examples import nearest_to
-from kcl.learner.results import Example, Scores, example_id
+from kcl.learner.catalogue.statements import classes_named, is_removed
+from kcl.learner.results import Scores, example_id
 from kcl.learner.scoring import suspects
 from kcl.learner.scoring.assessment import Assessment, sample_of
 from kcl.learner.scoring.captions import Captions
 from kcl.learner.scoring.scores import own_scores
 from kcl.learner.snapshot import Snapshot
-
-_SURE_ENOUGH = 0.8  # the least score of a photo that needs no look, unless a precision is set
-_NEAREST = 3
+from kcl.web.review.cards import Card, Listed
 
 
-@dataclass(frozen=True)
-class Card:
-    """A photo on the page."""
+class Found(NamedTuple):
+    """Rows of the catalogue, in the order in which they are shown."""
 
-    key: str  # an example's id, or p and a new photo's number
-    path: str | None
-    label: str | None  # None for a new photo
-    suggested: str | None = None
-    remark: str = ""
-
-
-class Listed(NamedTuple):
-    """A list whose cards are only made for the page that shows them."""
-
-    size: int
-    card: Callable[[int], Card]
-
-
-class Photos(NamedTuple):
-    """Those that were named beside the learner."""
-
-    paths: list[str]
-    features: np.ndarray
+    rows: np.ndarray
+    taken_for: np.ndarray | None = None  # a class for each
+    remarks: Sequence[str] | None = None
 
 
 class Findings:
     """A thread works the lists out in turn, so that the first page need not wait for the last."""
 
-    def __init__(self, snapshot: Snapshot, photos: Photos) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.photos = photos
-        self._catalogue = snapshot.fit.catalogue
+        self._catalogue = snapshot.catalogue
         self._worker = ThreadPoolExecutor(1)
+        in_use = snapshot.fit.catalogue
+        self.found: dict[str, Future[Found]] = {
+            "examples": self._worker.submit(lambda: Found(in_use.by_class)),
+            "removed": self._worker.submit(self._removed),
+        }
         self._assessment = self._worker.submit(Assessment.of, snapshot.fit)
-        self._scores = self._worker.submit(self._own_scores)
-        self._lists: dict[str, Future[Listed]] = {
-            "photos": self._worker.submit(self._unsure_photos),
+        self.scores: Future[Scores] = self._worker.submit(self._own_scores)
+        self.found |= {
             "mistakes": self._worker.submit(self._mistakes),
             "suspects": self._worker.submit(self._suspects),
             "copies": self._worker.submit(self._copies),
@@ -66,54 +50,43 @@ class Findings:
     def abandon(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
 
-    def scores(self) -> Scores:
-        return self._scores.result()
+    def listed(self, found: Found, name: str | None, taken_for: str | None) -> Listed:
+        """Keeps those of one class, or those that are taken for one."""
+        ids = self.snapshot.classes.ids
+        wanted = np.ones(len(found.rows), bool)
+        if name in ids:
+            wanted &= self._catalogue.rows.labels[found.rows] == ids[name]
+        if taken_for in ids and found.taken_for is not None:
+            wanted &= found.taken_for == ids[taken_for]
+        places = np.flatnonzero(wanted)
 
-    def listed(self, view: str) -> Listed:
-        return self._lists[view].result()
+        def card(number: int) -> Card:
+            at = places[number]
+            rival = None if found.taken_for is None else found.taken_for[at]
+            return self._card(found.rows[at], rival, found.remarks[at] if found.remarks else "")
 
-    def examples(self, name: str | None) -> Listed:
-        rows = self._catalogue.by_class
-        if name is not None:
-            rows = rows[
-                self._catalogue.rows.labels[rows] == self.snapshot.classes.ids.get(name, -1)
-            ]
-        return Listed(len(rows), lambda place: self._card(rows[place]))
+        return Listed(len(places), card)
 
-    def find(self, key: str) -> Card | None:
-        """Only the catalogue's images and the named photos have a key."""
-        if key.startswith("p"):
-            number = int(key[1:])
-            return (
-                Card(key, self.photos.paths[number], None)
-                if number < len(self.photos.paths)
-                else None
-            )
-        row = self._row_of(key)
-        return self._card(row) if row >= 0 else None
+    def counts(self, found: Found) -> Counter[str]:
+        labels = self._catalogue.rows.labels[found.rows]
+        sizes = np.bincount(labels[labels >= 0])
+        name_of = self.snapshot.classes.name_of
+        return Counter(
+            {name_of(label): int(sizes[label]) for label in np.flatnonzero(sizes).tolist()}
+        )
 
-    def nearest(self, cards: Sequence[Card]) -> dict[str, list[Example]]:
-        catalogue = self._catalogue
-        features = {card.key: self._features_of(card.key) for card in cards}
-        known = {key: each for key, each in features.items() if each is not None}
-        if not (known and catalogue.has_features.any()):
-            return {}
-        found = nearest_to(self.snapshot.fit, np.stack([*known.values()]), _NEAREST + 1)
-        return {
-            key: [example for example in examples if example.id != key][:_NEAREST]
-            for key, examples in zip(known, found, strict=True)
-        }
-
-    def _row_of(self, key: str) -> int:
+    def row_of(self, key: str) -> int:
         return int(self._catalogue.find(np.array([int(key, 16)], np.uint64))[0])
 
-    def _features_of(self, key: str) -> np.ndarray | None:
-        if key.startswith("p"):
-            return self.photos.features[int(key[1:])]
-        row = self._row_of(key)
-        if not self._catalogue.has_features[row]:
+    def find(self, key: str) -> Card | None:
+        row = self.row_of(key)
+        return self._card(row) if row >= 0 else None
+
+    def features_of(self, key: str) -> np.ndarray | None:
+        row = self.row_of(key)
+        if row < 0 or not self._catalogue.has_features[row]:
             return None
-        return self.snapshot.fit.images_at(np.array([row])).features[0]
+        return self._catalogue.features(np.array([row]))[:][0, 0]
 
     def _card(self, row: int, suggested: int | None = None, remark: str = "") -> Card:
         rows = self._catalogue.rows
@@ -121,79 +94,63 @@ class Findings:
         return Card(
             key=example_id(rows.digests[row]),
             path=self._catalogue.path_of(row),
-            label=names[rows.labels[row]],
+            file=int(rows.files[row]),
+            label=names[rows.labels[row]] if rows.labels[row] >= 0 else None,
             suggested=None if suggested is None else names[suggested],
             remark=remark,
         )
 
     def _own_scores(self) -> Scores:
-        return own_scores(self.snapshot.fit, self._assessment.result(), Captions(self.snapshot.fit))
+        fit = self.snapshot.fit
+        return own_scores(fit, self._assessment.result(), Captions(fit))
 
-    def _mistaken_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """With the class that each is taken for."""
+    def _set_aside(self) -> range:
+        return range(len(self._catalogue.in_use), len(self._catalogue))
+
+    def _removed(self) -> Found:
+        records = self._catalogue.rows.records
+        return Found(np.array([row for row in self._set_aside() if is_removed(records[row])], int))
+
+    def _mistakes(self) -> Found:
         assessment = self._assessment.result()
         verdicts = assessment.verdicts
         wrong = verdicts.scored & (verdicts.predicted != verdicts.images.labels)
-        return assessment.rows[wrong], verdicts.predicted[wrong]
+        return Found(assessment.rows[wrong], verdicts.predicted[wrong])
 
-    def _mistakes(self) -> Listed:
-        rows, predicted = self._mistaken_rows()
-        return Listed(len(rows), lambda place: self._card(rows[place], predicted[place]))
+    def _suspects(self) -> Found:
+        fit = self.snapshot.fit
+        rows = sample_of(fit, size=suspects.MOST_SUSPECTED_AT_ONCE)
+        doubted, rivals = suspects.doubted(fit, fit.images_at(rows))
+        return Found(rows[doubted], rivals)
 
-    def _suspects(self) -> Listed:
-        rows = sample_of(self.snapshot.fit, size=suspects.MOST_SUSPECTED_AT_ONCE)
-        doubted, rivals = suspects.doubted(self.snapshot.fit, self.snapshot.fit.images_at(rows))
-        return Listed(len(doubted), lambda place: self._card(rows[doubted[place]], rivals[place]))
+    def _copies(self) -> Found:
+        """Lists photos under several labels, then near-copies across classes and within one."""
+        remarks = []
+        for row in self._set_aside():
+            record = self._catalogue.rows.records[row]
+            names = classes_named(record, self.snapshot.classes)
+            if len(names) > 1 and not is_removed(record):
+                remarks.append((row, f"Not learned, since it came as {' and as '.join(names)}"))
+        for number, (group, kind) in enumerate(self._near_copies(), 1):
+            remarks += [(row, f"{kind} {number}") for row in group]
+        rows = np.array([row for row, _ in remarks], int)
+        return Found(rows, remarks=[remark for _, remark in remarks])
 
-    def _copies(self) -> Listed:
-        """First the images that have a near-copy in another class, and then groups within one."""
-        snapshot = self.snapshot
-        searched = sample_of(snapshot.fit, size=near_copies.MOST_SEARCHED)
+    def _near_copies(self) -> list[tuple[np.ndarray, str]]:
+        fit = self.snapshot.fit
+        catalogue = fit.catalogue
+        searched = sample_of(fit, size=near_copies.MOST_SEARCHED)
         if not len(searched):
-            return Listed(0, self._card)
-        rows, predicted = self._mistaken_rows()
-        features = snapshot.fit.images_at(rows).features
-        twins = near_copies.near(
-            self._catalogue, features, predicted, searched, snapshot.fit.trains_features
-        )
+            return []
+        rows, taken_for, _ = self._mistakes()
+        assert taken_for is not None
+        features = fit.images_at(rows).features
+        twins = near_copies.near(catalogue, features, taken_for, searched, fit.trains_features)
         mistaken, others = twins.nonzero()
-        size = len(self._catalogue)
-        conflicts = near_copies.links(rows[mistaken], searched[others], shape=(size, size))
-        within = near_copies.links_of(self._catalogue, searched, snapshot.fit.trains_features)
-        groups = [
+        shape = len(catalogue), len(catalogue)
+        conflicts = near_copies.links(rows[mistaken], searched[others], shape)
+        within = near_copies.links_of(catalogue, searched, fit.trains_features)
+        return [
             *((group, "Labels conflict in group") for group in near_copies.groups(conflicts)),
             *((group, "Near-copy in group") for group in near_copies.groups(within)),
         ]
-        members = [
-            (row, f"{kind} {number}")
-            for number, (group, kind) in enumerate(groups, 1)
-            for row in group
-        ]
-        return Listed(len(members), lambda at: self._card(members[at][0], remark=members[at][1]))
-
-    def _unsure_photos(self) -> Listed:
-        """The unknown ones first, and then by their scores. Those that it has learned drop out."""
-        paths, features = self.photos
-        learned = {*map(self._catalogue.path_of, range(len(self._catalogue)))}
-        predictions = self.snapshot.predictor.classify(features, paths, top_k=1) if paths else []
-        unsure = [
-            (number, each)
-            for number, each in enumerate(predictions)
-            if each.path not in learned
-            and (
-                each.unknown
-                or not (each.score >= _SURE_ENOUGH if each.confident is None else each.confident)
-            )
-        ]
-        unsure.sort(key=lambda pair: (not pair[1].unknown, pair[1].score))
-        cards = [
-            Card(
-                key=f"p{number}",
-                path=each.path,
-                label=None,
-                suggested=each.label,
-                remark=f"{'Unknown' if each.unknown else 'Not confident'}, score {each.score:.2f}",
-            )
-            for number, each in unsure
-        ]
-        return Listed(len(cards), cards.__getitem__)

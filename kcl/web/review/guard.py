@@ -3,10 +3,14 @@
 import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import HTMLResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from kcl.web.running import Refused
+from kcl.display.pages import render
 
+_HOW_TO_GET_IN = (
+    "Open the whole address that kcl review printed. It is a new one each time that it starts."
+)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; img-src 'self' data:; script-src 'self'; connect-src 'self'; "
@@ -36,8 +40,8 @@ class Guard:
         if scope["type"] == "lifespan" or self._admits(scope):
             await self._app(scope, receive, send_with_headers)
         else:
-            refusal = Refused(403, "Open the address that kcl review printed.")
-            await refusal.response()(scope, receive, send_with_headers)
+            refusal = HTMLResponse(render("review/refusal.html", reason=_HOW_TO_GET_IN), 403)
+            await refusal(scope, receive, send_with_headers)
 
     def _admits(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)

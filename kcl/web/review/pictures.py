@@ -1,9 +1,9 @@
 """A photo as a thumbnail, and with the evidence for a class drawn on it."""
 
+import contextlib
 import math
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
 
 import keras
 import numpy as np
@@ -14,40 +14,42 @@ from kcl.backend.gradients import value_and_gradient
 from kcl.backend.keras_internals import before_pooling
 from kcl.backend.tracing import lock_of
 from kcl.errors import InputError
+from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.identity import identified, ids_of
 from kcl.learner.results import example_id
 from kcl.learner.scoring.captions import thumbnail
 from kcl.learner.snapshot import Snapshot
 from kcl.pipelines.images.known_files import file_digest
-from kcl.pipelines.sources import Source
-from kcl.web.review.findings import Card
+from kcl.pipelines.images.pixels import PixelReader
+from kcl.prediction.reading import ImageReading
+from kcl.web.review.cards import Card
 
 _SIDE = 320
+_LARGE_SIDE = 1600
 _DARKEST = 0.15  # of its brightness, where a photo holds no evidence
 _unpooled = weakref.WeakKeyDictionary[keras.Model, Callable]()
 
 
-def _read(snapshot: Snapshot, card: Card) -> tuple[np.ndarray, np.ndarray] | None:
-    """Whole, and as the backbone gets it. None if its file has gone, or holds another photo now."""
+def _read(card: Card, reading: ImageReading, catalogue: Catalogue) -> np.ndarray | None:
+    """Returns None if its file has gone, or holds another photo now."""
     if card.path is None:
         return None
-    try:
-        whole = snapshot.predictor.reading().reader()(card.path)
-        file = file_digest(card.path)
-    except (InputError, OSError):
-        return None
-    source = Source.from_array(whole[None], np.zeros(1, np.int32), snapshot.model.format)
-    [id] = ids_of(
-        identified(replace(source, files=np.array([file], np.uint64)), snapshot.catalogue.rows)
-    )
-    if card.label is not None and card.key != example_id(id):
-        return None
-    return whole, snapshot.model.format.conform(whole)
+    with contextlib.suppress(InputError, OSError):
+        if file_digest(card.path) != card.file:
+            [id] = ids_of(identified(reading.source([card.path]), catalogue.rows))
+            if example_id(id) != card.key:
+                return None
+        return reading.reader()(card.path)
+    return None
 
 
-def photo(snapshot: Snapshot, card: Card) -> bytes | None:
-    images = _read(snapshot, card)
-    return images and thumbnail(images[0], _SIDE)
+def photo(card: Card, reading: ImageReading, catalogue: Catalogue, is_large: bool) -> bytes | None:
+    image = _read(card, reading, catalogue)
+    if image is None:
+        return None
+    if is_large:
+        return thumbnail(PixelReader(reading.pixel_range, _LARGE_SIDE)(card.path), _LARGE_SIDE)
+    return thumbnail(image, _SIDE)
 
 
 def shows_evidence(snapshot: Snapshot) -> bool:
@@ -57,10 +59,11 @@ def shows_evidence(snapshot: Snapshot) -> bool:
 
 def evidence(snapshot: Snapshot, card: Card, name: str) -> bytes | None:
     """A class activation map: the photo stays bright where its features speak for the class."""
-    images = _read(snapshot, card)
-    if images is None:
+    image = _read(card, snapshot.predictor.reading(), snapshot.catalogue)
+    if image is None:
         return None
-    fitted = images[1]
+    format = snapshot.model.format
+    fitted = format.conform(image)
     features, places = _features_by_place(snapshot, fitted)
     own = ops.one_hot(snapshot.classes.ids[name], len(snapshot.classes.names))
     mean = snapshot.model.method.class_mask(snapshot.classes.labels).astype(np.float32) / len(
@@ -73,8 +76,9 @@ def evidence(snapshot: Snapshot, card: Card, name: str) -> bytes | None:
     support = np.maximum(support - np.median(support), 0)
     support = np.minimum(support / max(np.quantile(support, 0.95), 1e-12), 1)
 
-    scale = _SIDE / max(fitted.shape[:2])
-    size = (max(round(fitted.shape[1] * scale), 1), max(round(fitted.shape[0] * scale), 1))
+    height, width, _ = (image if format.resize == "stretch" else fitted).shape
+    scale = _SIDE / max(height, width)
+    size = (max(round(width * scale), 1), max(round(height * scale), 1))
     shown = Image.fromarray(np.broadcast_to(fitted, (*fitted.shape[:2], 3))).resize(size)
     light = Image.fromarray(support.astype(np.float32)).resize(size, Image.Resampling.BILINEAR)
     lit = np.asarray(shown) * (_DARKEST + (1 - _DARKEST) * np.asarray(light))[..., None]
