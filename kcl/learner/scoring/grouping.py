@@ -52,9 +52,13 @@ def clusters(features: np.ndarray, count: int, known: Mapping[str, KnownClass]) 
     found = [KnownClass.of(directions[members]) for members in groups]
     gaps = _gaps(found, [*known.values()], spread=_spread(distances))
     names = list(known)
+    least = gaps.min(axis=1)
+    is_alike = least < _ALIKE_BELOW
+    # A few odd photos are far from every class too, but teach less than a large group.
+    worth = least * np.sqrt([len(members) for members in groups])
     return [
-        Cluster(groups[at], names[gaps[at].argmin()] if gaps[at].min() < _ALIKE_BELOW else None)
-        for at in np.argsort(-gaps.min(axis=1), kind="stable")
+        Cluster(groups[at], like=names[gaps[at].argmin()] if is_alike[at] else None)
+        for at in np.lexsort((-worth, is_alike))
     ]
 
 

@@ -90,10 +90,9 @@ class NewPhotos:
             more = KnownClass.of(photos.features[labels == name])
             known[name] = known[name] + more if name in known else more
         left = np.flatnonzero([key not in decided for key in photos.keys])
-        count = min(_GROUPS, -(-len(left) // _USUAL_FEWEST_IN_A_GROUP))
         return [
             Group(self._listed_at(left[each.members]), each.like)
-            for each in clusters(photos.features[left], count, known)
+            for each in clusters(photos.features[left], group_count(len(left)), known)
         ]
 
     def _listed_at(self, places: np.ndarray) -> Listed:
@@ -102,6 +101,10 @@ class NewPhotos:
     @cached_property
     def _known_classes(self) -> dict[str, KnownClass]:
         return known_classes(self.start, self.photos.features)
+
+
+def group_count(photos: int) -> int:
+    return min(_GROUPS, -(-photos // _USUAL_FEWEST_IN_A_GROUP))
 
 
 def _confidence(prediction: Prediction) -> str:

@@ -15,7 +15,7 @@ from kcl.web.review.saving import Saving
 from kcl.web.review.session import State
 
 PER_PAGE = 24
-_SHOWN_OF_A_GROUP = 24
+SHOWN_OF_A_GROUP = 24
 MOST_AT_ONCE = 1000  # photos in one decision
 _SECONDS_BEFORE_PROGRESS = 0.5
 
@@ -105,7 +105,7 @@ def _in_order(counts: Counter[str]) -> dict[str, int]:
 
 def groups(state: State, query: Query) -> Shown:
     """Shows each group's most typical photos, or all of the group that holds a given photo."""
-    shown = [(group, group.cards.page(1, _SHOWN_OF_A_GROUP)) for group in state.groups]
+    shown = [(group, group.cards.page(1, SHOWN_OF_A_GROUP)) for group in state.groups]
     whole = [
         (group, group.cards.page(1, MOST_AT_ONCE))
         for group, cards in shown
