@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kcl.classifiers.linear import LinearHead as LinearHead
+    from kcl.encoders.tokens import split_at_tokens as split_at_tokens
     from kcl.errors import InputError as InputError
     from kcl.experiments.own_loop import Experiment as Experiment
     from kcl.experiments.running import run as run
@@ -46,6 +47,7 @@ _HOMES = {
     "ReplayOptions": "kcl.options.methods",
     "option": "kcl.options.fields",
     "LinearHead": "kcl.classifiers.linear",
+    "split_at_tokens": "kcl.encoders.tokens",
     "WithExemplars": "kcl.methods.shared.exemplars",
     "ExemplarOptions": "kcl.methods.shared.exemplars",
     "Observed": "kcl.nn.losses",

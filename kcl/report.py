@@ -14,7 +14,7 @@ from kcl.cli.command import command
 from kcl.cli.help import help_text
 from kcl.display.terminal import console, print_table
 from kcl.errors import InputError
-from kcl.experiments.reports.comparisons import compare, find_runs
+from kcl.experiments.reports.comparisons import compare, find_failures, find_runs
 from kcl.experiments.reports.pairs import check_baseline
 from kcl.options import flags
 from kcl.options.fields import Options, fields_of, option
@@ -72,15 +72,18 @@ def main(arguments: Sequence[str]) -> None:
         check_baseline(comparisons, options.baseline)
     from kcl.experiments.reports import formats
     from kcl.experiments.reports.page import report_files
-    from kcl.experiments.reports.tables import headline_tables
+    from kcl.experiments.reports.tables import failures_table, headline_tables
 
+    tables = []
     for comparison in comparisons:
         summary, *others = headline_tables(comparison, options.score or comparison.accuracy)
-        for table in (summary._replace(title=comparison.title), *others):
-            if table.rows:
-                console().print(f"\n{table.title}")
-                print_table(table.headings, formats.text_rows(table))
-    files = report_files(comparisons, options.score)
+        tables += [summary._replace(title=comparison.title), *others]
+    failures = failures_table(find_failures(folders))
+    for table in (*tables, failures):
+        if table.rows:
+            console().print(f"\n{table.title}")
+            print_table(table.headings, formats.text_rows(table))
+    files = report_files(comparisons, options.score, failures)
     _remove_earlier_report(output)
     for name, content in ({_MARK: "\n".join(files).encode()} | files).items():
         with atomic_file(output / name) as file:

@@ -41,8 +41,8 @@ class SweepOptions(Options):
     )
     test_seeds: tuple[int, ...] = option(
         (),
-        "Sweep on a validation split, a tenth unless --validation_fraction is set. Then score each "
-        "method's best setting on the test set with these other seeds.",
+        "Sweep on a validation split, a tenth unless --validation_fraction is set. Then score the "
+        "best setting for each method, network and budget on the test set, with these other seeds.",
         at_least=0,
     )
     run_dir: str | None = option(None, "Holds METHOD/NAME=VALUE/seedSEED. Unset, runs/FLAGFILE.")
@@ -148,6 +148,7 @@ def _run(jobs: Sequence[grid.Job], root: Path, options: SweepOptions) -> list[st
             status = _scores(results) if results else f"failed. {error}"
             print(f"[{done}/{len(runs)}] {name}: {status}", flush=True)
             if not results:
+                RunDirectory(run_dir).fail(error)
                 failed.append(name)
     finally:
         signal.signal(signal.SIGTERM, before)

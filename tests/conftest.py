@@ -91,3 +91,17 @@ def own_backbone(tmp_path_factory):
         return [f"--backbone={path}", "--input_range=0,1"]
 
     return flags
+
+
+@pytest.fixture(scope="session")
+def transformer(tmp_path_factory):
+    """Flags for a small transformer, whose five tokens each see all of an 8 by 8 image."""
+    keras.utils.set_random_seed(1)
+    tokens = keras.Input((None, 16))
+    normed = layers.LayerNormalization()(tokens)
+    attended = tokens + layers.MultiHeadAttention(2, 8)(normed, normed)
+    path = tmp_path_factory.mktemp("transformer") / "net.keras"
+    block = keras.Model(tokens, layers.LayerNormalization()(attended))
+    embedding = [layers.Flatten(), layers.Dense(16), layers.RepeatVector(5)]
+    keras.Sequential([keras.Input((8, 8, 1)), *embedding, block]).save(path)
+    return [f"--backbone={path}", "--input_range=-1,1"]

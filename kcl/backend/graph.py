@@ -38,6 +38,13 @@ def map_in_order(function: Callable[[Tensor], Tensor], values: Tensor, shape: Se
     return tf.map_fn(function, values, parallel_iterations=1, fn_output_signature=Spec(shape))
 
 
+def take_rows(values: Tensor, rows: Tensor) -> Tensor:
+    """`tf.gather`, for which a GPU has no kernel of bytes. float16 holds each byte exactly."""
+    if values.dtype != tf.uint8:
+        return tf.gather(values, rows)
+    return tf.cast(tf.gather(tf.cast(values, tf.float16), rows), tf.uint8)
+
+
 def distinct(values: Tensor) -> Tensor:
     return tf.sort(tf.unique(values).y)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from kcl.backend.graph import Tensor, as_written, map_tensors
+from kcl.backend.graph import Tensor, as_written, map_tensors, take_rows
 
 Network = Callable[[Tensor], Tensor]
 
@@ -31,7 +31,7 @@ def over_replicas(network: Network, images: Tensor) -> Tensor:
         total = given * -(-replicas // given)
         own_count = (total - replica + replicas - 1) // replicas
     own_rows = tf.range(own_count) * replicas + replica
-    features = tf.cast(network(tf.gather(images, own_rows % given)), tf.float32)
+    features = tf.cast(network(take_rows(images, own_rows % given)), tf.float32)
     # all_gather fails with one device a worker; a sum of padded parts works everywhere.
     padded = tf.scatter_nd(own_rows[:, None], features, [total, features.shape[1]])
     return context.all_reduce("sum", padded)[:given]
@@ -42,7 +42,7 @@ def on_local_devices(strategy: tf.distribute.Strategy, network: Network, images:
     devices = len(strategy.extended.worker_devices)
     given = images.shape[0]
     padded_rows = np.arange(math.ceil(given / devices) * devices) % given
-    parts = tf.split(tf.gather(images, padded_rows), devices)
+    parts = tf.split(take_rows(images, padded_rows), devices)
     shards = strategy.experimental_distribute_values_from_function(
         lambda context: parts[context.replica_id_in_sync_group % devices]
     )

@@ -64,7 +64,7 @@ class StepLoop:
 
     def _many_steps(self, batches: Any, steps: Tensor) -> Tensor:
         def body(index: Tensor, logs: Tensor) -> tuple[Tensor, Tensor]:
-            batch = map_tensors(lambda tensor: tf.gather(tensor, index), batches)
+            batch = map_tensors(lambda tensor: tensor[index], batches)
             return index + 1, tf.tensor_scatter_nd_update(logs, [[index]], [self._step(batch)])
 
         logs = tf.zeros([self._most_steps, len(self._names)])

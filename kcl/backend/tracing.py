@@ -101,13 +101,13 @@ def recording_inputs(layers: Iterable[keras.Layer]) -> Iterator[list[tuple[keras
 
 
 def before_each_call(
-    layer: keras.Layer, action: Callable[[], None]
+    layer: keras.Layer, action: Callable[..., None]
 ) -> contextlib.AbstractContextManager:
     call = layer.call
 
     @functools.wraps(call)
     def watched(*arguments: Any, **keywords: Any) -> Any:
-        action()
+        action(*arguments)
         return call(*arguments, **keywords)
 
     return _patched(layer, "call", watched)

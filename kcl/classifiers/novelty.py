@@ -16,6 +16,8 @@ from kcl.classifiers.whitening import Groups, Whitening
 
 Arrays = dict[str, np.ndarray]
 
+_ALLOWANCE = 1.5  # above 1, since the scatter has not seen how a class of few images varies
+
 
 def remoteness(distances: np.ndarray) -> np.ndarray:
     """The least distance over the mean of all, which takes out how odd an image is in itself."""
@@ -127,7 +129,7 @@ class Novelty:
         shares = (1 / (self._metric.counts if counts is None else counts)).astype(np.float32)
         if self.divides:
             return 1 / (1 + shares), np.zeros_like(shares)
-        return np.ones_like(shares), shares * self._usual_distance
+        return np.ones_like(shares), _ALLOWANCE * shares * self._usual_distance
 
     @property
     def _freedom(self) -> float:

@@ -15,7 +15,7 @@ import tensorflow as tf
 from kcl.backend import graph, tracing
 from kcl.backend.gradients import noting_backward_passes
 from kcl.backend.graph import Tensor
-from kcl.backend.keras_internals import activity_losses
+from kcl.backend.keras_internals import activity_losses, all_layers
 from kcl.backend.machine import accelerators, has_avx512
 from kcl.backend.openvino_runtime import CompiledModel
 from kcl.backend.replicas import on_local_devices, over_replicas
@@ -72,6 +72,7 @@ class Encoder:
         self._asked_caching: str | None = None
         self._caches: dict[tuple[str, bool], FeatureCache] = {}
         self.has_uncounted_passes = False
+        self.passes_per_image = 1  # a backbone that wraps another may run it more often
         self._counting_passes = 0
         self._passes_between_steps = 0
         self._passes_in_steps = tf.Variable(  # every replica counts the global batch
@@ -99,7 +100,8 @@ class Encoder:
 
     def passes(self) -> np.ndarray:
         """How many images have gone through the backbone so far: forwards, and backwards."""
-        return self._passes_in_steps.numpy() + np.array([self._passes_between_steps, 0])
+        counted = self._passes_in_steps.numpy() + np.array([self._passes_between_steps, 0])
+        return counted * [self.passes_per_image, 1]
 
     @contextlib.contextmanager
     def uncounted(self) -> Iterator[None]:
@@ -110,13 +112,29 @@ class Encoder:
         finally:
             self._passes_between_steps = before
 
-    def watching_for_uncounted_passes(self) -> contextlib.AbstractContextManager:
-        """In here, a direct call of the backbone sets `has_uncounted_passes`."""
+    @contextlib.contextmanager
+    def watching_for_uncounted_passes(self, others: Iterable[keras.Layer] = ()) -> Iterator[None]:
+        """In here, a direct call of the backbone or of its layers sets `has_uncounted_passes`.
 
-        def note() -> None:
+        So does a call of one of the `others` on images, since that is a second network.
+        """
+
+        def note(*_: Any) -> None:
             self.has_uncounted_passes |= not self._counting_passes
 
-        return tracing.before_each_call(self.backbone, note)
+        def note_images(*inputs: Any) -> None:
+            shapes = [tuple(getattr(each, "shape", ()))[1:] for each in keras.tree.flatten(inputs)]
+            if self.format.shape in shapes:
+                note()
+
+        own = [layer for layer in all_layers(self.backbone) if layer.weights]
+        with contextlib.ExitStack() as watching:
+            for layer in {self.backbone, *own}:
+                watching.enter_context(tracing.before_each_call(layer, note))
+            with_kernels = {each for each in others if any(w.ndim > 1 for w in each.weights)}
+            for layer in with_kernels - {*own}:
+                watching.enter_context(tracing.before_each_call(layer, note_images))
+            yield
 
     @contextlib.contextmanager
     def _counting(self) -> Iterator[None]:

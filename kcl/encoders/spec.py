@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -109,9 +110,7 @@ class EncoderSpec:
 
     @property
     def looks_untrained(self) -> bool:
-        """Training leaves no bias, gain or running statistic with all its entries equal."""
-        weights = [] if self.network is None else self.network.get_weights()
-        return not any(np.ptp(weight) for weight in weights if weight.ndim == 1)
+        return self.network is None or not look_trained(self.network.get_weights())
 
     @in_float32()
     def build(self, first_task: Source, seed: int, *, weights_stay: bool = False) -> Encoder:
@@ -138,6 +137,11 @@ class EncoderSpec:
         if self.options.freeze_backbone:
             backbone.trainable = False
         return Encoder(backbone, format)
+
+
+def look_trained(weights: Iterable[np.ndarray]) -> bool:
+    """Training leaves no bias, gain or running statistic with all its entries equal."""
+    return any(np.ptp(weight) for weight in weights if weight.ndim == 1 and weight.size)
 
 
 def name_and_model(backbone: Any) -> tuple[Any, keras.Model | None]:

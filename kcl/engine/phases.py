@@ -7,7 +7,7 @@ import numpy as np
 
 from kcl.errors import InputError
 from kcl.methods.base import Method
-from kcl.methods.mistakes import check_variables, refuse_untrained_head
+from kcl.methods.mistakes import check_variables, refuse_unscored_features, refuse_untrained_head
 from kcl.methods.phase import Phase
 from kcl.pipelines.randomness import generator
 from kcl.pipelines.sources import Source
@@ -20,6 +20,7 @@ def phase_streams(method: Method, task: TaskStream, progress: Progress) -> Itera
     """Begins the task and each phase that is left, and yields the phase's batches to train on."""
     if progress.phase == progress.step == 0:
         method.begin_task(task)
+        refuse_unscored_features(method)
     phases = method.phases(task)
     while progress.phase < len(phases):
         phase = phases[progress.phase]

@@ -13,6 +13,7 @@ from kcl.backend.keras_internals import all_layers
 from kcl.backend.machine import accelerators
 from kcl.backend.step_loop import StepLoop
 from kcl.backend.strategies import Cluster
+from kcl.backend.tracing import lock_of
 from kcl.methods.base import Method
 from kcl.methods.mistakes import check_variables, refuse_head_beyond_the_step
 from kcl.methods.python_state import TracedAttributes
@@ -91,7 +92,8 @@ class StepRunner:
         kind = (method.current_phase.name, method.first_task, replayed_rows, scheduled_groups)
         if kind not in self._loops or self._traced_attributes[kind].have_changed():
             self._traced_attributes[kind] = TracedAttributes(method)
-            with self._traced_attributes[kind].recording():
+            watching = method.image_encoder.watching_for_uncounted_passes(all_layers(method)[1:])
+            with self._traced_attributes[kind].recording(), lock_of(method.backbone), watching:
                 self._loops[kind] = self._trace(spec)
             check_variables(method)  # tracing builds whatever layer was not built yet
             refuse_head_beyond_the_step(method)

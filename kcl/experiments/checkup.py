@@ -21,6 +21,7 @@ from kcl.engine.devices import connect, set_threads, with_strategy
 from kcl.engine.phases import phase_streams
 from kcl.errors import Diverged, first_line
 from kcl.experiments.run import Run
+from kcl.options.defaults import Circumstances
 from kcl.options.experiment import ExperimentOptions, Given
 from kcl.pipelines.images.sample_photos import write_sample_photos
 from kcl.store.checkpoints import Checkpoints
@@ -153,7 +154,7 @@ class _SaveOnce(RunCallback):
 
 
 def _experiment(values: dict[str, Any], backbone: keras.Model | None = None) -> ExperimentOptions:
-    return ExperimentOptions.from_values(values, Given(backbone=backbone))
+    return ExperimentOptions.from_values(values, Given(backbone=backbone), Circumstances())
 
 
 def _small_network() -> keras.Model:

@@ -9,7 +9,7 @@ from kcl.backend.strategies import Cluster, numerics_in_use, threads_in_use
 from kcl.encoders.spec import EncoderSpec
 from kcl.engine.steps import StepRunner
 from kcl.experiments.preparation import Prepared
-from kcl.options import source_code
+from kcl.options import defaults, source_code
 from kcl.options.experiment import ExperimentOptions
 from kcl.pipelines.sources import Data
 
@@ -31,6 +31,7 @@ def describe(
         "settings": experiment.settings(),
         "fingerprints": fingerprints | experiment.method.fingerprints,
         "code_digest_version": source_code.DIGEST_VERSION,
+        "defaults_version": defaults.VERSION,
         "evaluated_on": prepared.evaluated_on,
         "held_out_splits": list(prepared.held_out),
         "natural_class_order": prepared.natural_class_order,

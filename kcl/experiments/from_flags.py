@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from kcl.backend.startup import import_tensorflow_quietly
 from kcl.options import flags
+from kcl.options.defaults import RATES, Circumstances, trains_pretrained
 from kcl.options.experiment import COMMON_FIELDS, ExperimentOptions, Given
+from kcl.options.fields import fields_of
+from kcl.options.flagfiles import is_preset
+from kcl.options.methods import MethodOptions
 
 CommandLine = Sequence[flags.Arguments]
 
@@ -29,11 +35,68 @@ def read(
     """The experiment, and notes on flags that went unused."""
     given = given or Given()
     values, notes = flags.parse_with_method(command_line, COMMON_FIELDS, given.find_method)
-    experiment = ExperimentOptions.from_values(values, given)
+    experiment = _resolved(values, given)
+    outdated = _outdated_in_presets(command_line, experiment)
+    if outdated:
+        kept = {name: value for name, value in values.items() if name not in outdated}
+        experiment = _resolved(kept, given)
+        notes += [
+            f"The preset's --{name} is for {why}, and went unused."
+            for name, why in outdated.items()
+        ]
+    experiment = replace(experiment, chosen=_without_shared_rate(values, command_line))
     typed = flags.peek(typed_part(command_line), COMMON_FIELDS)
     experiment.network.check_applies(typed)
     experiment.data.check_applies(typed)
     return experiment, notes
+
+
+def _resolved(values: dict[str, Any], given: Given) -> ExperimentOptions:
+    from kcl.experiments.circumstances import circumstances_of  # it imports TensorFlow
+
+    return ExperimentOptions.from_values(values, given, circumstances_of(values, given))
+
+
+def _outdated_in_presets(
+    command_line: CommandLine, experiment: ExperimentOptions
+) -> dict[str, str]:
+    """Names the values of a preset that later flags have made unsuitable, with what they suit."""
+    from kcl.experiments.circumstances import circumstances_of
+
+    presets = [each for each in command_line if each.flagfile and is_preset(each.flagfile)]
+    others = [each for each in command_line if each not in presets]
+    fields = fields_of(experiment.method.options)
+    watched = {name: fields[name] for name in (*RATES, "augmentation")}
+    of_presets = (watched.keys() & experiment.chosen.keys()) - flags.peek(others, watched).keys()
+    if not (of_presets and any(each.words or each.keywords for each in others)):
+        return {}
+    written, _ = flags.parse_with_method(presets, COMMON_FIELDS)
+    written = {"dataset": experiment.data.dataset} | written
+    meant = ExperimentOptions.from_values(written, Given(), Circumstances())
+
+    def ways_of_training(each: ExperimentOptions, found: Circumstances) -> tuple[bool, bool]:
+        return each.options.optimizer == "sgd", trains_pretrained(found, each.network)
+
+    then = ways_of_training(
+        meant, Circumstances(pretrained=meant.network.backbone_kind == "preset")
+    )
+    now = ways_of_training(experiment, circumstances_of(dict(experiment.chosen), experiment.given))
+    outdated = dict.fromkeys(RATES, "another optimizer or backbone") if then != now else {}
+    if experiment.data.scenario == "domain_il" != meant.data.scenario:
+        outdated["augmentation"] = "another stream"
+    return {name: why for name, why in outdated.items() if name in of_presets}
+
+
+def _without_shared_rate(values: dict[str, Any], command_line: CommandLine) -> dict[str, Any]:
+    """For another method than a preset's own, its benchmark's rate is no choice but a default."""
+    field = {"learning_rate": fields_of(MethodOptions)["learning_rate"]}
+    setting = [each for each in command_line if flags.peek([each], field)]
+    if not (setting and all(each.is_shared for each in setting)):
+        return values
+    including = [each for each in command_line if each.flagfile == setting[-1].flagfile]
+    if method_named(including) == method_named(command_line):
+        return values
+    return {name: value for name, value in values.items() if name not in field}
 
 
 def typed_part(command_line: CommandLine) -> CommandLine:

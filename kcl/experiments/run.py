@@ -19,7 +19,7 @@ from kcl.engine.devices import check_fits, connect, with_strategy
 from kcl.engine.state import State
 from kcl.engine.steps import runner_for
 from kcl.engine.teaching import Engine, Pauses
-from kcl.errors import InputError, through_tf_data
+from kcl.errors import InputError, Stopped, through_tf_data
 from kcl.experiments.base_task import borrow_backbone, borrow_base_task, lends_only_its_backbone
 from kcl.experiments.description import describe
 from kcl.experiments.preparation import Loader, prepare_benchmark
@@ -31,7 +31,7 @@ from kcl.learner.learner import Learner
 from kcl.learner.of_runs import fit_of_run
 from kcl.learner.snapshot import Snapshot
 from kcl.methods.base import Method
-from kcl.methods.building import seeding_global_generators
+from kcl.methods.building import seeding_global_generators, wrapped
 from kcl.methods.variables import (
     Arrays,
     Variables,
@@ -80,7 +80,12 @@ def run_experiment(
         require_folder_renames(path)
         directory.begin(run.description)
         board = TensorBoard(directory.tensorboard)
-        run.train([board, *callbacks, Checkpointing(directory.checkpoints, board.flush)])
+        try:
+            run.train([board, *callbacks, Checkpointing(directory.checkpoints, board.flush)])
+        except Exception as error:
+            if not isinstance(error, Stopped):
+                directory.fail(str(error) or type(error).__name__)
+            raise
         if not run.method.stop_training:
             run.learner().save(directory.model, overwrite=True)
             run.stored_results = directory.finish(run.results())
@@ -107,6 +112,7 @@ class Run:
         if begun is None and settings.init_from:
             begun = self._lender().description()
 
+        method_class = experiment.method.method_class()  # its module may hold the backbone's layers
         with self.cluster.strategy.scope():
             spec = EncoderSpec.of(
                 experiment.network,
@@ -119,6 +125,7 @@ class Run:
         tasks = self.benchmark.tasks
         with self.cluster.strategy.scope():
             encoder = spec.build(tasks[0].train, settings.seed)
+            encoder = wrapped(encoder, method_class, experiment.options, settings.seed)
         with self.cluster.strategy.scope(), seeding_global_generators(settings.seed):
             self.state = State.build(
                 experiment.method,

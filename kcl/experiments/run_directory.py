@@ -1,11 +1,12 @@
 """A run's folder, and the check that a command belongs to the run that it holds."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kcl.errors import InputError
+from kcl.errors import Failure, InputError
 from kcl.options.experiment import ExperimentOptions
 from kcl.options.fields import differences
 from kcl.options.flagfiles import flagfile_text
@@ -14,6 +15,7 @@ from kcl.store.atomic import LOCK, PARTIAL, read_json, write_json, write_text
 from kcl.store.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1  # of run.json and results.json
+FAILURE = "failure.txt"
 _AFFECT_ROUNDING = ("xla", "onednn", "threads", "deterministic", "tf32")
 
 
@@ -30,6 +32,7 @@ class RunDirectory:
         self.model = path / "model"
         self._description = path / "run.json"
         self._results = path / "results.json"
+        self._failure = path / FAILURE
 
     def description(self) -> dict[str, Any] | None:
         """What `begin` recorded, or None if no run has begun here."""
@@ -48,15 +51,14 @@ class RunDirectory:
         """The experiment as it began here. Refuses another one, and someone else's files."""
         if self.description() is None and self.path.is_dir():
             others = {path.name for path in self.path.iterdir() if PARTIAL not in path.name}
-            if others - {LOCK}:
+            if others - {LOCK, FAILURE}:
                 raise InputError(
                     f"{self.path} holds files that are no run's. Give another --run_dir."
                 )
         stored = self.begun()
         if stored is None:
             return experiment
-        former = migrations.former_defaults(stored["settings"], experiment.method)
-        experiment = experiment.with_defaults(former)
+        experiment = experiment.with_values(migrations.former_defaults(stored, experiment))
         then = migrations.run_settings(stored["settings"], experiment.method)
         now = experiment.settings()
         changed = differences(then, now, ["method"]) or differences(then, now, now)
@@ -90,6 +92,7 @@ class RunDirectory:
 
     def begin(self, description: dict[str, Any]) -> None:
         """Record a new run, or warn of a change in how an old one is executed."""
+        self._failure.unlink(missing_ok=True)
         stored = self.begun()
         if stored is None:
             stored = {"format_version": FORMAT_VERSION, **description}
@@ -106,6 +109,15 @@ class RunDirectory:
             )
         execution = {n: value for n, value in stored["execution"].items() if n in _AFFECT_ROUNDING}
         write_text(self.path / "flags.cfg", flagfile_text(stored["settings"] | execution))
+
+    def fail(self, reason: str) -> None:
+        """Notes why the run has ended early, for the report."""
+        with contextlib.suppress(Failure):  # a full disk may be that reason
+            write_text(self._failure, reason.strip() + "\n")
+
+    def failure(self) -> str | None:
+        has_failed = self._failure.exists() and not self._results.exists()
+        return self._failure.read_text("utf-8") if has_failed else None
 
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:
         write_json(self._results, {"format_version": FORMAT_VERSION, **results})

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from kcl.backend.tracing import lock_of
@@ -56,9 +57,9 @@ def export(
         with lock_of(predictor.network.method.backbone):
             write(predictor, partial, **({"quantize": True} if quantize else {}))
         try:
-            ours, theirs = _outputs(
-                predictor, read(predictor, partial), labelled or probe_images(predictor.format)
-            )
+            with keras.device("cpu:0"):  # a GPU may multiply in TF32, and the runtimes do not
+                images = labelled or probe_images(predictor.format)
+                ours, theirs = _outputs(predictor, read(predictor, partial), images)
         except (InputError, OSError):
             raise
         except Exception as error:  # each runtime has kinds of its own

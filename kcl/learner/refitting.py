@@ -22,6 +22,7 @@ from kcl.learner.scoring.comparison import Comparison
 from kcl.learner.scoring.scores import of_known_classes
 from kcl.learner.snapshot import Snapshot, Untaught
 from kcl.learner.teaching import Callbacks, Teaching, scores_in
+from kcl.methods.building import wraps_backbone
 from kcl.options import defaults
 from kcl.options.fields import fields_of
 from kcl.options.learner import DEFAULT_BACKBONE, LearnerSettings, UpdateOptions
@@ -140,8 +141,9 @@ class Refit:
                 "as if they were new. Name the backbone to start from."
             )
         settings = self._settings(_like(old))
-        if getattr(settings.options, "adapter_rank", 0):
-            raise InputError("An adapter changes the backbone. Name the backbone too.")
+        wraps = any(wraps_backbone(each.method_class()) for each in (old.entry, settings.method))
+        if wraps or getattr(settings.options, "adapter_rank", 0) > 0:
+            raise InputError("An adapter or a prompt changes the backbone. Name the backbone too.")
         start = replace(
             old, fit=old.fit.untaught(settings.method, settings.options, settings.seed), history=[]
         )

@@ -18,6 +18,7 @@ from kcl.learner.fits.kinds import fit_of
 from kcl.learner.fits.model import Model
 from kcl.learner.history import History, count_updates, extended
 from kcl.learner.scoring.calibration import calibrated
+from kcl.methods.building import wrapped, wraps_backbone
 from kcl.options.learner import LearnerSettings, Thresholds
 from kcl.options.methods import MethodOptions
 from kcl.options.registry import Entry
@@ -135,8 +136,12 @@ class Untaught:
         settings = self.settings
         # If the first update is rejected, the next one must find the network as it was.
         is_adapted = getattr(self.options, "adapter_rank", 0) > 0
-        stays = settings.network.freeze_backbone and not is_adapted
+        method_class = self.entry.method_class()
+        stays = settings.network.freeze_backbone and not (
+            is_adapted or wraps_backbone(method_class)
+        )
         encoder = self.spec.build(first_task, settings.seed, weights_stay=stays)
+        encoder = wrapped(encoder, method_class, self.options, settings.seed)
         model = Model.build(
             self.entry,
             encoder,

@@ -20,6 +20,7 @@ from kcl.classifiers.ridge_readout import RidgeReadout
 from kcl.encoders.encoder import Encoder, Inputs, Teacher
 from kcl.methods import building, mistakes
 from kcl.methods.memory_values import MemoryValues
+from kcl.methods.network_copy import NetworkCopy
 from kcl.methods.phase import Phase
 from kcl.methods.python_state import NotesReads, PlainAttributes, TaskIndex
 from kcl.methods.variables import tracked_variables
@@ -124,6 +125,11 @@ class Method(NotesReads, keras.Model):
         """Named, weighted scalars over the global batch. The loss is their sum."""
         raise TypeError(f"{type(self).__name__} must define loss_terms(batch).")
 
+    @classmethod
+    def wrap_backbone(cls, backbone: keras.Model, options: Any) -> keras.Model:
+        """The backbone to train, score and save in this one's place. It is asked for once."""
+        return backbone
+
     def build_parts(self) -> None:
         """Make the head and any other layers and variables, as attributes."""
         self.head = LinearHead(self.capacity, self.feature_width, seed=self.seed)
@@ -144,6 +150,8 @@ class Method(NotesReads, keras.Model):
         """Runs before a task's first phase. Call the inherited one first."""
         if self.weight_average is not None and self.tasks_begun:
             self.weight_average.swap_out()
+        if (network := self.predicting_network()) is not None:
+            network.put_in_place(False)
         self.old.assign(self.learned.value)
         self.count_as_learned(stream.classes)
         self.tasks_begun += 1
@@ -180,6 +188,10 @@ class Method(NotesReads, keras.Model):
             return RidgeReadout(self.capacity, self.feature_width, seed=self.seed)
         return self.head
 
+    def predicting_network(self) -> NetworkCopy | None:
+        """The copy from `add_network_copy` that predicts, or None for the trained network."""
+        return None
+
     def class_logits(self, features: Tensor) -> Tensor:
         """One column for each class of the capacity, for prediction."""
         classifier = self.predicting_classifier
@@ -195,6 +207,8 @@ class Method(NotesReads, keras.Model):
         """A classifier of statistics takes them afresh from the memory, or else adds the task's."""
         if self.weight_average is not None:
             self.weight_average.swap_in()
+        if (network := self.predicting_network()) is not None:
+            network.put_in_place(True)
         classifier = self.predicting_classifier
         if classifier is self.head or not isinstance(classifier, Classifier):
             return
@@ -206,6 +220,10 @@ class Method(NotesReads, keras.Model):
         """Removes all that it holds of these classes."""
         forgotten = self.class_mask(labels)
         self._reset_classes(forgotten)
+        for network in (layer for layer in self.layers if isinstance(layer, NetworkCopy)):
+            network.swap()
+            self._reset_classes(forgotten)
+            network.swap()
         for mask in (self.active, self.learned, self.old):
             mask.assign(mask.numpy() * ~forgotten)
 
@@ -304,6 +322,10 @@ class Method(NotesReads, keras.Model):
             self.task_weights[f"{name}/{index}"] = variable
             self._task_starts[f"{name}/{index}"] = np.array(variable.numpy())
         return layer
+
+    def add_network_copy(self) -> NetworkCopy:
+        """A copy of the backbone and of all that trains so far. Keep it as an attribute."""
+        return NetworkCopy(self, building.changing_weights(self, with_statistics=True))
 
     def add_memory_values(self, name: str, shape: tuple[int, ...] = (), blank: float = 0.0) -> None:
         """Gives each stored image float values, which are `blank` until `remember` sets them."""

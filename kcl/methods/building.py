@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,9 +10,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from kcl.backend.graph import Spec
+from kcl.backend.graph import Spec, traced
 from kcl.backend.keras_internals import all_layers, keras_seeded
-from kcl.backend.tracing import in_float32
+from kcl.backend.tracing import before_each_call, in_float32
+from kcl.encoders.encoder import Encoder
 from kcl.errors import InputError, first_line
 from kcl.nn.averaging import WeightAverage
 from kcl.pipelines.randomness import Noise, generator
@@ -65,13 +67,56 @@ def build_lazy_layers(method: Any) -> None:
     method.tasks_begun = 0
 
 
+def wrapped(encoder: Encoder, method_class: Any, options: Any, seed: int) -> Encoder:
+    """Returns the encoder on the backbone that a method makes of this one's."""
+    if not wraps_backbone(method_class):
+        return encoder
+    with seeded(seed, task=0, purpose="wrapping"), in_float32():
+        backbone = method_class.wrap_backbone(encoder.backbone, options)
+    check_backbone(backbone, like=encoder.backbone, hook=f"{method_class.__name__}.wrap_backbone")
+    if not backbone.trainable_weights:
+        backbone.trainable = False
+    wrapper = Encoder(backbone, encoder.format)
+    wrapper.passes_per_image = _most_calls(encoder.backbone, within=wrapper)
+    return wrapper
+
+
+def wraps_backbone(method_class: Any) -> bool:
+    return sum("wrap_backbone" in vars(ancestor) for ancestor in method_class.__mro__) > 1
+
+
+def _most_calls(original: keras.Model, within: Encoder) -> int:
+    """Counts how often one pass through the wrapper runs the original's layers."""
+    calls = list[keras.Layer]()
+    with contextlib.ExitStack() as watching:
+        for layer in filter(lambda layer: layer.weights, all_layers(original)):
+            watching.enter_context(before_each_call(layer, lambda *_, own=layer: calls.append(own)))
+        traced(within.embed, within.images_spec)
+    return max(Counter(calls).values(), default=1)
+
+
+def check_backbone(backbone: keras.Model, like: keras.Model, hook: str) -> None:
+    takes_pixels = getattr(backbone, "input_shape", None) == like.input_shape
+    if not (takes_pixels and len(backbone.outputs) == 1 and len(backbone.output_shape) == 2):
+        raise InputError(
+            f"{hook} must return a keras.Model from inputs of {like.input_shape} to one vector "
+            "an image."
+        )
+
+
+def changing_weights(method: Any, with_statistics: bool) -> list[keras.Variable]:
+    """Lists the trainable variables, and maybe the statistics of the backbone's BatchNorm."""
+    weights = list(method.trainable_variables)
+    if with_statistics and not method.image_encoder.frozen:
+        statistics = method.backbone.non_trainable_weights
+        weights += [weight for weight in statistics if weight.dtype == "float32"]
+    return weights
+
+
 def weight_average(method: Any) -> WeightAverage:
     """The moving average that the method's options ask for."""
     options = method.options
-    averaged = list(method.trainable_variables)
-    if options.averages_batch_norm and not method.image_encoder.frozen:
-        statistics = method.backbone.non_trainable_weights
-        averaged += [weight for weight in statistics if weight.dtype == "float32"]
+    averaged = changing_weights(method, with_statistics=options.averages_batch_norm)
     return WeightAverage(averaged, rate=options.averaging_rate, share=options.average_share)
 
 

@@ -77,6 +77,36 @@ def refuse_wrong_outputs(method: Any) -> None:
         )
 
 
+def refuse_unscored_features(method: Any) -> None:
+    """Prediction takes the backbone's own features, whatever `features` makes of them."""
+    if not method.overrides("features"):
+        return
+    encoder = method.image_encoder
+    passes = []
+
+    def noting(inputs: Any, network: Any = None) -> Any:
+        passes.append((inputs, type(encoder).features(encoder, inputs, network)))
+        return passes[-1][1]
+
+    def compare(images: Any) -> None:
+        takes_a_mode = "training" in inspect.signature(method.features).parameters
+        features = method.features(images, **({"training": False} if takes_a_mode else {}))
+        made_of_images = [output for inputs, output in passes if inputs is images]
+        is_unchanged = any(features is output for output in made_of_images)
+        if not (is_unchanged or (made_of_images and method.overrides("class_logits"))):
+            raise InputError(
+                f"{type(method).__name__} overrides features, which scoring and prediction do not "
+                "call.\nPut its prompt or adapter into the backbone with wrap_backbone, or apply "
+                "what follows the backbone in class_logits too."
+            )
+
+    encoder.features = noting
+    try:
+        encoder.traced(compare, encoder.images_spec)
+    finally:
+        del encoder.features
+
+
 def refuse_head_beyond_the_step(method: Any) -> None:
     """Once the step is traced, if nothing but that step could train the head."""
     if not method.overrides(*_HOOKS_THAT_MAY_SET_THE_HEAD):

@@ -43,7 +43,16 @@ def parts_of(method: keras.Model) -> Iterator[tuple[str, Any]]:
 
 def tracked_variables(method: Any) -> Variables:
     """All that Keras tracks for a method, each once, except its task weights."""
-    named = [pair for path, part in parts_of(method) for pair in named_variables(path, part)]
+    parts = list(parts_of(method))
+    # Of several layers of one class, one has its stored name, and the others their attributes'.
+    holders: dict[str, Any] = {}
+    for _, part in sorted(parts, key=lambda pair: pair[0] != _name_by_class(pair[1])):
+        holders.setdefault(_name_by_class(part), part)
+    named = [
+        pair
+        for path, part in parts
+        for pair in named_variables(path, part, by_attribute=_is_second(part, holders))
+    ]
     reached = {id(variable) for _, variable in named}
     others = [variable for variable in method.variables if id(variable) not in reached]
     named += [(f"variables[{index}]", variable) for index, variable in enumerate(others)]
@@ -57,6 +66,16 @@ def tracked_variables(method: Any) -> Variables:
         variables[name] = variable
         taken.add(id(variable))
     return variables
+
+
+def _name_by_class(part: Any) -> str:
+    is_declared = isinstance(part, keras.Layer) and "stored_name" not in vars(part)
+    return getattr(part, "stored_name", "") if is_declared else ""
+
+
+def _is_second(part: Any, holders: dict[str, Any]) -> bool:
+    name = _name_by_class(part)
+    return bool(name) and holders[name] is not part
 
 
 def lasting_variables(method: Any) -> Variables:

@@ -23,19 +23,24 @@ def stored_as(name: str, part: T) -> T:
     return part
 
 
-def named_variables(attribute: str, part: Any) -> Iterator[tuple[str, keras.Variable]]:
+def named_variables(
+    attribute: str, part: Any, by_attribute: bool = False
+) -> Iterator[tuple[str, keras.Variable]]:
     """The variables of a part that this attribute holds, each with its stored name."""
     if isinstance(part, keras.Variable):
         yield getattr(part, "stored_name", attribute), part
     elif isinstance(part, keras.random.SeedGenerator):
         yield f"{attribute}[state]", part.state
     elif isinstance(part, keras.Layer):
-        yield from _of_layer(getattr(part, "stored_name", attribute), part)
+        yield from _of_layer(
+            attribute if by_attribute else getattr(part, "stored_name", attribute), part
+        )
 
 
 def _of_layer(prefix: str, layer: keras.Layer) -> Iterator[tuple[str, keras.Variable]]:
     sublayers = keras_internals.sublayers(layer)
-    if not all(hasattr(sublayer, "stored_name") for sublayer in sublayers):
+    declared = {getattr(sublayer, "stored_name", None) for sublayer in sublayers} - {None}
+    if len(declared) < len(sublayers):
         # Keras numbers the layers of a network by a global count, so these go by position.
         for position, variable in enumerate(layer.variables):
             yield f"{prefix}/{position}", variable

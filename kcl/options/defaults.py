@@ -6,25 +6,37 @@ overrides them all.
 
     online, offline, update   the protocol, whose own default is update in a Learner
     adapter                   adapter_rank is set
-    run_on_photos             a run on any data but MNIST
+    run_on_photos             a run, unless its images are small and grey, permuted or rotated
     from_scratch              a Learner on a backbone that is not pretrained
     fine_tuning               a Learner that trains a pretrained backbone
+    fine_tuning_run           a run that does so without a chosen rate; its rates are a tenth
     adaptive                  the optimizer that results from all this is not sgd
+
+A table's rate is for that table's optimizer. Under the other kind it is converted.
 """
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kcl.errors import InputError, did_you_mean
 from kcl.options.fields import fields_of
 from kcl.options.methods import MethodOptions
 from kcl.options.network import BUILT_IN_BACKBONES, NetworkOptions
 from kcl.options.registry import Entry, methods_with
-from kcl.pipelines.paths import names_a_path
 
 Values = dict[str, Any]
+
+VERSION = 2  # of these rules. A run records it, so that it can resume under those it began with.
+RATES = ("learning_rate", "base_learning_rate")
+OPTIMIZERS = ("optimizer", "base_optimizer")
+_SGD_OVER_ADAM = 100  # the ratio of their usual rates
+
+
+class Circumstances(NamedTuple):
+    """What a look at a run's data and backbone has shown."""
+
+    small_and_grey: bool = False  # as MNIST's images are
+    pretrained: bool = False
 
 
 def resolve(method: Entry, chosen: Values, situations: Sequence[str] = ()) -> MethodOptions:
@@ -48,14 +60,51 @@ def defaults_of(
 
     for situation in (protocol, *adapter, *situations):
         values |= in_situation(situation)
-    optimizers = {(values | chosen)[name] for name in ("optimizer", "base_optimizer")}
-    if optimizers - {"sgd", None}:
+    if "fine_tuning_run" in situations:
+        values |= {name: _rounded(values[name] / 10) for name in RATES if values[name]}
+    values |= rates_for(chosen, before=values)
+    if {(values | chosen)[name] for name in OPTIMIZERS} - {"sgd", None}:
         values |= in_situation("adaptive")
     return values | {"protocol": protocol}
 
 
-def situations_of_run(dataset: str) -> list[str]:
-    return [] if is_mnist(dataset) else ["run_on_photos"]
+def rates_for(chosen: Values, before: Values) -> Values:
+    """Converts the rates of `before`, if other optimizers are chosen."""
+    if not chosen.keys() & OPTIMIZERS:
+        return {}
+    after = before | chosen
+    first = after["base_optimizer"] or after["optimizer"]
+    rate = _converted(before["learning_rate"], before["optimizer"], to=after["optimizer"])
+    base_rate = before["base_learning_rate"]
+    if base_rate is not None:
+        base_rate = _converted(base_rate, before["base_optimizer"] or before["optimizer"], to=first)
+    elif (first == "sgd") != (after["optimizer"] == "sgd") and "learning_rate" not in chosen:
+        base_rate = _converted(rate, after["optimizer"], to=first)
+    return {"learning_rate": rate, "base_learning_rate": base_rate}
+
+
+def _converted(rate: float, optimizer: str, to: str) -> float:
+    if (optimizer == "sgd") == (to == "sgd"):
+        return rate
+    return _rounded(rate * _SGD_OVER_ADAM if to == "sgd" else rate / _SGD_OVER_ADAM)
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.12g}")
+
+
+def situations_of_run(
+    found: Circumstances, scenario: str, network: NetworkOptions, chosen: Values
+) -> list[str]:
+    applying = {
+        "run_on_photos": not found.small_and_grey and scenario != "domain_il",
+        "fine_tuning_run": trains_pretrained(found, network) and "learning_rate" not in chosen,
+    }
+    return [situation for situation, applies in applying.items() if applies]
+
+
+def trains_pretrained(found: Circumstances, network: NetworkOptions) -> bool:
+    return found.pretrained and not network.freeze_backbone
 
 
 def situations_of_learner(network: NetworkOptions) -> list[str]:
@@ -64,8 +113,8 @@ def situations_of_learner(network: NetworkOptions) -> list[str]:
     return [] if network.freeze_backbone else ["fine_tuning"]
 
 
-def network_for_run(method: Entry, dataset: str, values: Values) -> NetworkOptions:
-    backbone = values.get("backbone", "mlp" if is_mnist(dataset) else "resnet18")
+def network_for_run(method: Entry, found: Circumstances, values: Values) -> NetworkOptions:
+    backbone = values.get("backbone", "mlp" if found.small_and_grey else "resnet18")
     frozen = method.options.freezes_pretrained and backbone not in BUILT_IN_BACKBONES
     return NetworkOptions.pick({"backbone": backbone, "freeze_backbone": frozen} | values)
 
@@ -78,14 +127,6 @@ def network_for_learner(values: Values) -> NetworkOptions:
 
 def method_for_learner(network: NetworkOptions) -> str:
     return "discriminant" if network.freeze_backbone else "ccl_fp_plus"
-
-
-def is_mnist(dataset: str) -> bool:
-    """One of its family in tensorflow-datasets, or a file or folder of just such a name."""
-    name = dataset.lower()
-    if dataset != "mnist_sample" and names_a_path(dataset):
-        return bool(re.fullmatch(r"(fashion.?|[ekq])?mnist(_sample)?", Path(name).stem))
-    return "mnist" in name
 
 
 def _refuse_unknown(method: Entry, chosen: Values) -> None:

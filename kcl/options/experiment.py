@@ -1,6 +1,6 @@
 """Everything that defines a run: data, network, method and how it is executed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,25 +65,28 @@ class ExperimentOptions:
     method: Entry
     options: MethodOptions
     given: Given
-    chosen: frozenset[str] = frozenset()  # the method's options that are not left to defaults
+    chosen: Mapping[str, Any]  # the values that flags have given
 
     @classmethod
-    def from_values(cls, values: dict[str, Any], given: Given) -> "ExperimentOptions":
+    def from_values(
+        cls, values: dict[str, Any], given: Given, found: defaults.Circumstances
+    ) -> "ExperimentOptions":
         run = RunOptions.pick(values)
         data = DataOptions.resolved(values)
         method = given.find_method(run.method)
         check_scenario(method, data.scenario, f"--stream={data.stream}")
-        network = defaults.network_for_run(method, data.dataset, values)
+        network = defaults.network_for_run(method, found, values)
         chosen = {name: value for name, value in values.items() if name not in COMMON_FIELDS}
+        situations = defaults.situations_of_run(found, data.scenario, network, chosen)
         return cls(
             run=run,
             data=data,
             network=network,
             execution=ExecutionOptions.pick(values),
             method=method,
-            options=defaults.resolve(method, chosen, defaults.situations_of_run(data.dataset)),
+            options=defaults.resolve(method, chosen, situations),
             given=given,
-            chosen=frozenset(chosen),
+            chosen=values,
         )
 
     def __post_init__(self) -> None:
@@ -92,10 +95,15 @@ class ExperimentOptions:
                 f"XLA cannot compile {self.run.method}'s step. Run it without --xla or a TPU."
             )
 
-    def with_defaults(self, values: dict[str, Any]) -> "ExperimentOptions":
-        """With these values for those of the method's options that the user has not chosen."""
-        left = {name: value for name, value in values.items() if name not in self.chosen}
-        return replace(self, options=replace(self.options, **left))
+    def with_values(self, values: dict[str, Any]) -> "ExperimentOptions":
+        """Returns it with other values for some options of the network or the method."""
+        of_network = {name: values[name] for name in values.keys() & fields_of(NetworkOptions)}
+        of_method = {name: values[name] for name in values.keys() - of_network.keys()}
+        return replace(
+            self,
+            network=replace(self.network, **of_network),
+            options=replace(self.options, **of_method),
+        )
 
     def thread_pools(self) -> tuple[int, int]:
         """Threads for one operation, and operations at once. Unset ones are chosen by rule."""

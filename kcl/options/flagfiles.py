@@ -52,6 +52,10 @@ def for_a_cpu(flagfiles: Sequence[Path]) -> str | None:
     return _FOR_A_CPU.get(flagfiles[-1].stem) if flagfiles else None
 
 
+def is_preset(path: Path) -> bool:
+    return path.resolve().is_relative_to(_folder().resolve())
+
+
 def is_shared(path: Path) -> bool:
     return path.parent == _folder() / _SHARED
 

@@ -30,6 +30,7 @@ class Arguments:
     flagfile: Path | None
     words: list[str]
     keywords: Mapping[str, Any] = field(default_factory=dict)  # of a call from Python
+    is_shared: bool = False  # they are a benchmark's, which that flagfile has included
 
     @property
     def origin(self) -> str:
@@ -37,7 +38,9 @@ class Arguments:
         return f" (in {self.flagfile})" if self.flagfile else ""
 
 
-def expand(words: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[Arguments]:
+def expand(
+    words: Sequence[str], within: tuple[Path, ...] = (), shared: bool = False
+) -> Iterator[Arguments]:
     """Puts each `--flagfile` and `--preset` file's flags in its place."""
     here = within[-1] if within else None
     collected: list[str] = []
@@ -53,12 +56,12 @@ def expand(words: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[Argu
         path = find_preset(value) if flag.endswith("preset") else Path(value).expanduser()
         if path.resolve() in [outer.resolve() for outer in within]:
             raise InputError(f"The flagfile {path} includes itself. Remove that line.")
-        yield Arguments(here, collected)
+        yield Arguments(here, collected, is_shared=shared)
         collected = []
         # A benchmark's shared flags count as those of the flagfile that includes them.
         inner = within if here and is_shared(path) else (*within, path)
-        yield from expand(read_flagfile(path), inner)
-    yield Arguments(here, collected)
+        yield from expand(read_flagfile(path), inner, shared=is_shared(path))
+    yield Arguments(here, collected, is_shared=shared)
 
 
 def flagfiles_in(words: Sequence[str]) -> list[Path]:
@@ -163,7 +166,7 @@ def take(command_line: Sequence[Arguments], fields: Fields) -> tuple[Values, lis
         given, rest = parse(arguments, fields, known_only=True)
         for name, value in given.items():
             _set(values, fields[name], value)
-        remaining.append(Arguments(arguments.flagfile, rest))
+        remaining.append(Arguments(arguments.flagfile, rest, is_shared=arguments.is_shared))
     return values, remaining
 
 
@@ -210,7 +213,8 @@ def parse_with_method(
     """Values for `fields` and for the method's options, and notes on those that were dropped.
 
     A flagfile that names another method than the final one keeps its benchmark and budget. It
-    loses its optimizer settings, and the options that the final method lacks.
+    loses its optimizer settings, and the options that the final method lacks. A rate that a
+    benchmark's shared flags give is for every method.
     """
     named = _methods_by_flagfile(command_line, fields)
     options = {method: fields_of(find(method).options) for method in named.values()}
@@ -229,7 +233,8 @@ def parse_with_method(
         if _flags_outside(known, arguments) or arguments.keywords.keys() - known.keys():
             known = fields_of_any_method() | known
         for name, value in only_flags(*parse(arguments, known)).items():
-            if written_for == method or carries_over(name):
+            is_shared_rate = arguments.is_shared and name == "learning_rate"
+            if written_for == method or carries_over(name) or is_shared_rate:
                 values[name] = value
             else:
                 dropped.append(name)

@@ -156,6 +156,8 @@ def options_for_update(
             for name, value in kept.items()
             if value != usual[name] or fields[name].rules.fixed
         }
+    elif changes.keys() & defaults.OPTIMIZERS:
+        kept |= defaults.rates_for(changes, before=kept)
     changed = defaults.resolve(method, kept | changes)
     for name in changes:
         if fields[name].rules.fixed and getattr(changed, name) != getattr(current, name):

@@ -63,6 +63,7 @@ class MethodOptions(Options):
         },
         "run_on_photos": {"augmentation": "crop_flip"},
         "fine_tuning": {"learning_rate": 1e-4},  # the usual rate would wreck what was pretrained
+        "fine_tuning_run": {"backbone_rate_factor": 0.1},
     }
     scenarios: ClassVar[tuple[str, ...]] = (*SCENARIOS, "blurry")  # in which the method can learn
     pools_tasks: ClassVar[bool] = False  # a run trains on all of its tasks at once
@@ -82,7 +83,8 @@ class MethodOptions(Options):
     )
     augmentation: str = option(
         "none",
-        "For stream and replay alike. kcl.train defaults to crop_flip, except on MNIST.",
+        "For stream and replay alike. kcl.train defaults to crop_flip, unless the images are "
+        "small and grey, permuted or rotated.",
         choices=AUGMENTATIONS,
     )
     batch_size: int = option(10, "New images a step, over all replicas.", at_least=1)
@@ -94,7 +96,9 @@ class MethodOptions(Options):
     )
     decay_factor: float = option(0.1, "See decay_epochs.", above=0, at_most=1)
     optimizer: str = option("sgd", "It restarts with each task.", choices=_OPTIMIZERS, tuned=True)
-    learning_rate: float = option(0.1, "At the start of each task.", above=0, tuned=True)
+    learning_rate: float = option(
+        0.1, "At the start of each task. Its default follows the optimizer.", above=0, tuned=True
+    )
     momentum: float = option(0.0, "For sgd.", at_least=0, below=1, tuned=True)
     weight_decay: float = option(
         0.0, "Coupled L2, added to the gradient; decoupled under adamw.", at_least=0, tuned=True

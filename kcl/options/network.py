@@ -31,7 +31,7 @@ def is_downloaded_model(name: str) -> bool:
 class NetworkOptions(Options):
     backbone: str = option(
         "resnet18",
-        "mlp (the default for MNIST), resnet18, patches, a .keras file, a keras-hub "
+        "mlp (the default for small grey images), resnet18, patches, a .keras file, a keras-hub "
         "preset such as hf://timm/resnet18.a1_in1k, or the folder of one.",
     )
     width: int | None = option(

@@ -46,6 +46,8 @@ _BUILT_IN = {
     "muc": "kcl.methods.exemplar_free.muc:Muc",
     "abd": "kcl.methods.exemplar_free.abd:Abd",
     "er_mkd": "kcl.methods.replay.er_mkd:ErMkd",
+    "cls_er": "kcl.methods.replay.cls_er:ClsEr",
+    "l2p": "kcl.methods.exemplar_free.l2p:L2p",
     "icarl": "kcl.methods.replay.icarl:Icarl",
     "eeil": "kcl.methods.replay.eeil:Eeil",
     "bic": "kcl.methods.replay.bic:Bic",

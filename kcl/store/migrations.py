@@ -1,23 +1,26 @@
 """Bringing what an earlier kcl stored up to date, as it is read. The files stay as they are.
 
-Nothing here depends on today's defaults. A value that a format lacks is written out below.
+A value that a format lacks is written out below, so that a change of a default leaves it alone.
 """
 
 import hashlib
 import logging
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kcl.errors import first_few
 from kcl.options.data import DataOptions
-from kcl.options.experiment import RunOptions
+from kcl.options.defaults import OPTIMIZERS, RATES, defaults_of
+from kcl.options.experiment import ExperimentOptions, RunOptions
 from kcl.options.fields import fields_of
 from kcl.options.methods import ReplayOptions
 from kcl.options.network import NetworkOptions
 from kcl.options.registry import METHODS, Entry
+from kcl.pipelines.paths import names_a_path
 
 Arrays = dict[str, np.ndarray]
 
@@ -62,6 +65,7 @@ _EARLIEST_RUN = {
     "antialias_positions": False,
     "natural_class_order": False,
     "code_digest_version": 1,
+    "defaults_version": 1,
 }
 _EARLIEST_PROGRESS = {"passes": None}  # format 1 did not count them
 
@@ -103,16 +107,36 @@ def method_options(stored: dict[str, Any], entry: Entry) -> dict[str, Any]:
     return {"loss_classes": covered} | _completed(stored, names, entry.name)
 
 
-def former_defaults(stored: dict[str, Any], entry: Entry) -> dict[str, Any]:
-    """Those of a run's settings that were the defaults when it began, and may no longer be."""
-    if "loss_classes" in stored or stored["method"] != entry.name:
+def former_defaults(description: dict[str, Any], experiment: ExperimentOptions) -> dict[str, Any]:
+    """Returns a run's settings that the same flags gave when it began, and may no longer give."""
+    stored = description["settings"]
+    if stored["method"] != experiment.method.name or description["defaults_version"] > 1:
         return {}
-    former = {
-        name: value
-        for (method, name), value in _FORMER_DEFAULTS.items()
-        if method == entry.name and stored.get(name) == value
+    former = _as_up_to_format_3(experiment)
+    if "loss_classes" not in stored:
+        of_format_2 = {
+            name: value for (of, name), value in _FORMER_DEFAULTS.items() if of == stored["method"]
+        }
+        of_format_2["loss_classes"] = method_options(stored, experiment.method)["loss_classes"]
+        former |= {n: value for n, value in of_format_2.items() if n not in experiment.chosen}
+    completed = run_settings(stored, experiment.method)
+    return {name: value for name, value in former.items() if completed[name] == value}
+
+
+def _as_up_to_format_3(experiment: ExperimentOptions) -> dict[str, Any]:
+    """A rate ignored the optimizer and the backbone then, and MNIST was known by a file's name."""
+    dataset = experiment.data.dataset
+    is_mnist = "mnist" in dataset.lower()
+    if dataset != "mnist_sample" and names_a_path(dataset):
+        is_mnist = bool(
+            re.fullmatch(r"(fashion.?|[ekq])?mnist(_sample)?", Path(dataset.lower()).stem)
+        )
+    chosen = {name: value for name, value in experiment.chosen.items() if name not in OPTIMIZERS}
+    values = defaults_of(experiment.method.options, chosen, [] if is_mnist else ["run_on_photos"])
+    values |= {"backbone": "mlp" if is_mnist else "resnet18"} | chosen
+    return {
+        name: values[name] for name in (*RATES, "backbone_rate_factor", "augmentation", "backbone")
     }
-    return former | {"loss_classes": method_options(stored, entry)["loss_classes"]}
 
 
 def _completed(stored: dict[str, Any], names: Iterable[str], method: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from kcl.backend.graph import map_tensors
+from kcl.backend.graph import map_tensors, take_rows
 from kcl.pipelines.streams.memory import NOT_STORED
 
 
@@ -26,7 +26,10 @@ class Part:
 
     def rows(self, selection: slice | tf.Tensor) -> "Part":
         """Those that a slice or a boolean mask selects."""
-        return Part(**map_tensors(lambda column: column[selection], vars(self)))
+        if isinstance(selection, slice):
+            return Part(**map_tensors(lambda column: column[selection], vars(self)))
+        marked = tf.where(selection)[:, 0]
+        return Part(**map_tensors(lambda column: take_rows(column, marked), vars(self)))
 
 
 class Batch(NamedTuple):
@@ -70,7 +73,7 @@ class Batch(NamedTuple):
         }
         of_replay = {"read_slots": self.read_slots, "replay_values": self.replay_values}
         return self._replace(
-            **map_tensors(lambda column: tf.gather(column, rows), of_all),
+            **map_tensors(lambda column: take_rows(column, rows), of_all),
             **map_tensors(lambda column: tf.gather(column, chosen), of_replay),
         )
 
@@ -85,7 +88,7 @@ class Batch(NamedTuple):
 
     def step(self, index: int | tf.Tensor) -> "Batch":
         """One of several that are stacked along a first axis."""
-        return map_tensors(lambda column: tf.gather(column, index), self)
+        return map_tensors(lambda column: column[index], self)
 
     def without_replay(self) -> "Batch":
         """This batch, which has no replayed rows, with a shape that says so."""

@@ -1,12 +1,15 @@
+import csv
 import os
 import signal
 
+import numpy as np
 import pytest
 
-from kcl import InputError, sweep
+from kcl import InputError, report, sweep
 from kcl.backend.machine import visible_gpus
 from kcl.experiments.reports.comparisons import compare, find_runs
 from kcl.experiments.reports.figures import figures_of
+from kcl.experiments.sweeps.selection import winners
 from kcl.train import read_experiment
 from tests.helpers import error_of, finish, results_of, start, tiny_flags, train
 from tests.processes import wait_for_a_new_checkpoint
@@ -205,3 +208,45 @@ def test_workers_print_nothing_of_tensorflows(tiny, tmp_path):
     untouched = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     flags = tiny_flags(tiny, tmp_path, "er", "--tasks=1", "--xla=true")
     assert finish(start("kcl.sweep", *flags, env=untouched))[1] == ""
+
+
+def test_each_buffer_size_gets_a_winner_of_its_own():
+    flags = ["--preset=quickstart", "--vary=buffer_size=50,500", "--vary=learning_rate=0.1,0.3"]
+    _, _, jobs = sweep.read_sweep(flags)
+    accuracies = {(50, 0.1): 60, (50, 0.3): 50, (500, 0.1): 80, (500, 0.3): 90}
+
+    def cell(job):
+        return job.experiment.options.buffer_size, job.experiment.options.learning_rate
+
+    results = {
+        job.folder: {"class_il": {"average_accuracy": accuracies[cell(job)]}} for job in jobs
+    }
+    assert [cell(each.job) for each in winners(jobs, results)] == [(50, 0.1), (500, 0.3)]
+
+
+def test_a_report_shows_failures_class_orders_new_tasks_and_shared_settings(tiny, tmp_path):
+    flags = tiny_flags(tiny, tmp_path / "runs", "er", "--tasks=2", "--workers=1", "--seeds=0")
+    flags += ["--vary=method=er,finetune,l2p", "--vary=class_order_seed=1,2"]
+    assert sweep.main(flags) == 1
+    output = tmp_path / "report"
+    assert report.main([str(tmp_path / "runs"), f"--output={output}", "--baseline=finetune"]) == 0
+    assert (output / "index.html").read_text().count("needs a transformer") == 2
+
+    def rows(name):
+        [path] = output.rglob(f"{name}.csv")
+        return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+
+    def mean(method, score):
+        runs = (tmp_path / "runs" / method).rglob("results.json")
+        return np.mean([score(results_of(path.parent)["class_il"]) for path in runs])
+
+    er, finetune = (mean(name, lambda s: s["average_accuracy"]) for name in ("er", "finetune"))
+    merged = rows("over_class_orders")[1]
+    [paired] = rows("paired_over_class_orders")
+    figures = merged["Average accuracy over tasks"], paired["Average accuracy over tasks"]
+    assert [*map(float, figures)] == pytest.approx([er, er - finetune], abs=1e-3)
+    on_new_tasks = mean("er", lambda scores: scores["accuracy_matrix"][1][1])
+    assert float(merged["Accuracy on new tasks"]) == pytest.approx(on_new_tasks, abs=1e-3)
+    assert "Class-IL accuracy on new tasks" in rows("summary")[0]
+    shared = {row["Setting"]: row["Value"] for row in rows("shared_settings")}
+    assert (shared["tasks"], "class_order_seed" in shared) == ("2", False)

@@ -37,7 +37,6 @@ KEYS = ("method", "classes", "options", "image_format", "seed", "history", "dige
 KEYS += ("pages", "thresholds", "former_names", "sharpness")
 DAMAGE = [
     ("state.npz", lambda path: shutil.copy(path.parents[1] / "000001/state.npz", path)),
-    ("backbone.keras", lambda path: path.write_bytes(path.read_bytes() + b"\0")),
     *((name, lambda path: path.unlink()) for name in ("state.npz", "learner.json")),
     ("rows/000000.npz", lambda path: shutil.copy(max({*path.parent.glob("*.npz")} - {path}), path)),
     ("learner.json", edited(lambda stored: stored.update(pages=0))),
@@ -62,6 +61,18 @@ def test_damage_is_named_and_the_way_back_stays_open(name, damage, folder):
         kcl.Learner.load(folder)
     kcl.Learner.load(folder, previous=True).save(folder)
     assert len(Store(folder).version().description.history) == 1
+
+
+def test_a_damaged_backbone_is_named_and_a_version_with_another_still_loads(folder):
+    learner = kcl.Learner.create("mlp", method="finetune", width=4, min_steps=1)
+    learner.learn(named(range(2), 4))
+    learner.save(folder, overwrite=True)
+    path = Store(folder).version().path_of("backbone.keras")
+    path.write_bytes(path.read_bytes() + b"\0")
+    with pytest.raises(kcl.InputError, match=path.name):
+        kcl.Learner.load(folder)
+    kcl.Learner.load(folder, previous=True).save(folder)
+    assert len(Store(folder).version().description.history) == 2
 
 
 def test_a_reader_whose_version_goes_reads_the_next(folder, monkeypatch):

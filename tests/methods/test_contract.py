@@ -25,6 +25,10 @@ from tests.helpers import (
     train,
 )
 from tests.learner.conftest import named, new_learner
+from tests.methods.kernels import lacking, lacking_kernels
+
+# GEM's quadratic program has an unknown for each task. No image or gradient goes to the host.
+ON_THE_HOST = {"gem": {"PyFuncStateless float32"}}
 
 
 class Watch(RunCallback):
@@ -80,6 +84,9 @@ def check_contract(flags_for, tmp_path):
     assert [key for key, each in all_variables(method).items() if each.dtype == "int32"] == []
     assert method.plain_attributes.arrays() == {}
     assert None not in results["cost"].values()
+    assert lacking_kernels(watch.run.runner, "GPU") == ON_THE_HOST.get(name, set())
+    if method.options.compiles:
+        assert lacking_kernels(watch.run.runner, "XLA_GPU_JIT") == set()
     learner = kcl.Learner.load(tmp_path / "unbroken/model", method=name)
     loaded = snapshot_of(learner).model.method
     assert_same_arrays(
@@ -108,6 +115,7 @@ BUDGET = ("--epochs=4", "--steps_per_call=2")
 OWN_FLAGS = {
     "scr": ["--replay_batch_size=1"],  # its loss grows with the batch, which would hide its fall
     "er_mkd": ["--learning_rate=0.003"],  # its default is for thousands of steps, not twenty
+    "l2p": ["--learning_rate=0.03"],
     "agem": ["--replay_batch_size=100"],
     "fdr": ["--function_distance_weight=5"],
     "ewc": ["--consolidation_weight=100", "--learning_rate=0.03"],
@@ -126,11 +134,10 @@ def retained(results):
 
 
 @pytest.fixture
-def needs(own_backbone, outside):
+def needs(own_backbone, outside, transformer):
     """The flags without which a method refuses the tiny run."""
-    return lambda method: {"muc": [f"--outside_dataset={outside}"]}.get(
-        method, own_backbone() if method in ("ssre", "abd") else []
-    )
+    own = {"muc": [f"--outside_dataset={outside}"], "l2p": transformer}
+    return lambda method: own.get(method, own_backbone() if method in ("ssre", "abd") else [])
 
 
 @functools.cache
@@ -151,6 +158,13 @@ def test_contract(method, tiny, needs, tmp_path):
     )
     rival = finetuned(tiny, rate, *(() if method == "muc" else needs(method)))
     assert method == "finetune" or retained(results) >= retained(rival) + 5
+
+
+def test_the_registry_knows_an_operation_that_a_gpu_lacks_for_one_type():
+    gather = tf.function(lambda rows: tf.gather(rows, [0]))
+    of_bytes, of_floats = (tf.TensorSpec([2], dtype) for dtype in (tf.uint8, tf.float32))
+    assert lacking(gather.get_concrete_function(of_bytes), "GPU") == {"GatherV2 int32 uint8"}
+    assert lacking(gather.get_concrete_function(of_floats), "GPU") == set()
 
 
 # Those whose loop differs most: replayed rows apart, several gradients, phases, no steps.

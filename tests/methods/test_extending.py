@@ -29,3 +29,9 @@ def test_the_documented_step_learns(tiny, tmp_path):
         tiny_flags(tiny, tmp_path / "run", "anchored:Sharp", "--tasks=1", "--epochs=10")
     )
     assert results["class_il"]["final_accuracy"] > 50
+
+
+@pytest.mark.usefixtures("documented_method")
+def test_the_documented_adapter_learns_on_a_backbone_that_stays(tiny, tmp_path):
+    flags = tiny_flags(tiny, tmp_path / "run", "anchored:Adapted", "--tasks=1", "--epochs=20")
+    assert train(flags)["class_il"]["final_accuracy"] > 50

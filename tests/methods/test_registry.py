@@ -19,6 +19,7 @@ SITUATIONS = {
     "run_on_photos",
     "from_scratch",
     "fine_tuning",
+    "fine_tuning_run",
 }
 
 

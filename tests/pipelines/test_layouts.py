@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kcl import InputError
-from kcl.options.defaults import is_mnist
 from kcl.pipelines import limits
 from kcl.pipelines.datasets.layouts import list_splits
 
@@ -90,17 +89,6 @@ def test_too_many_classes_are_refused_before_any_is_listed(tmp_path, monkeypatch
     monkeypatch.setitem(limits.LIMITS, "classes", 2)
     with pytest.raises(InputError, match="over 2 classes"):
         list_splits(tree(tmp_path, "a/1.png b/1.png c/1.png"))
-
-
-@pytest.mark.parametrize(
-    ("dataset", "expected"),
-    [
-        *((name, True) for name in ("mnist_sample", "emnist/letters", "./x/MNIST.npz")),
-        *((name, False) for name in ("/mnist/photos", "./after-mnist", "mnist_vs_cats.npz")),
-    ],
-)
-def test_only_a_data_sets_own_name_makes_it_mnist(dataset, expected):
-    assert is_mnist(dataset) == expected
 
 
 @pytest.mark.parametrize(

@@ -186,7 +186,8 @@ def test_wrong_paths_are_refused_before_all_rows_are_read(photos):
         ("photos.tar.gz", b"\x1f\x8b\x08" + bytes(60), "an archive"),
         ("digits.npz", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("cat.jpg", b"\xff\xd8\xff\xe0" + bytes(60), "a single image"),
-        ("labels.parquet", b"PAR1", "no kind of file that kcl takes"),
+        ("labels.parquet", b"PAR1", "no whole Parquet"),
+        ("labels.sqlite", b"SQLi", "no kind of file that kcl takes"),
         ("labels.xlsx", b"PK\3\4", "no whole workbook"),
     ],
 )

@@ -28,6 +28,8 @@ STATE_SHAPES = {
     "pass": {"method": "pass"},
     "fecam_shared": {"method": "fecam", "freeze_backbone": True},
     "fecam_per_class": {"method": "fecam", "covariance": "per_class"},
+    "discriminant": {"method": "discriminant", "freeze_backbone": True, "random_layer": 8},
+    "network_copies": {"method": "cls_er", "buffer_size": 8},
     "simplecil": {"method": "simplecil", "freeze_backbone": True},
     "ridge_with_adapter": {"method": "ridge", "freeze_backbone": True, "adapter_rank": 2},
     "ranpac": {"method": "ranpac", "projection_width": 8},

@@ -29,8 +29,11 @@ PARTS = {
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_no_stored_name_comes_from_an_attribute(name, tiny, own_backbone, tmp_path, monkeypatch):
-    flags = tiny_flags(tiny, tmp_path, name, *own_backbone(), *PARTS.get(name, []))
+def test_no_stored_name_comes_from_an_attribute(
+    name, tiny, own_backbone, transformer, tmp_path, monkeypatch
+):
+    backbone = transformer if name == "l2p" else own_backbone()
+    flags = tiny_flags(tiny, tmp_path, name, *backbone, *PARTS.get(name, []))
     method = build_run(flags).method
     before = list(variables.all_variables(method))
     renamed = [(f"renamed_{attribute}", part) for attribute, part in variables.parts_of(method)]
@@ -43,6 +46,7 @@ def test_no_stored_name_comes_from_an_attribute(name, tiny, own_backbone, tmp_pa
 
 def test_an_option_that_came_after_the_newest_format_has_a_frozen_value():
     then = json.loads((STORED / "v3/options.json").read_text())
+    then = json.loads((STORED / "v4/options.json").read_text()) | then
     frozen = {name for table in migrations.OPTIONS_LACKING_IN_FORMAT.values() for name in table}
     frozen.add("loss_classes")  # method_options derives it from the protocol
     now = option_names()

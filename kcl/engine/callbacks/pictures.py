@@ -8,14 +8,19 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from kcl.display.heat_map import draw_heat_map
+from kcl.options.methods import SCENARIO_TITLES
 
 _MOST_NAMES = 100
 _MOST_CELLS = 1000  # along a side; the picture has no more pixels than that
 
 
-def accuracy_matrix(matrix: Sequence[Sequence[float | None]]) -> np.ndarray:
+def accuracy_matrix(matrix: Sequence[Sequence[float | None]], scenario: str) -> np.ndarray:
     return _heat_map(
-        np.array(matrix, float), None, y_title="after training task", x_title="accuracy on task (%)"
+        np.array(matrix, float),
+        names=None,
+        title=f"{SCENARIO_TITLES[scenario]} accuracy",
+        y_title="after training task",
+        x_title="accuracy on task (%)",
     )
 
 
@@ -27,13 +32,14 @@ def confusion_shares(pairs: np.ndarray, classes: int) -> np.ndarray:
     return 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
 
-def confusion_matrix(pairs: np.ndarray, names: Sequence[str]) -> np.ndarray:
+def confusion_matrix(pairs: np.ndarray, names: Sequence[str], scenario: str) -> np.ndarray:
     shares = confusion_shares(pairs, len(names))
     grouped = len(shares) < len(names)
     unit = "group of consecutive classes" if grouped else "class"
     return _heat_map(
         shares,
         None if grouped else [_short(name) for name in names],
+        title=f"{SCENARIO_TITLES[scenario]} confusions",
         y_title=f"true {unit}",
         x_title=f"predicted {unit} (% of the row)",
     )
@@ -47,13 +53,13 @@ def _short(name: str) -> str:
 
 
 def _heat_map(
-    values: np.ndarray, names: Sequence[str] | None, *, y_title: str, x_title: str
+    values: np.ndarray, names: Sequence[str] | None, *, title: str, y_title: str, x_title: str
 ) -> np.ndarray:
     side = float(np.clip(0.13 * values.shape[1], 4.5, 13))
     figure = Figure((side + 1, side), layout="constrained")
     axes = figure.subplots()
     figure.colorbar(draw_heat_map(axes, values, names), shrink=0.8)
-    axes.set(xlabel=x_title, ylabel=y_title)
+    axes.set(title=title, xlabel=x_title, ylabel=y_title)
     return _pixels(figure)
 
 

@@ -147,10 +147,14 @@ class TensorBoard(RunCallback):
         seen = 1 + max(np.flatnonzero(self.model.learned).max(), evaluation.confusion.max())
         names = benchmark.class_names[:seen]
         images = {
-            f"accuracy_matrix/{scenario}": pictures.accuracy_matrix(scores["accuracy_matrix"])
+            f"accuracy_matrix/{scenario}": pictures.accuracy_matrix(
+                scores["accuracy_matrix"], scenario
+            )
             for scenario, scores in self.run.scores().items()
         }
-        images["confusion_matrix"] = pictures.confusion_matrix(evaluation.confusion, names)
+        images["confusion_matrix"] = pictures.confusion_matrix(
+            evaluation.confusion, names, benchmark.scenarios[0]
+        )
         for layer in self.model.layers:
             if isinstance(layer, ClassGraph):
                 strengths = layer.strengths()[:seen, :seen]

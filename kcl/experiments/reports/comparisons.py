@@ -7,15 +7,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from kcl.errors import InputError
-from kcl.experiments.run_directory import RunDirectory
+from kcl.experiments.run_directory import FAILURE, RunDirectory
 from kcl.options.fields import as_text
 from kcl.options.methods import SCENARIOS
 from kcl.options.registry import METHODS
 from kcl.pipelines.paths import local_path
 from kcl.store import migrations
+
+NEW_TASKS = "accuracy_on_new_tasks"  # on each task after the first, when it has just been learned
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,18 @@ class StoredRun:
         turned = self.settings["stream"] in ("permuted", "rotated")
         return SCENARIOS[2:] if domains or turned else SCENARIOS[:2]
 
+    @property
+    def trial(self) -> tuple[str, ...]:
+        """The seed and the order of classes, by which runs are paired."""
+        return tuple(self.settings[name] for name in ("seed", "class_order_seed", "class_order"))
+
+    def score(self, part: str, key: str) -> Any:
+        scores = self.record.get(part, {})
+        if key != NEW_TASKS:
+            return scores.get(key)
+        later = scores.get("new_task_accuracy", [])[1:]
+        return fmean(later) if later and None not in later else None
+
     @cached_property
     def settings(self) -> dict[str, str]:
         """As text, with the fingerprints of the data and the backbone."""
@@ -59,8 +74,12 @@ class Group:
 
     def values(self, part: str, key: str) -> list[Any]:
         """An entry of each finished run's results, where it is defined."""
-        found = (run.record.get(part, {}).get(key) for run in self.finished)
+        found = (run.score(part, key) for run in self.finished)
         return [value for value in found if value is not None]
+
+    def by_unit(self, by_trial: dict[tuple[str, ...], float | None]) -> list[float]:
+        """Returns the values that count as independent: here, that of each seed."""
+        return [value for value in by_trial.values() if value is not None]
 
 
 @dataclass(frozen=True)
@@ -106,6 +125,15 @@ class Comparison:
         shown = [name for name in self.swept_for(group) if name not in without]
         return " ".join([group.settings["method"], *(_flag(group, name) for name in shown)])
 
+    def shared_settings(self) -> dict[str, str]:
+        """Returns those that are set, and the same for every group."""
+        first, *others = (group.settings for group in self.groups)
+        return {
+            name: value
+            for name, value in first.items()
+            if value and all(other.get(name) == value for other in others)
+        }
+
     def oddities(self, group: Group) -> str:
         """Beyond its label: what was swept for others, and where it departs from most of them."""
 
@@ -136,7 +164,7 @@ def find_runs(folders: Sequence[str]) -> list[StoredRun]:
         root = local_path(folder, "A run directory")
         root = root.parent if root.name == "results.json" else root
         paths = {file.parent for name in ("run.json", "results.json") for file in root.rglob(name)}
-        if not paths:
+        if not (paths or any(root.rglob(FAILURE))):
             problem = "holds no run" if root.exists() else "does not exist"
             raise InputError(f"{folder} {problem}. Name a --run_dir of kcl.train or kcl.sweep.")
         for path in sorted(paths):
@@ -146,6 +174,20 @@ def find_runs(folders: Sequence[str]) -> list[StoredRun]:
                 raise InputError(f"{path} holds results that are not kcl's. Leave that folder out.")
             runs.setdefault(path.resolve(), StoredRun(path, record))
     return list(runs.values())
+
+
+def find_failures(folders: Sequence[str]) -> dict[Path, str]:
+    """Returns the runs that have failed, each with its reason in one line."""
+    files = (
+        file for each in folders for file in local_path(each, "A run directory").rglob(FAILURE)
+    )
+    reasons = {file.parent: RunDirectory(file.parent).failure() for file in sorted(files)}
+    return {path: _gist(reason) for path, reason in reasons.items() if reason}
+
+
+def _gist(reason: str) -> str:
+    lines = reason.strip().splitlines() or [""]
+    return lines[-1 if reason.startswith("Traceback") else 0][:300]
 
 
 def compare(runs: Iterable[StoredRun], baseline: str | None = None) -> list[Comparison]:

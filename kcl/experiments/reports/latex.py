@@ -25,7 +25,10 @@ def latex(table: Table) -> str:
     spread = any(
         isinstance(cell, Mean) and cell.deviation is not None for row in rows for cell in row
     )
-    note = r" Each figure is a mean $\pm$ its standard deviation over seeds." if spread else ""
+    is_explained = not spread or "standard deviation" in table.title
+    note = (
+        "" if is_explained else r" Each figure is a mean $\pm$ its standard deviation over seeds."
+    )
     lines = [
         r"\begin{table}[t]",
         r"\centering",

@@ -14,7 +14,7 @@ from kcl.experiments.reports.comparisons import Comparison
 from kcl.experiments.reports.embeddings import embeddings_of
 from kcl.experiments.reports.figures import figures_of
 from kcl.experiments.reports.latex import latex
-from kcl.experiments.reports.tables import tables_of
+from kcl.experiments.reports.tables import Table, tables_of
 
 Files = dict[str, bytes]
 
@@ -31,7 +31,7 @@ class _Section:
     files: Files = field(default_factory=dict)
 
 
-def report_files(comparisons: Sequence[Comparison], score: str | None) -> Files:
+def report_files(comparisons: Sequence[Comparison], score: str | None, failures: Table) -> Files:
     """By their paths within the report."""
     files: Files = {}
     sections = {}
@@ -42,7 +42,8 @@ def report_files(comparisons: Sequence[Comparison], score: str | None) -> Files:
             folder += f"_{index}"
         sections[folder] = _section(comparison, score or comparison.accuracy)
         files |= {f"{folder}/{name}": content for name, content in sections[folder].files.items()}
-    return files | {"index.html": render("report.html", sections=sections.values()).encode()}
+    page = render("report.html", sections=sections.values(), failures=failures)
+    return files | {"index.html": page.encode()}
 
 
 def _section(comparison: Comparison, score: str) -> _Section:

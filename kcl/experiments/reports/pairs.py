@@ -64,10 +64,10 @@ def partner_of(group: Group, comparison: Comparison) -> Group | None:
 
 
 def differences(group: Group, partner: Group, scenario: str, score: str) -> list[float]:
-    """One for each seed that both have finished, and for which the score is defined."""
+    """Subtracts the partner's score in each trial that both have finished."""
     ours, theirs = (
-        {run.settings["seed"]: run.record[scenario].get(score) for run in each.finished}
+        {run.trial: run.score(scenario, score) for run in each.finished}
         for each in (group, partner)
     )
-    pairs = [(ours[seed], theirs.get(seed)) for seed in ours]
-    return [a - b for a, b in pairs if a is not None and b is not None]
+    shared = [trial for trial in ours if None not in (ours[trial], theirs.get(trial))]
+    return group.by_unit({trial: ours[trial] - theirs[trial] for trial in shared})

@@ -2,10 +2,12 @@
 
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from kcl.experiments.reports.comparisons import Comparison, Group, by_value
+from kcl.experiments.reports.class_orders import over_class_orders
+from kcl.experiments.reports.comparisons import NEW_TASKS, Comparison, Group, by_value
 from kcl.experiments.reports.pairs import Difference, differences, partner_of
 from kcl.experiments.reports.published import on_this_benchmark, published
 from kcl.options.methods import SCENARIO_TITLES
@@ -15,6 +17,7 @@ _SCORES = {
     "final_accuracy": "Final accuracy over images",
     "average_incremental_accuracy": "Average incremental accuracy",
     "forgetting": "Forgetting",
+    NEW_TASKS: "Accuracy on new tasks",
     "backward_transfer": "Backward transfer",
     "forward_transfer": "Forward transfer",
     "anytime_accuracy": "Anytime accuracy",
@@ -62,11 +65,23 @@ def scores_of_run(results: dict[str, Any]) -> Table:
 def headline_tables(comparison: Comparison, score: str) -> Iterator[Table]:
     yield _summary(comparison, score)
     if comparison.baseline:
-        yield _paired(comparison, score)
+        yield _paired(comparison, score, "paired_differences", units="seeds")
+    merged = over_class_orders(comparison)
+    if merged:
+        yield _over_orders(merged, score)
+    if merged and comparison.baseline:
+        yield _paired(merged, score, "paired_over_class_orders", units="class orders")
+
+
+def failures_table(failures: Mapping[Path, str]) -> Table:
+    rows: list[list[Cell]] = [[str(path), reason] for path, reason in failures.items()]
+    return Table("failed_runs", "Runs that failed", ["Run", "Reason"], rows)
 
 
 def tables_of(comparison: Comparison, score: str) -> Iterator[Table]:
     yield from headline_tables(comparison, score)
+    shared: list[list[Cell]] = [[*pair] for pair in comparison.shared_settings().items()]
+    yield Table("shared_settings", "Settings that all rows share", ["Setting", "Value"], shared)
     yield _costs(comparison)
     yield _published(comparison)
     for curve in ("stage_accuracy", "new_task_accuracy"):
@@ -83,6 +98,9 @@ def _summary(comparison: Comparison, score: str) -> Table:
         name = f"{SCENARIO_TITLES[scenario]} {words(key)}"
         columns[name] = [Mean.of(group.values(scenario, key)) for group in groups]
         columns[f"{name}, published"] = [" or ".join(published(g, scenario, key)) for g in groups]
+        if (scenario, key) == (comparison.scenarios[0], "forgetting"):  # 0 if nothing is learned
+            name = f"{SCENARIO_TITLES[scenario]} {words(NEW_TASKS)}"
+            columns[name] = [Mean.of(group.values(scenario, NEW_TASKS)) for group in groups]
     for key in ("anytime_accuracy", "worst_case_accuracy", "forward_transfer"):
         values = [group.values(comparison.scenarios[0], key) for group in groups]
         columns[_SCORES[key]] = [*map(Mean.of, values)] if any(values) and key != score else []
@@ -97,9 +115,28 @@ def _summary(comparison: Comparison, score: str) -> Table:
     return Table("summary", "Summary", list(columns), rows)
 
 
-def _paired(comparison: Comparison, score: str) -> Table:
+def _over_orders(merged: Comparison, score: str) -> Table:
+    scenario = merged.scenarios[0]
+    keys = [*dict.fromkeys((score, "forgetting", NEW_TASKS))]
+    return Table(
+        "over_class_orders",
+        f"{SCENARIO_TITLES[scenario]} mean and standard deviation over class orders",
+        ["Method", *(_SCORES[key] for key in keys), "Class orders", "Runs"],
+        [
+            [
+                merged.label(group),
+                *(Mean.of(group.values(scenario, key)) for key in keys),
+                str(len(group.values(scenario, "average_accuracy"))),
+                str(len(group.finished)),
+            ]
+            for group in merged.groups
+        ],
+    )
+
+
+def _paired(comparison: Comparison, score: str, name: str, units: str) -> Table:
     scenario = comparison.scenarios[0]
-    keys = [*dict.fromkeys((score, "forgetting"))]
+    keys = [*dict.fromkeys((score, "forgetting", NEW_TASKS))]
     rows: list[list[Cell]] = []
     for group in comparison.groups:
         partner = partner_of(group, comparison)
@@ -108,9 +145,9 @@ def _paired(comparison: Comparison, score: str) -> Table:
             labels = comparison.label(group), comparison.label(partner)
             rows.append([*labels, *map(Difference.of, gaps), str(len(gaps[0]))])
     return Table(
-        "paired_differences",
-        f"{SCENARIO_TITLES[scenario]} difference to the baseline, with a 95% interval",
-        ["Method", "Baseline", *(_SCORES[key] for key in keys), "Shared seeds"],
+        name,
+        f"{SCENARIO_TITLES[scenario]} difference to the baseline, with a 95% interval over {units}",
+        ["Method", "Baseline", *(_SCORES[key] for key in keys), f"Shared {units}"],
         rows,
     )
 

@@ -10,6 +10,11 @@ from typing import Any, NamedTuple
 from kcl.experiments.sweeps.grid import Job
 
 VALIDATION_FRACTION = 0.1
+# More of these nearly always wins, so each value is a cell of the table and nothing to tune.
+_BUDGET = (
+    *("buffer_size", "exemplars_per_class", "batch_size", "replay_batch_size"),
+    *("protocol", "epochs", "base_epochs"),
+)
 
 
 class Winner(NamedTuple):
@@ -35,7 +40,7 @@ def on_validation(job: Job) -> Job:
 
 
 def winners(jobs: Sequence[Job], results: Mapping[Path, dict[str, Any]]) -> list[Winner]:
-    """For each method on each stream, the setting with the best mean. Ties go to the first."""
+    """Picks the best mean for each method, stream, network and budget. Ties go to the first."""
     by_setting: dict[Path, list[Job]] = defaultdict(list)
     for job in jobs:
         by_setting[job.folder.parent].append(job)
@@ -48,7 +53,8 @@ def winners(jobs: Sequence[Job], results: Mapping[Path, dict[str, Any]]) -> list
         scores = [*map(main_scores, records)]
         score = "average_accuracy" if scores[0][score] is None else score  # as for joint
         rival = Winner(seeds[0], score, fmean(each[score] for each in scores))
-        contest = experiment.run.method, experiment.data
+        budget = [getattr(experiment.options, name, None) for name in _BUDGET]
+        contest = experiment.run.method, experiment.data, experiment.network, *budget
         if contest not in best or rival.mean > best[contest].mean:
             best[contest] = rival
     return list(best.values())

@@ -55,7 +55,7 @@ def clusters(features: np.ndarray, count: int, known: Mapping[str, KnownClass]) 
     least = gaps.min(axis=1)
     is_alike = least < _ALIKE_BELOW
     # A few odd photos are far from every class too, but teach less than a large group.
-    worth = least * np.sqrt([len(members) for members in groups])
+    worth = least * [len(members) for members in groups]
     return [
         Cluster(groups[at], like=names[gaps[at].argmin()] if is_alike[at] else None)
         for at in np.lexsort((-worth, is_alike))

@@ -87,6 +87,7 @@ def _write_state(fit: Fit, path: Path) -> None:
 
 def read_snapshot(version: Version, entry: Entry, custom_objects: CustomObjects = None) -> Snapshot:
     stored = version.description
+    entry.method_class()  # its module may hold the backbone's layers
     encoder = _read_encoder(version, custom_objects)
     arrays = version.arrays()
     with blaming(version.description_path):

@@ -38,7 +38,7 @@ def rotate(images: Tensor, labels: Tensor, rotations: int) -> tuple[Tensor, Tens
     views = [images]
     while len(views) < rotations:
         views.append(ops.flip(ops.transpose(views[-1], (0, 2, 1, 3)), axis=1))
-    rows = ops.reshape(ops.stack(views, axis=1), (-1, *images.shape[1:]))
+    rows = ops.reshape(ops.concatenate(views, axis=1), (-1, *images.shape[1:]))
     new_labels = labels[:, None] * rotations + ops.arange(rotations, dtype="int32")
     return rows, ops.reshape(new_labels, (-1,))
 

@@ -18,7 +18,7 @@ from kcl.web.review.pile import Photos
 CONFIDENCES = ("unknown", "not confident", "confident")
 _SURE_ENOUGH = 0.8  # the least score of a confident label, unless a precision is set
 _GROUPS = 20
-_USUAL_FEWEST_IN_A_GROUP = 4
+_USUAL_FEWEST_IN_A_GROUP = 12
 
 Labels = Mapping[str, str | None]  # that a person has decided, by the photos' keys
 
