@@ -22,13 +22,16 @@ model.fit(images[old] / 255, labels[old], epochs=5, verbose=0)
 # kcl keeps its features, and learns its classes again from examples.
 examples = images[old], labels[old]
 learner = kcl.Learner.adopt(
-    model, list("0123456"), examples, input_range=(0, 1), validation_fraction=0.2
+    model,
+    list("0123456"),
+    examples,
+    input_range=(0, 1),
 )
 learner.save("state")
 
 # Later, and without the old images:
 learner = kcl.Learner.load("state")
-report = learner.learn((images[~old], labels[~old]), validation_fraction=0.2, max_forgetting=10)
+report = learner.learn((images[~old], labels[~old]), max_forgetting=10)
 print(
     f"Learned {', '.join(report.new_classes)}; the old classes lost {report.forgetting:.1f} points"
 )

@@ -29,10 +29,10 @@ def test_the_walk_through_runs_with_a_local_backbone_for_the_preset(tmp_path, mo
 
     names = {"class_names": ["zero", "one"]}
     for block in blocks("python"):
-        local = block.replace("create()", f'create("{PRESET}")')
+        local = re.sub(r"create\((?=\)|method)", f'create("{PRESET}", ', block).replace(", )", ")")
         exec(local.replace(f'"{PRESET}"', '"net.keras", input_range=(0, 1)'), names)
-    # One image was relabelled. Another was unlearned, and came back with its folder.
-    assert kcl.Learner.load("state").image_counts == {"one": 29, "zero": 30, "roses": 1}
+    # One image was relabelled. Another was removed, and stayed out when its folder came again.
+    assert kcl.Learner.load("state").image_counts == {"one": 28, "zero": 30, "roses": 1}
     assert (tmp_path / "phone/class_names.json").read_text() == '["one", "zero", "roses", "four"]'
 
     for line in "".join(blocks("sh")).splitlines():

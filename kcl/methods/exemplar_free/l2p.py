@@ -33,6 +33,12 @@ class L2pOptions(MethodOptions):
     pool_size: int = option(10, "M: prompts in the pool.", at_least=1, at_most=1000, fixed=True)
     prompt_length: int = option(5, "Tokens in a prompt.", at_least=1, at_most=100, fixed=True)
     chosen_prompts: int = option(5, "N: prompts that an image gets.", at_least=1, fixed=True)
+    head_input: str = option(
+        "prompts",
+        "The head reads the mean output at the prompts, or that at the class token.",
+        choices=("prompts", "class_token"),
+        fixed=True,
+    )
     key_weight: float = option(
         0.5, "lambda: weight of the chosen keys' distance to the query.", at_least=0, fixed=True
     )
@@ -88,7 +94,9 @@ class L2p(Method):
         query = blocks(tokens)[:, 0]
         prompts = pool(query)
         outputs = blocks(ops.concatenate([prompts, tokens], axis=1))
-        features = ops.mean(outputs[:, : prompts.shape[1]], axis=1)
+        length = prompts.shape[1]
+        of_prompts = ops.mean(outputs[:, :length], axis=1)
+        features = of_prompts if options.head_input == "prompts" else outputs[:, length]
         return keras.Model(pixels, ops.cast(features, "float32"))
 
     def build_parts(self) -> None:

@@ -17,7 +17,7 @@ from kcl.pipelines.streams.batch import Batch, Part
 @dataclass(frozen=True)
 class ClsErOptions(ReplayOptions):
     consistency_weight: float = option(
-        0.1, "lambda: weight of the error to the semantic memories' logits.", at_least=0
+        0.5, "lambda: weight of the error to the semantic memories' logits.", at_least=0
     )
     memory_decay: float = option(
         0.99, "alpha: the share of its weights that a semantic memory keeps.", at_least=0, below=1
