@@ -32,7 +32,9 @@ class L2pOptions(MethodOptions):
 
     pool_size: int = option(10, "M: prompts in the pool.", at_least=1, at_most=1000, fixed=True)
     prompt_length: int = option(5, "Tokens in a prompt.", at_least=1, at_most=100, fixed=True)
-    chosen_prompts: int = option(5, "N: prompts that an image gets.", at_least=1, fixed=True)
+    chosen_prompts: int = option(
+        5, "N: prompts that an image gets. With 0, only the head trains.", at_least=0, fixed=True
+    )
     head_input: str = option(
         "prompts",
         "The head reads the mean output at the prompts, or that at the class token.",
@@ -79,9 +81,12 @@ class L2p(Method):
     """A frozen transformer reads an image's tokens after some prompts that the image chooses."""
 
     options_class = L2pOptions
+    takes_stored_features = True
 
     @classmethod
     def wrap_backbone(cls, backbone: keras.Model, options: L2pOptions) -> keras.Model:
+        if not options.chosen_prompts:
+            return backbone
         embedding, blocks = split_at_tokens(backbone)
         pool = PromptPool(
             size=options.pool_size,
