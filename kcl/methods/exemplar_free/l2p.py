@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 from keras import ops
 
 from kcl.encoders.tokens import split_at_tokens
@@ -36,9 +37,9 @@ class L2pOptions(MethodOptions):
         5, "N: prompts that an image gets. With 0, only the head trains.", at_least=0, fixed=True
     )
     head_input: str = option(
-        "prompts",
-        "The head reads the mean output at the prompts, or that at the class token.",
-        choices=("prompts", "class_token"),
+        "class_token",
+        "The head reads the output at the class token, or the mean of those at the prompts.",
+        choices=("class_token", "prompts"),
         fixed=True,
     )
     key_weight: float = option(
@@ -65,7 +66,7 @@ class PromptPool(keras.Layer):
     def build(self, query_shape: tuple[int, ...]) -> None:
         width = query_shape[-1]
         self.keys = self.add_weight((self.size, width), "random_uniform")
-        self.prompts = self.add_weight((self.size, self.length, width), "random_uniform")
+        self.prompts = self.add_weight((self.size, self.length, width), "zeros")
 
     def call(self, queries: Tensor) -> Tensor:
         cosines = unit_rows(ops.stop_gradient(queries)) @ ops.transpose(unit_rows(self.keys))
@@ -98,6 +99,10 @@ class L2p(Method):
         tokens = embedding(pixels)
         query = blocks(tokens)[:, 0]
         prompts = pool(query)
+        # Random tokens would take the attention, and ruin a frozen transformer's features.
+        grey = ops.full((1, *backbone.input_shape[1:]), 127.5)
+        patches = ops.convert_to_numpy(ops.cast(embedding(grey), "float32"))[0, 1:]
+        pool.prompts.assign(np.resize(patches, pool.prompts.shape))
         outputs = blocks(ops.concatenate([prompts, tokens], axis=1))
         length = prompts.shape[1]
         of_prompts = ops.mean(outputs[:, :length], axis=1)
