@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import keras
 
-from kcl.backend.keras_internals import all_layers
+from kcl.backend.keras_internals import all_layers, sublayers
 from kcl.backend.startup import check_keras
 from kcl.backend.tracing import lock_of
 from kcl.errors import InputError, first_line
@@ -40,7 +40,16 @@ def load_model(path: Path, custom_objects: CustomObjects, what: str | None = Non
             cause = deeper
         message = f"{what or path} does not load ({first_line(cause)}).\n{_advice(path)}"
         raise InputError(message) from error
+    _freeze_inner_layers(model)
     return model
+
+
+def _freeze_inner_layers(model: keras.Model) -> None:
+    """Keras loads a frozen layer, such as an attention, with its inner layers trainable."""
+    for layer in all_layers(model):
+        if not (layer.trainable or isinstance(layer, keras.Model)):
+            for inner in sublayers(layer):
+                inner.trainable = False
 
 
 def _restore_position_embeddings(model: keras.Model, path: Path) -> None:

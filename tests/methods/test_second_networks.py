@@ -140,7 +140,7 @@ def test_l2p_trains_prompts_alone_also_after_a_load_and_exports_them(transformer
     changed = [
         array.shape
         for name, array in stored_state(learner).items()
-        if name.startswith("backbone") and (array != before[name]).any()
+        if name.startswith("weights/") and (array != before[name]).any()
     ]
     assert sorted(changed) == [(10, 5, 16), (10, 16)]
     record = learner.export(tmp_path / "export", eval_data=named(range(4), 4, "test"))
@@ -151,3 +151,14 @@ def test_l2p_trains_prompts_alone_also_after_a_load_and_exports_them(transformer
 def test_l2p_refuses_a_backbone_without_tokens(tiny):
     with pytest.raises(kcl.InputError, match="needs a transformer"):
         run("l2p", tiny)
+
+
+def test_a_frozen_attention_stays_frozen_in_a_backbone_that_trains(transformer):
+    network = keras.saving.load_model(transformer[0].partition("=")[2])
+    network.layers[-1].trainable = False
+    options = {"input_range": (-1, 1), "freeze_backbone": False, "learning_rate": 0.1}
+    learner = kcl.Learner.create(network, "finetune", min_steps=5, **options)
+    learner.learn(named(range(2), 8))
+    stored = stored_state(learner)
+    same = [(stored[f"weights/{i}"] == old).all() for i, old in enumerate(network.get_weights())]
+    assert same == [False] * 2 + [True] * 12
