@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -115,7 +116,7 @@ class TableReader:
             if not folder.is_dir():
                 raise InputError(f"images_dir is {folder}, which is not a folder.")
         finder = Finder(folder, settled=bool(self.options.images_dir), title=title, table_name=name)
-        splits = _splits_by_folder(grid, columns) if usual_split == "train" else {}
+        splits = _splits_by_folder(grid, columns, folder) if usual_split == "train" else {}
         rows: dict[str, Row] = {}
         missing = []
         has_unlabelled = False
@@ -209,15 +210,23 @@ class TableReader:
         return "." in shortest and any(known.rstrip("0") == shortest for known in self.known)
 
 
-def _splits_by_folder(grid: grids.Grid, columns: Columns) -> dict[str, str]:
+def _splits_by_folder(grid: grids.Grid, columns: Columns, start: Path) -> dict[str, str]:
     """Returns each path's split, if a table without splits lists train/ beside test/."""
+    labels = {
+        cells[columns.path]: None if columns.label is None else cells[columns.label]
+        for number, cells in (grid() if columns.split is None else ())
+        if number >= columns.first_line and len(cells) > max(columns.path, columns.label or 0)
+    }
+    start = start.absolute()
+    folders = {path: (start / path.replace("\\", "/")).parts[:-1] for path in labels}
+    levels = (set(names) for names in zip(*folders.values(), strict=False))
+    shared = sum(1 for _ in takewhile(lambda names: len(names) == 1, levels))  # those say nothing
     splits = {}
-    for number, cells in grid() if columns.split is None else ():
-        if number >= columns.first_line and len(cells) > max(columns.path, columns.label or 0):
-            label = None if columns.label is None else cells[columns.label]
-            folders = re.split(r"[/\\]", cells[columns.path])[-2::-1]  # the innermost first
-            named = (split_named(folder) for folder in folders if folder != label)
-            splits[cells[columns.path]] = next(filter(None, named), "train")
+    for path, label in labels.items():
+        written = path.count("/") + path.count("\\")
+        innermost_first = folders[path][shared:][::-1][:written]
+        named = (split_named(folder) for folder in innermost_first if folder != label)
+        splits[path] = next(filter(None, named), "train")
     return splits if "train" in splits.values() else {}
 
 

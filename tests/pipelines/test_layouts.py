@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from kcl import InputError
 from kcl.pipelines import limits
 from kcl.pipelines.datasets.layouts import list_splits
+from kcl.pipelines.datasets.loading import load
+from kcl.pipelines.images.image_format import FormatRequest
+from tests.helpers import digits, write_folder
 
 
 def tree(root, files):
@@ -70,6 +73,14 @@ def test_a_splits_word_in_a_class_name_makes_no_split(files, tmp_path):
 def test_a_doubtful_layout_is_refused_by_name(files, expected, tmp_path):
     with pytest.raises(InputError, match=expected):
         list_splits(tree(tmp_path, files))
+
+
+def test_a_folder_above_all_of_a_tables_images_names_no_split(tmp_path):
+    photos = write_folder(tmp_path / "test_run", digits([0], 3)[0], ["a", "b", "test"])
+    rows = ["path,label", "a/0.png,x", f"{photos}/b/1.png,y", f"{photos}/test/2.png,y"]
+    (photos / "labels.csv").write_text("\n".join(rows))
+    data = load(photos / "labels.csv", FormatRequest())
+    assert (len(data.train), len(data.test)) == (2, 1)
 
 
 def test_a_lone_class_may_be_nested_if_it_is_known(tmp_path):
