@@ -8,8 +8,14 @@ from kcl.classifiers.classifier import NO_IMAGES
 from kcl.classifiers.discriminant import LAYER_SCALE, LAYER_THRESHOLD, Discriminant, random_signs
 from kcl.classifiers.kept_statistics import KeptStatistics
 from kcl.classifiers.ridge_readout import Solved
-from kcl.nn.losses import Tensor, unit_rows
+from kcl.nn.losses import Tensor
 from kcl.nn.portable import einsum_dense
+
+
+def _directions(features: Tensor) -> Tensor:
+    """Equals NumPy's `unit_length`, also for features so short that `unit_rows` leaves them so."""
+    squared = ops.sum(ops.square(features), axis=-1, keepdims=True)
+    return features / ops.sqrt(ops.maximum(squared, 1e-24))
 
 
 class DiscriminantHead(Solved):
@@ -18,7 +24,7 @@ class DiscriminantHead(Solved):
     def __init__(self, capacity: int, width: int, *, layer_width: int) -> None:
         self.layer_width = layer_width
         super().__init__(capacity, width)
-        self.kept = [KeptStatistics(capacity, width, unit_rows)]
+        self.kept = [KeptStatistics(capacity, width, _directions)]
 
     def initial_values(self) -> dict[str, np.ndarray]:
         return super().initial_values() | {"layer_kernel": np.zeros((self.rows, self.layer_width))}
@@ -46,7 +52,7 @@ class DiscriminantHead(Solved):
         self.bias.assign(bias)
 
     def call(self, features: Tensor) -> Tensor:
-        directions = unit_rows(features)
+        directions = _directions(features)
         logits = einsum_dense("nd,cd->nc", directions, self.kernel, self.bias)
         if not self.uses_layer:
             return logits

@@ -15,6 +15,7 @@ from kcl.options.flagfiles import is_preset
 from kcl.options.methods import MethodOptions
 
 CommandLine = Sequence[flags.Arguments]
+_RATE = {"learning_rate": fields_of(MethodOptions)["learning_rate"]}
 
 
 def method_named(command_line: CommandLine) -> str:
@@ -35,6 +36,11 @@ def read(
     """The experiment, and notes on flags that went unused."""
     given = given or Given()
     values, notes = flags.parse_with_method(command_line, COMMON_FIELDS, given.find_method)
+    chosen = values
+    if _rate_is_a_default(command_line):
+        typed_rate = flags.peek(typed_part(command_line), _RATE)
+        chosen = {name: value for name, value in values.items() if name not in _RATE} | typed_rate
+        values = values | typed_rate
     experiment = _resolved(values, given)
     outdated = _outdated_in_presets(command_line, experiment)
     if outdated:
@@ -44,7 +50,7 @@ def read(
             f"The preset's --{name} is for {why}, and went unused."
             for name, why in outdated.items()
         ]
-    experiment = replace(experiment, chosen=_without_shared_rate(values, command_line))
+    experiment = replace(experiment, chosen=chosen)
     typed = flags.peek(typed_part(command_line), COMMON_FIELDS)
     experiment.network.check_applies(typed)
     experiment.data.check_applies(typed)
@@ -87,16 +93,13 @@ def _outdated_in_presets(
     return {name: why for name, why in outdated.items() if name in of_presets}
 
 
-def _without_shared_rate(values: dict[str, Any], command_line: CommandLine) -> dict[str, Any]:
+def _rate_is_a_default(command_line: CommandLine) -> bool:
     """For another method than a preset's own, its benchmark's rate is no choice but a default."""
-    field = {"learning_rate": fields_of(MethodOptions)["learning_rate"]}
-    setting = [each for each in command_line if flags.peek([each], field)]
-    if not (setting and all(each.is_shared for each in setting)):
-        return values
+    setting = [each for each in command_line if flags.peek([each], _RATE)]
+    if not (setting and setting[-1].is_shared):
+        return False
     including = [each for each in command_line if each.flagfile == setting[-1].flagfile]
-    if method_named(including) == method_named(command_line):
-        return values
-    return {name: value for name, value in values.items() if name not in field}
+    return method_named(including) != method_named(command_line)
 
 
 def typed_part(command_line: CommandLine) -> CommandLine:

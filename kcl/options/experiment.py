@@ -1,7 +1,7 @@
 """Everything that defines a run: data, network, method and how it is executed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kcl.backend.machine import usable_cores
@@ -65,7 +65,7 @@ class ExperimentOptions:
     method: Entry
     options: MethodOptions
     given: Given
-    chosen: Mapping[str, Any]  # the values that flags have given
+    chosen: Mapping[str, Any] = field(compare=False)  # the values that flags have given
 
     @classmethod
     def from_values(

@@ -41,10 +41,11 @@ def noise_like(name, tmp_path):
 
 
 CLOSED_FORM = [name for name in presets() if re.search("_patches|_vit_|_dinov2_", name)]
+CLOSED_FORM.remove(PROMPTED := "cifar100_dinov2_l2p")
 
 
 @pytest.mark.parametrize(
-    "name", [slow_unless_typical(n) for n in presets() if n not in CLOSED_FORM]
+    "name", [slow_unless_typical(n) for n in presets() if n not in (*CLOSED_FORM, PROMPTED)]
 )
 def test_a_flagfile_takes_steps_in_a_later_task(name, tmp_path):
     few = ("--batch_size=1", "--train_images_per_task=2", "--epochs=1", "--xla=false")
@@ -76,6 +77,12 @@ def test_a_closed_form_flagfile_fits_its_images_on_a_small_backbone(name, tmp_pa
     flags = f"--preset={name}", noise_like(name, tmp_path), "--classes=4", "--tasks=2", *small
     results = train([*flags, f"--run_dir={tmp_path / 'run'}"])
     assert results["class_il"]["final_accuracy"] > 25  # the test images are the training images
+
+
+def test_the_flagfile_with_prompts_learns_on_a_small_transformer(tiny, transformer, tmp_path):
+    small = [f"--dataset={tiny}", *transformer, "--image_size=8", "--classes=2", "--tasks=1"]
+    results = train([f"--preset={PROMPTED}", *small, "--epochs=10", f"--run_dir={tmp_path}"])
+    assert results["class_il"]["final_accuracy"] > 75
 
 
 @pytest.mark.parametrize("stream", ["permuted", "rotated"])

@@ -220,9 +220,10 @@ def test_differences_to_a_baseline_go_by_shared_seeds_and_like_settings(tmp_path
             "er buffer_size=200",
             "+2.00 (-0.48 to +4.48)",
             "-2.00 (-4.48 to +0.48)",
+            "+2.00 (-0.48 to +4.48)",
             "3",
         ],
-        ["derpp buffer_size=500", "er buffer_size=500", "-1.00", "+1.00", "1"],
+        ["derpp buffer_size=500", "er buffer_size=500", "-1.00", "+1.00", "-1.00", "1"],
     ]
     assert "2.0000,-0.4841,4.4841" in formats.comma_separated(paired)
     assert "Did you mean derpp" in error_of(report.main, [*flags, "--baseline=derp"], capsys)

@@ -102,7 +102,7 @@ def test_transformed_images_are_not_augmented(start, stream):
 )
 def test_a_run_of_the_last_release_keeps_the_defaults_that_it_had(tiny, tmp_path, keywords, former):
     experiment = read_keywords({"dataset": tiny} | keywords)
-    then = {"augmentation": "crop_flip", "backbone": "resnet18"} | former
+    then = {"augmentation": "crop_flip", "backbone": keywords.get("backbone", "resnet18")} | former
     stored = {
         "format_version": 1,
         "settings": experiment.settings() | then,

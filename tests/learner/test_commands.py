@@ -48,12 +48,12 @@ def test_from_a_folder_to_an_export(place, capsys):
     table = run(update, capsys, *monthly)
     rows = {line.split()[0]: line.split()[1:] for line in table.splitlines() if line.strip()}
     accuracy = kcl.Learner.load("model").evaluate().per_class["[red]three"]
-    assert rows["[red]three"] == ["new", "-", f"{accuracy:.2f}", "5"]
+    assert rows["[red]three"] == ["new", f"{accuracy:.1f}", "5"]
     assert "already" in run(update, capsys, *monthly)
 
     run(update, capsys, "--model=model", "--rename=zero", "--to=nought")
     shown = run(evaluate, capsys, "--model=model", "--data=check")
-    assert all(text in shown for text in ("Stored images: 0", "zero to nought", "over 30 images"))
+    assert all(text in shown for text in ("Stored images: 0", "zero to nought", "on 30 images"))
     run(update, capsys, "--model=model", "--roll_back")
     run(update, capsys, "--model=model", "--forget=two")
     assert kcl.Learner.load("model").class_names == ["one", "zero", ":smile:", "[red]three"]
@@ -146,7 +146,10 @@ def test_the_commands_correct_a_catalogue(place, capsys):
     table = run(predict, capsys, "--model=model", "--format=csv", "check")
     rows = list(csv.DictReader(table.splitlines()))
     assert {row["unknown"] for row in rows} == {"True", "False"}
-    assert "True" in {row["confident"] for row in rows}
+    assert {row["confident"] for row in rows} == {"False"}  # a class of one photo counts in full
+    run(update, capsys, "--model=model", "--forget=odd")
+    table = run(predict, capsys, "--model=model", "--format=csv", "check")
+    assert "True" in {row["confident"] for row in csv.DictReader(table.splitlines())}
     assert "precision 0.9" in run(evaluate, capsys, "--model=model")
 
 

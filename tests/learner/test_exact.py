@@ -161,7 +161,7 @@ def test_unlike_learners_do_not_merge():
         (taught(other, input_range=(-1, 1), **options), "preprocessing"),
         (taught(other, seed=1, **options), "projections differ"),
         (taught(other, square_roots=True, **options), "square_roots is false here and true there"),
-        (taught(other), "method is ranpac here and ridge there"),
+        (taught(other), "method is ranpac here and discriminant there"),
         (taught((other[0], ["Zero"] * 3), **options), "differ only in case"),
         ("a/folder", "Expected a Learner"),
     ]:

@@ -62,7 +62,7 @@ def test_a_table_as_spreadsheets_save_it_equals_the_folder(
         (b"path,label\n", "lists no images"),
         (b"path,label\n\na.png,", "line 3 has no label"),
         (b"path,label\na.png,b, c", "line 2 has more cells"),
-        (b'path,label\na.png,"x\nb.png,y', "line 2 has a cell that runs over"),
+        (b'path,label\na.png,"x\nb.png,y', "line 2 opens a quote that swallows later rows"),
         (b"path,label\na.png,x\na.png,y", "line 3 gives a.png the label 'y'"),
         (b"path,label\na.png,caf\xe9", "not in UTF-8"),
         (b"path,label\na.png,x", r"a\.png \(No such file"),

@@ -3,6 +3,7 @@
 import copy
 import functools
 import shutil
+import tempfile
 
 import numpy as np
 import pytest
@@ -142,7 +143,7 @@ def needs(own_backbone, outside, transformer):
 
 @functools.cache
 def finetuned(tiny, rate, *network):
-    folder = tiny.parent / f"{rate}-{len(network)}"
+    folder = tempfile.mkdtemp(dir=tiny.parent)
     return train(tiny_flags(tiny, folder, "finetune", f"--learning_rate={rate}", *network, *BUDGET))
 
 

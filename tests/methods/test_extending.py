@@ -33,5 +33,6 @@ def test_the_documented_step_learns(tiny, tmp_path):
 
 @pytest.mark.usefixtures("documented_method")
 def test_the_documented_adapter_learns_on_a_backbone_that_stays(tiny, tmp_path):
-    flags = tiny_flags(tiny, tmp_path / "run", "anchored:Adapted", "--tasks=1", "--epochs=20")
+    more = ("--tasks=1", "--epochs=20", "--backbone=mlp", "--width=64")
+    flags = tiny_flags(tiny, tmp_path / "run", "anchored:Adapted", *more)
     assert train(flags)["class_il"]["final_accuracy"] > 50

@@ -12,9 +12,9 @@ from sklearn.datasets import load_sample_images
 
 from kcl import InputError
 from kcl.pipelines.datasets.loading import load
-from kcl.pipelines.images import image_format as images
 from kcl.pipelines.images import pixels
 from kcl.pipelines.images.decoding import ORIENTATION_TAG
+from kcl.pipelines.images.graph_resizing import traced_fit
 from kcl.pipelines.images.image_format import FormatRequest, ImageFormat
 from kcl.pipelines.images.pixels import PixelReader
 
@@ -33,10 +33,10 @@ def test_resizing_gives_the_pixels_of_tensorflows_own(
 
 
 def test_photos_of_any_size_share_one_trace():
-    format, before = ImageFormat(5, 6, 3, "crop"), images._traced_fit.cache_info().misses
+    format, before = ImageFormat(5, 6, 3, "crop"), traced_fit.cache_info().misses
     for side in range(7, 20):
         format.conform(np.zeros((side, 30, 3), np.uint8))
-    assert images._traced_fit.cache_info().misses == before + 1
+    assert traced_fit.cache_info().misses == before + 1
 
 
 def test_a_presets_crop_and_interpolation_are_pillows():

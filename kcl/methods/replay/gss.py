@@ -101,7 +101,7 @@ class Gss(WithFlatGradients):
         filled = ops.cast(self.filled, "int32")
         slots = distinct_integers(uniforms[None, :filled], filled[None])[0]
         labels = ops.cast(ops.take(self.slot_labels, slots, axis=0), "int32")
-        return ops.take(self.slot_images, slots, axis=0), labels
+        return graph.take_rows(self.slot_images, slots), labels
 
     def direction(self, images: Tensor, labels: Tensor) -> Tensor:
         """The loss's gradient in inference mode, at unit length."""
@@ -125,7 +125,7 @@ class Gss(WithFlatGradients):
             return 1 + ops.max(similarities, initial=-1.0)
 
         def write(slots: Tensor, chosen: Tensor, new_score: Tensor) -> None:
-            graph.assign_rows(self.slot_images, slots, ops.take(images, chosen, axis=0))
+            graph.assign_rows(self.slot_images, slots, graph.take_rows(images, chosen))
             graph.assign_rows(self.slot_labels, slots, ops.cast(ops.take(labels, chosen), "int64"))
             graph.assign_rows(self.slot_scores, slots, new_score)
 
