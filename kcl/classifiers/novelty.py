@@ -16,7 +16,7 @@ from kcl.classifiers.whitening import Groups, Whitening
 
 Arrays = dict[str, np.ndarray]
 
-_ALLOWANCE = 1.5  # above 1, since the scatter has not seen how a class of few images varies
+_LARGEST_ALLOWANCE = 1.8  # with more, a class of one photo takes in strangers
 
 
 def remoteness(distances: np.ndarray) -> np.ndarray:
@@ -124,12 +124,15 @@ class Novelty:
     def allowances(self, counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Returns a factor on each class's distance, and what is then taken off it.
 
-        The mean of n images is noisy, which adds 1/n of a usual distance to every image's.
+        The mean of n images is noisy, which adds 1/n of a usual distance to every image's. A
+        small class may also vary in directions that the scatter has not seen, which adds more.
         """
         shares = (1 / (self._metric.counts if counts is None else counts)).astype(np.float32)
         if self.divides:
             return 1 / (1 + shares), np.zeros_like(shares)
-        return np.ones_like(shares), _ALLOWANCE * shares * self._usual_distance
+        unseen = 1 - self._directions_seen / len(self.statistics.scatter)
+        allowance = min(max(3 * unseen, 1), _LARGEST_ALLOWANCE)
+        return np.ones_like(shares), allowance * shares * self._usual_distance
 
     @property
     def _freedom(self) -> float:
@@ -142,11 +145,15 @@ class Novelty:
         return float(np.trace(scatter) / max(len(scatter), self._freedom))
 
     @cached_property
+    def _directions_seen(self) -> float:
+        """The scatter's effective rank under the penalty."""
+        whitening, _ = self.whitened
+        return float(len(whitening) - self._penalty * np.square(whitening, dtype=np.float64).sum())
+
+    @property
     def _usual_distance(self) -> float:
         """That of a new image from its class's true mean, by the rows' mean leverage."""
-        whitening, _ = self.whitened
-        fitted = len(whitening) - self._penalty * np.square(whitening, dtype=np.float64).sum()
-        return float(fitted / max(self._freedom - fitted, 1e-6))
+        return self._directions_seen / max(self._freedom - self._directions_seen, 1e-6)
 
     @cached_property
     def _metric(self) -> Whitening:
