@@ -9,7 +9,7 @@ overrides them all.
     run_on_photos             a run, unless its images are small and grey, permuted or rotated
     from_scratch              a Learner on a backbone that is not pretrained
     fine_tuning               a Learner that trains a pretrained backbone
-    fine_tuning_run           a run that does so without a chosen rate; its rates are a tenth
+    fine_tuning_run           a run that does so without a chosen rate: Adam, at a tenth of its rate
     adaptive                  the optimizer that results from all this is not sgd
 
 A table's rate is for that table's optimizer. Under the other kind it is converted.
@@ -61,11 +61,20 @@ def defaults_of(
     for situation in (protocol, *adapter, *situations):
         values |= in_situation(situation)
     if "fine_tuning_run" in situations:
-        values |= {name: _rounded(values[name] / 10) for name in RATES if values[name]}
+        values |= _for_fine_tuning(values, chosen)
     values |= rates_for(chosen, before=values)
     if {(values | chosen)[name] for name in OPTIMIZERS} - {"sgd", None}:
         values |= in_situation("adaptive")
     return values | {"protocol": protocol}
+
+
+def _for_fine_tuning(values: Values, chosen: Values) -> Values:
+    """A transformer's gradients differ so much in size that SGD wrecks it, or learns nothing."""
+    gentle = values | {name: _rounded(values[name] / 10) for name in RATES if values[name]}
+    if chosen.keys() & {*OPTIMIZERS, "momentum", "base_learning_rate"}:
+        return gentle
+    adam = {name: "adam" for name in OPTIMIZERS if values[name] == "sgd"}
+    return gentle | rates_for(adam, before=gentle) | adam
 
 
 def rates_for(chosen: Values, before: Values) -> Values:

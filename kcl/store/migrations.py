@@ -133,10 +133,9 @@ def _as_up_to_format_3(experiment: ExperimentOptions) -> dict[str, Any]:
         )
     chosen = {name: value for name, value in experiment.chosen.items() if name not in OPTIMIZERS}
     values = defaults_of(experiment.method.options, chosen, [] if is_mnist else ["run_on_photos"])
-    values |= {"backbone": "mlp" if is_mnist else "resnet18"} | chosen
-    return {
-        name: values[name] for name in (*RATES, "backbone_rate_factor", "augmentation", "backbone")
-    }
+    values |= {"backbone": "mlp" if is_mnist else "resnet18"} | dict(experiment.chosen)
+    of_training = (*RATES, *OPTIMIZERS, "backbone_rate_factor", "loss_classes")
+    return {name: values[name] for name in (*of_training, "augmentation", "backbone")}
 
 
 def _completed(stored: dict[str, Any], names: Iterable[str], method: str) -> dict[str, Any]:

@@ -28,13 +28,15 @@ def settings_of(**keywords):
         ({"protocol": "offline", "optimizer": "sgd"}, (0.1, None)),
         ({"protocol": "offline", "optimizer": "adamw"}, (0.001, None)),
         ({"protocol": "offline", "optimizer": "sgd", "method": "napa_vq"}, (0.01, 0.1)),
-        ({"backbone": "hf://a/b"}, (0.01, None)),
+        ({"backbone": "hf://a/b"}, (0.0001, None)),
+        ({"backbone": "hf://a/b", "optimizer": "sgd"}, (0.01, None)),
+        ({"backbone": "hf://a/b", "momentum": 0.9}, (0.01, None)),
         ({"backbone": "hf://a/b", "optimizer": "adam"}, (0.0001, None)),
         ({"backbone": "hf://a/b", "freeze_backbone": True}, (0.1, None)),
         ({"preset": "quickstart", "optimizer": "adam"}, (0.001, None)),
         ({"preset": "quickstart", "protocol": "offline"}, (0.001, None)),
         ({"preset": "quickstart", "optimizer": "adam", "learning_rate": 0.1}, (0.1, None)),
-        ({"preset": "splitcifar10_ccl", "backbone": "hf://a/b"}, (0.01, None)),
+        ({"preset": "splitcifar10_ccl", "backbone": "hf://a/b"}, (0.0001, None)),
         ({"preset": "splitcifar10_ccl", "method": "er"}, (0.03, None)),
         ({"preset": "splitcifar10_ccl", "method": "er_mkd"}, (0.0005, None)),
         ({"preset": "splitcifar10_ccl_slim", "method": "er"}, (0.1, None)),
@@ -58,7 +60,8 @@ def test_only_a_trained_backbone_is_fine_tuned_gently(tmp_path, is_trained):
     for backbone in (model, tmp_path / "net.keras"):
         settings = settings_of(dataset="mnist_sample", backbone=backbone, input_range=(0, 1))
         rate = settings["learning_rate"] * settings["backbone_rate_factor"]
-        assert rate == pytest.approx(0.001 if is_trained else 0.1)
+        assert rate == pytest.approx(1e-5 if is_trained else 0.1)
+        assert settings["optimizer"] == ("adam" if is_trained else "sgd")
 
 
 def test_a_learners_rate_follows_a_change_of_optimizer():
@@ -96,7 +99,15 @@ def test_transformed_images_are_not_augmented(start, stream):
         ({"optimizer": "adam"}, {"learning_rate": 0.1}),
         ({"preset": "splitcifar10_ccl", "optimizer": "adam"}, {"learning_rate": 0.03}),
         ({"preset": "splitcifar10_ccl", "method": "er"}, {"learning_rate": 0.1}),
-        ({"backbone": "hf://a/b"}, {"learning_rate": 0.1, "backbone_rate_factor": 1.0}),
+        (
+            {"backbone": "hf://a/b"},
+            {
+                "learning_rate": 0.1,
+                "backbone_rate_factor": 1.0,
+                "optimizer": "sgd",
+                "loss_classes": "all",
+            },
+        ),
         ({"stream": "permuted"}, {"backbone": "resnet18"}),
     ],
 )
