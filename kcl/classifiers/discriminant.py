@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kcl.classifiers.statistics import unit_length
+from kcl.classifiers.statistics import product, unit_length
 from kcl.classifiers.whitening import Groups, Whitening
 
 _LEAST_SHRINKAGE = 0.4  # of the scatter's mean eigenvalue
@@ -27,7 +27,7 @@ def random_signs(width: int, outputs: int) -> np.ndarray:
 def with_random_layer(features: np.ndarray, outputs: int) -> np.ndarray:
     """Returns the unit-length features, and beside them the layer's outputs."""
     directions = unit_length(features)
-    hidden = np.tensordot(directions, random_signs(features.shape[-1], outputs), 1)
+    hidden = product(directions, random_signs(features.shape[-1], outputs))
     hidden -= LAYER_THRESHOLD
     hidden *= LAYER_SCALE
     return np.concatenate([directions, np.maximum(hidden, 0, out=hidden)], axis=-1)
@@ -59,7 +59,7 @@ class Discriminant:
         whitening = self.whitening
         kernel = whitening.unwhitened(unit_length(whitening.means))
         kernel = kernel * (self.scale * _lift(whitening.counts))[:, None]
-        return kernel, -kernel @ whitening.centre
+        return kernel, -(kernel * whitening.centre).sum(axis=1)
 
     def left_out(self, groups: Groups) -> np.ndarray:
         """Returns each image's logits without its group, under the penalty of all rows."""

@@ -10,6 +10,7 @@ from kcl.classifiers.statistics import (
     FeatureBatches,
     Statistics,
     in_blocks,
+    product,
     unit_length,
 )
 from kcl.classifiers.whitening import Groups, Whitening
@@ -164,5 +165,5 @@ class Novelty:
     def whitened(self) -> tuple[np.ndarray, np.ndarray]:
         """The whitening as a matrix, and the classes' means under it."""
         whitening = linalg.lapack.dtrtri(self._metric.factor, lower=True)[0].T
-        means = self.statistics.present().means @ whitening
+        means = product(self.statistics.present().means, whitening)
         return whitening.astype(np.float32), means.astype(np.float32)

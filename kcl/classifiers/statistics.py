@@ -18,6 +18,13 @@ def unit_length(features: np.ndarray) -> np.ndarray:
     return features / np.maximum(np.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
 
 
+def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """`rows @ matrix` in SciPy's BLAS. NumPy has another, whose waiting threads slow it down."""
+    multiply = blas.get_blas_funcs("gemm", (rows, matrix))
+    flat = rows.reshape(-1, rows.shape[-1])
+    return multiply(1, matrix.T, flat.T).T.reshape(*rows.shape[:-1], matrix.shape[1])
+
+
 @dataclass(frozen=True)
 class ClassSums:
     """For each label, the number of its rows and their sum, in float64."""

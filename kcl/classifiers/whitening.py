@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from kcl.classifiers.statistics import leaving_out
+from kcl.classifiers.statistics import leaving_out, product
 
 _LEAST_LEFT = 1e-6  # of the scatter along a direction, once a group has been taken out
 
@@ -76,7 +76,7 @@ class Whitening:
             [self.whitened(groups.rows), self.means[groups.columns, None]], axis=1
         )
         gram = (basis @ basis.mT).astype(np.float64)
-        with_means = np.tensordot(basis, self.means.T, 1).astype(np.float64)
+        with_means = product(basis, self.means.T).astype(np.float64)
 
         # Vectors of that span go by their coefficients.
         unit = np.broadcast_to(np.eye(size + 1), (count, size + 1, size + 1))

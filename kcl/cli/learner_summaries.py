@@ -39,7 +39,7 @@ def print_report(report: Report, kept: bool) -> None:
     if report.calibration_error is not None:
         print(f"Scores are calibrated, with an error of {report.calibration_error:.3f}.")
     elif kept:
-        print("Scores are not calibrated. That needs validation images, of old classes too.")
+        print("Scores are not calibrated. That needs more photos of each class to score.")
     after = report.after
     if not after.counts:
         return

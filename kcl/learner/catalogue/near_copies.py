@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from kcl.classifiers.statistics import unit_length
+from kcl.classifiers.statistics import product, unit_length
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.pipelines.sources import rank_among_equals, rows_by_value
 
@@ -41,7 +41,7 @@ class Directions:
 
     def squared_distances_from(self, features: np.ndarray) -> np.ndarray:
         offsets = unit_length(features) - self._centre
-        distances = (-2 * offsets) @ self._offsets.T
+        distances = product(-2 * offsets, self._offsets.T)
         distances += self._lengths
         distances += np.square(offsets).sum(axis=1, keepdims=True)
         return distances
