@@ -29,10 +29,7 @@ from kcl.pipelines.images.sample_photos import write_sample_photos
 HERE = Path(__file__).parent
 Command = list[Any]
 
-_TURNED_OFF = {
-    "Winograd": "import kcl.backend.winograd as w; w.pays_off = lambda *_: False",
-    "mallopt": "import kcl.backend.startup as s; s._keep_freed_memory = lambda: None",
-}
+_WITHOUT_WINOGRAD = "import kcl.backend.winograd as w; w.pays_off = lambda *_: False"
 _RUN_SCRIPT = (
     f"import runpy, sys; sys.path.insert(0, {str(HERE)!r}); del sys.argv[0]; "
     "runpy.run_path(sys.argv[0], run_name='__main__')"
@@ -287,16 +284,13 @@ class Cases:
             runs.setdefault("kcl serve", []).append(run_server([*kcl, "serve", model], photos))
         show_runs("Commands on a DINOv2 learner", runs, "seconds", "megabytes")
 
-    def fast_paths(self) -> None:
-        """Times a step with each fast path turned off alone."""
+    def winograd(self) -> None:
         for width, steps in ((20, 20), (64, 5)):
             flags = "--preset=splitcifar10_ccl", f"--width={width}"
             python, *script = kcl_steps(2, steps, *flags)
-            commands = {"kcl": [python, *script]} | {
-                f"without {name}": [python, "-c", f"{patch}; {_RUN_SCRIPT}", *script]
-                for name, patch in _TURNED_OFF.items()
-            }
-            time_steps(f"Split CIFAR-10, ccl_fp_plus, width {width}", commands, rounds=7)
+            without = [python, "-c", f"{_WITHOUT_WINOGRAD}; {_RUN_SCRIPT}", *script]
+            commands = {"kcl": [python, *script], "without Winograd": without}
+            time_steps(f"Split CIFAR-10, ccl_fp_plus, width {width}", commands, rounds=5)
 
     def flat_step(self) -> None:
         flags = "--preset=permutedmnist_ccl", "--method=er", "--train_images_per_task=30000"

@@ -1,12 +1,10 @@
 """Loading TensorFlow and Keras: quickly and quietly for a command, and with usable settings."""
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import logging
 import os
-import platform
 import sys
 import threading
 from collections.abc import Iterator
@@ -14,22 +12,8 @@ from collections.abc import Iterator
 from kcl.backend.machine import visible_gpus
 from kcl.errors import Failure, InputError
 
-# As in malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_TOP_PAD = -2
-_M_MMAP_MAX = -4
-
 _owes_a_warning = threading.Event()
 _computing: dict[str, int] = {}
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and every step would fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 2**30)
-        mallopt(_M_TOP_PAD, 2**26)
-        mallopt(_M_MMAP_MAX, 0)
 
 
 @contextlib.contextmanager
@@ -46,7 +30,6 @@ def import_tensorflow_quietly(onednn: bool | None = None) -> None:
     """For a command. A TF_CPP_MIN_LOG_LEVEL below 3 lets TensorFlow speak."""
     if "tensorflow" in sys.modules:
         return
-    _keep_freed_memory()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if onednn is not None:
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(onednn))
