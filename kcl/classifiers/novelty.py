@@ -17,7 +17,7 @@ from kcl.classifiers.whitening import Groups, Whitening
 
 Arrays = dict[str, np.ndarray]
 
-_LARGEST_ALLOWANCE = 1.8  # with more, a class of one photo takes in strangers
+_LARGEST_ALLOWANCE = 1.5  # with more, a class of one photo takes in strangers
 
 
 def remoteness(distances: np.ndarray) -> np.ndarray:

@@ -109,8 +109,8 @@ class Scores:
             were learned and cannot be scored as if they were not.
         confusions: The ten most frequent errors, as (label, predicted, count).
         scenes: How many separate photos each class's images amount to, given their near-copies.
-        too_few: The classes that had only one image left to learn from as each was left out, so
-            that their accuracy is too low.
+        too_few: The classes that had only one separate photo left as each was left out, so that
+            their accuracy is too low.
         mistakes: The images that got a wrong label.
     """
 
@@ -141,9 +141,9 @@ class Scores:
         if self.accuracy is None:
             return None
         mean = self.accuracy / 100
-        photos = len(self.per_class) ** 2 / sum(
-            1 / n for n in (self.scenes or self.counts).values()
-        )
+        # Left-out photos are scored by each other, so that a few say less than their number.
+        telling = (max(n - 2, 1) for n in (self.scenes or self.counts).values())
+        photos = len(self.per_class) ** 2 / sum(1 / n for n in telling)
         doubt = 1.96**2 / photos
         middle = (mean + doubt / 2) / (1 + doubt)
         half = math.sqrt(doubt * mean * (1 - mean) + doubt**2 / 4) / (1 + doubt)

@@ -32,6 +32,16 @@ def test_the_mean_weighs_classes_alike_and_is_given_only_where_the_photos_allow(
     assert taught(named([0, 1], 20), named([2], 1)).evaluate().accuracy is None
 
 
+def test_bursts_count_as_the_few_scenes_that_they_are():
+    def in_bursts(scenes):
+        images, names = named(range(4), scenes)
+        frames = np.concatenate([images ^ np.uint8(bit) for bit in (0, 1, 2)])
+        return taught((frames, np.tile(names, 3))).evaluate()
+
+    assert (in_bursts(2).accuracy, len(in_bursts(2).too_few)) == (None, 4)
+    assert in_bursts(5).too_few == ()
+
+
 def test_a_class_of_one_photo_hides_no_strangers_and_makes_no_suspects():
     strangers = named(range(4, 8), 40)[0]
     learner = taught(named(range(3), 60))

@@ -100,7 +100,8 @@ def test_what_counts_as_a_near_copy_does_not_depend_on_the_scenes_of_a_class(sce
     report = new_learner().learn((images, labels))
     assert [len(group) for group in report.duplicates] == [6] * 4 * scenes
     assert report.after.scenes == pytest.approx(dict.fromkeys("0123", scenes))
-    assert report.after.accuracy < 60
+    assert report.after.image_accuracy < 60
+    assert (report.after.accuracy is None) == (scenes == 2)
 
 
 def test_a_class_that_is_one_burst_is_counted_and_cannot_pass_a_guard(learner):

@@ -177,6 +177,13 @@ class LeftOut:
             )
         return relatives.means[name]
 
+    def scenes(self) -> np.ndarray:
+        """Estimates for each image how many separate photos its class has learned."""
+        leaves = self.leaving > 0
+        shares = np.bincount(self.labels, leaves / np.maximum(self.leaving, 1))
+        usual_share = shares / np.maximum(np.bincount(self.labels, leaves), 1)
+        return (self.staying + self.leaving) * usual_share[self.labels]
+
     def rows_leaving(self, marked: np.ndarray) -> np.ndarray:
         """Returns the positions of all rows that are left out for the marked images."""
         rows = [self._own[marked & self._is_learned]]

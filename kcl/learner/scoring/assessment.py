@@ -12,6 +12,7 @@ from kcl.learner.scoring.temperature import RankedLogits
 SAMPLE_SIZE = 20_000
 _ENOUGH_ALONE = 30  # validation images of a class, however many it has learned
 _LEAST_SHARE_ALONE = 0.1
+_FEWEST_SCENES = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Verdicts:
             predicted,
             logits=ranked,
             shares=1 / np.maximum(left_out.leaving, 1),
-            is_rough=(left_out.leaving > 0) & (left_out.staying < 2),
+            is_rough=(left_out.leaving > 0) & (left_out.scenes().round() < _FEWEST_SCENES),
         )
 
     @property
