@@ -89,12 +89,12 @@ class FromRows(Fit):
     def outdates_calibration(self, validation: Images) -> bool:
         return len(validation) > 0
 
-    def _sums(self) -> Sums:
+    def sums(self) -> Sums:
         self.method.count_as_learned(self.model.labels)
         return Sums(self.model, self.novelty, self.classifier, self.views)
 
     def _update_sums(self, change: Change, images: Source | None) -> Novelty | None:
-        sums = self._sums()
+        sums = self.sums()
         sums.follow_rows(change)
         return sums.novelty
 

@@ -19,6 +19,6 @@ class FromSums(FromRows):
         return sizes
 
     def _update_sums(self, change: Change, images: Source | None) -> Novelty | None:
-        sums = self._sums()
+        sums = self.sums()
         sums.follow_images(change, images)
         return sums.novelty

@@ -38,7 +38,7 @@ def write_page(page: Page, path: Path) -> None:
 
 def _rows_from(columns: Arrays) -> Rows:
     records = [
-        tuple(Statement._make((*each[:4], tuple(each[4]), *each[5:])) for each in record)
+        tuple(Statement(*each)._replace(paths=tuple(each[4])) for each in record)
         for record in json.loads(columns["records"].item())
     ]
     texts = {
