@@ -1,6 +1,7 @@
 import functools
 import gc
 import os
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -105,3 +106,18 @@ def transformer(tmp_path_factory):
     embedding = [layers.Flatten(), layers.Dense(16), layers.RepeatVector(5)]
     keras.Sequential([keras.Input((8, 8, 1)), *embedding, block]).save(path)
     return [f"--backbone={path}", "--input_range=-1,1"]
+
+
+@pytest.fixture(scope="session")
+def pretrained_transformer(transformer):
+    """The path of that transformer, after it has learned digits from pixels between -1 and 1."""
+    path = Path(transformer[0].partition("=")[2])
+    network = keras.saving.load_model(path)
+    keras.utils.set_random_seed(1)
+    classifier = keras.Sequential([network, layers.GlobalAveragePooling1D(), layers.Dense(10)])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    classifier.compile(keras.optimizers.Adam(0.01), loss, jit_compile=False)
+    images, labels = digits(range(10), 50)
+    classifier.fit(images / 127.5 - 1, labels, epochs=15, verbose=0)
+    network.save(path.with_stem("pretrained"))
+    return str(path.with_stem("pretrained"))

@@ -86,7 +86,7 @@ def test_quantizing_shrinks_the_file_and_reports_its_cost(learner, tmp_path, cap
     record = json.loads((tmp_path / "small/export.json").read_text())
     total = record["accuracy"] + record["accuracy_loss"]
     assert total == pytest.approx(learner.evaluate(TEST).accuracy)
-    assert f"{record['accuracy_loss']:.2f} points below" in capsys.readouterr().out
+    assert f"loses {record['accuracy_loss']:.2f} points" in capsys.readouterr().out
     small, whole = (
         (tmp_path / name / "model.tflite").stat().st_size for name in ("small", "whole")
     )

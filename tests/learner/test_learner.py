@@ -28,9 +28,10 @@ def labels(learner, images=TEST[0]):
 
 
 TYPICAL = ("ccl_fp_plus", "napa_vq", "ridge", "icarl")
+BY_ONE_CLASS = [name for name in METHODS if name != "l2p"]  # which refuses that
 
 
-@pytest.mark.parametrize("method", [case(name, typical=name in TYPICAL) for name in METHODS])
+@pytest.mark.parametrize("method", [case(name, typical=name in TYPICAL) for name in BY_ONE_CLASS])
 def test_every_method_learns_three_classes_and_then_one_and_exports(method, outside, tmp_path):
     options = {"input_range": (0, 1), "min_steps": 200, "learning_rate": 0.02} | {
         "ranpac": {"projection_width": 64},

@@ -39,11 +39,14 @@ def finetuned(scenario, on_resnet):
 @pytest.mark.parametrize(
     "method", [case(name, typical=name == "pass") for name in METHODS if name != "finetune"]
 )
-def test_a_method_works_as_it_comes(method, outside, transformer):
+def test_a_method_works_as_it_comes(method, outside, request):
     scenario = SCENARIOS.get(method, "class_il")
     options = {"outside_dataset": outside} if method == "muc" else NEEDS.get(method, {})
     if method == "l2p":
-        options = {"backbone": transformer[0].partition("=")[2], "input_range": (-1, 1)}
+        options = {
+            "backbone": request.getfixturevalue("pretrained_transformer"),
+            "input_range": (-1, 1),
+        }
     scores = scores_of(method, scenario, **options)
     rival = finetuned(scenario, on_resnet=options.get("backbone") == "resnet18")
     assert scores["average_accuracy"] > rival["average_accuracy"]

@@ -136,6 +136,8 @@ def test_l2p_trains_prompts_alone_also_after_a_load_and_exports_them(transformer
     learner.save(tmp_path / "model")
     before = stored_state(learner)
     learner = kcl.Learner.load(tmp_path / "model")
+    with pytest.raises(kcl.InputError, match="one class would teach it nothing"):
+        learner.learn(named([2], 8))
     learner.learn(named(range(2, 4), 8))
     changed = [
         array.shape

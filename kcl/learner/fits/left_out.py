@@ -181,7 +181,8 @@ class LeftOut:
         """Estimates for each image how many separate photos its class has learned."""
         leaves = self.leaving > 0
         shares = np.bincount(self.labels, leaves / np.maximum(self.leaving, 1))
-        usual_share = shares / np.maximum(np.bincount(self.labels, leaves), 1)
+        counts = np.bincount(self.labels, leaves)
+        usual_share = np.where(counts > 0, shares / np.maximum(counts, 1), 1)
         return (self.staying + self.leaving) * usual_share[self.labels]
 
     def rows_leaving(self, marked: np.ndarray) -> np.ndarray:

@@ -116,6 +116,11 @@ class L2p(Method):
         self.task_classes = self.add_task_weight("task_classes", (self.capacity,))
 
     def begin_task(self, stream: TaskStream) -> None:
+        if len(stream.classes) < 2:
+            raise InputError(
+                "l2p learns by telling a task's classes apart, so one class would teach it "
+                "nothing. Give it two or more at a time."
+            )
         super().begin_task(stream)
         self.task_classes.assign(self.class_mask(stream.classes))
 
