@@ -7,6 +7,8 @@ import pytest
 import tensorflow as tf
 
 import kcl
+from kcl.encoders.spec import EncoderSpec
+from kcl.options.network import NetworkOptions
 from tests.helpers import finish, start, write_folder
 from tests.learner.conftest import named
 
@@ -40,15 +42,18 @@ def test_a_preset_learns_exports_and_loads_without_the_network(preset, tmp_path)
 
 
 def test_an_adapter_changes_a_real_transformer_and_is_saved(tmp_path):
-    (images, names), scores = named(range(2), 4), []
+    images, names = named(range(2), 4)
+    spreads = []
     for rank in (0, 4):
         options = {"image_size": 28, "adapter_rank": rank, "min_steps": 0}
         learner = kcl.Learner.create("hf://facebook/dinov2-small", "simplecil", **options)
         learner.learn((images, names))
-        scores.append([prediction.score for prediction in learner.predict(images)])
-    assert np.mean(scores[1]) > np.mean(scores[0])
+        features = learner.embed(images).reshape(2, 4, -1)
+        spreads.append(features.var(axis=1).mean() / features.var(axis=(0, 1)).mean())
+    assert spreads[1] < spreads[0]  # it draws each class together
     learner.save(tmp_path)
-    assert [p.score for p in kcl.Learner.load(tmp_path).predict(images)] == pytest.approx(scores[1])
+    scores = [each.score for each in learner.predict(images)]
+    assert [p.score for p in kcl.Learner.load(tmp_path).predict(images)] == pytest.approx(scores)
 
 
 @pytest.mark.parametrize(
@@ -60,8 +65,10 @@ def test_an_adapter_changes_a_real_transformer_and_is_saved(tmp_path):
     ],
 )
 def test_a_preset_brings_its_own_crop_and_interpolation(preset, expected):
+    of_a_run = EncoderSpec.of(NetworkOptions.pick({"backbone": preset}), None, None).request
+    assert (of_a_run.interpolation, of_a_run.central_share) == expected
     request = kcl.Learner.create(preset)._snapshot.request
-    assert (request.interpolation, request.central_share) == expected
+    assert (request.interpolation, request.resize) == (expected[0], "stretch")
 
 
 @pytest.mark.parametrize(("side", "expected"), [(56, True), (224, False)])
