@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,12 @@ def case(*values, typical, id=None):
 @functools.cache
 def _sample():
     return dict(np.load(ROOT / "pipelines/data/mnist_sample.npz"))
+
+
+not_on_tensorflow_2_20 = pytest.mark.skipif(
+    version("tensorflow").startswith("2.20."),
+    reason="TensorFlow 2.20 loads in silence, and logs XLA's first compilation at any level.",
+)
 
 
 def digits(classes, count, split="train", skip=0):

@@ -13,7 +13,7 @@ import tensorflow as tf
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, not_on_tensorflow_2_20
 
 # These depend on the processor or on timing, or would crash the process, so no test can show them.
 SEEN_UP_TO_TENSORFLOW = {
@@ -92,6 +92,7 @@ def test_later_steps_of_a_data_set_hide_its_class_names_and_its_endlessness():
 
 
 @pytest.mark.system
+@not_on_tensorflow_2_20
 def test_tensorflow_writes_to_stderr_as_it_loads_whatever_its_log_level():
     env = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "1"}
     code = "import tensorflow as tf; tf.config.list_physical_devices()"

@@ -9,7 +9,7 @@ import pytest
 import kcl
 from kcl import update
 from kcl.store.versions import Store
-from tests.helpers import ROOT, error_of
+from tests.helpers import ROOT, error_of, not_on_tensorflow_2_20
 from tests.learner.conftest import assert_alike, named, taught
 
 COMMANDS = """
@@ -48,6 +48,7 @@ def test_commands_that_need_no_network_import_no_tensorflow(tmp_path):
 
 
 @pytest.mark.system
+@not_on_tensorflow_2_20
 def test_from_python_tensorflow_prints_nothing():
     host = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     done = subprocess.run(

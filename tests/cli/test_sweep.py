@@ -11,7 +11,15 @@ from kcl.experiments.reports.comparisons import compare, find_runs
 from kcl.experiments.reports.figures import figures_of
 from kcl.experiments.sweeps.selection import winners
 from kcl.train import read_experiment
-from tests.helpers import error_of, finish, results_of, start, tiny_flags, train
+from tests.helpers import (
+    error_of,
+    finish,
+    not_on_tensorflow_2_20,
+    results_of,
+    start,
+    tiny_flags,
+    train,
+)
 from tests.processes import wait_for_a_new_checkpoint
 
 CRASHING = """
@@ -204,6 +212,7 @@ def test_one_method_can_have_values_of_its_own():
 
 
 @pytest.mark.system
+@not_on_tensorflow_2_20
 def test_workers_print_nothing_of_tensorflows(tiny, tmp_path):
     untouched = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     flags = tiny_flags(tiny, tmp_path, "er", "--tasks=1", "--xla=true")
