@@ -17,7 +17,7 @@ from kcl.classifiers.whitening import Groups, Whitening
 
 Arrays = dict[str, np.ndarray]
 
-_LARGEST_ALLOWANCE = 1.5  # with more, a class of one photo takes in strangers
+_LARGER_ALLOWANCE = 1.5  # with more, a class of one photo takes in strangers
 
 
 def remoteness(distances: np.ndarray) -> np.ndarray:
@@ -131,8 +131,8 @@ class Novelty:
         shares = (1 / (self._metric.counts if counts is None else counts)).astype(np.float32)
         if self.divides:
             return 1 / (1 + shares), np.zeros_like(shares)
-        unseen = 1 - self._directions_seen / len(self.statistics.scatter)
-        allowance = min(max(3 * unseen, 1), _LARGEST_ALLOWANCE)
+        most_are_unseen = 2 * self._directions_seen < len(self.statistics.scatter)
+        allowance = _LARGER_ALLOWANCE if most_are_unseen else 1.0
         return np.ones_like(shares), allowance * shares * self._usual_distance
 
     @property
