@@ -82,9 +82,9 @@ class LeftOut:
             is_stuck[related] |= relatives.any_fixed
 
         self.leaving = self._is_learned + self._others  # how many learned images go with each
-        self.staying = catalogue.learned_sizes()[self.labels] - self.leaving
+        staying = catalogue.learned_sizes()[self.labels] - self.leaving
         self.unseen = np.flatnonzero(self.leaving == 0)
-        self.separable = (self.leaving > 0) & (self.staying > 0) & ~is_stuck
+        self.separable = (self.leaving > 0) & (staying > 0) & ~is_stuck
 
     def _relatives(self, label: int, reach: float, known: Relatives | None) -> Relatives:
         rows = self.catalogue.rows
@@ -183,7 +183,7 @@ class LeftOut:
         shares = np.bincount(self.labels, leaves / np.maximum(self.leaving, 1))
         counts = np.bincount(self.labels, leaves)
         usual_share = np.where(counts > 0, shares / np.maximum(counts, 1), 1)
-        return (self.staying + self.leaving) * usual_share[self.labels]
+        return self.catalogue.learned_sizes()[self.labels] * usual_share[self.labels]
 
     def rows_leaving(self, marked: np.ndarray) -> np.ndarray:
         """Returns the positions of all rows that are left out for the marked images."""
