@@ -64,9 +64,5 @@ class Discriminant:
     def left_out(self, groups: Groups) -> np.ndarray:
         """Returns each image's logits without its group, under the penalty of all rows."""
         p = self.whitening.without(groups)
-        # The centre moves by a share of the own class's shift, and every mean is taken from it.
-        share = 1 / len(self.whitening.means)
-        moves = p.is_own - share
-        along = p.xm - share * p.sm + moves * (p.xs - share * p.ss)
-        lengths = np.sqrt(np.maximum(p.mm + 2 * moves * p.sm + moves**2 * p.ss, 1e-24))
-        return self.scale * _lift(p.counts) * along / lengths
+        along, squared_lengths = p.from_the_new_centre()
+        return self.scale * _lift(p.counts) * along / np.sqrt(np.maximum(squared_lengths, 1e-24))

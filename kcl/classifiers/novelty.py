@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -17,13 +18,21 @@ from kcl.classifiers.whitening import Groups, Whitening
 
 Arrays = dict[str, np.ndarray]
 
-_LARGER_ALLOWANCE = 1.5  # with more, a class of one photo takes in strangers
 
+class Allowances(NamedTuple):
+    """What makes distances to large and small classes comparable. Each class has a column."""
 
-def remoteness(distances: np.ndarray) -> np.ndarray:
-    """The least distance over the mean of all, which takes out how odd an image is in itself."""
-    least = distances.min(axis=-1)
-    return least / (distances.mean(axis=-1) + 1e-30) if distances.shape[-1] > 1 else least
+    factors: np.ndarray
+    offsets: np.ndarray
+    weights: np.ndarray  # in the mean distance; they add up to one
+
+    def remoteness(self, squared: np.ndarray) -> np.ndarray:
+        """Returns the least distance over the mean, which takes out how odd an image is as such."""
+        distances = np.maximum(squared * self.factors - self.offsets, 0)
+        least = distances.min(axis=-1)
+        if distances.shape[-1] == 1:
+            return least
+        return least / ((distances * self.weights).sum(axis=-1) + 1e-30)
 
 
 @dataclass(frozen=True)
@@ -101,39 +110,43 @@ class Novelty:
         divides = self.divides and len(inherited) > 0
         return Novelty(statistics, reference=inherited, inherited=inherited, divides=divides)
 
-    def distances(self, features: np.ndarray) -> np.ndarray:
+    def remoteness(self, features: np.ndarray) -> np.ndarray:
         whitening, centres = self.whitened
         whitened = unit_length(features) @ whitening
         squared = np.square(whitened).sum(axis=1, keepdims=True) - 2 * whitened @ centres.T
-        return self._allowing(squared + np.square(centres).sum(axis=1), self._metric.counts)
+        return self.allowances.remoteness(squared + np.square(centres).sum(axis=1))
 
     def shares(self, features: np.ndarray) -> np.ndarray:
         """For each image, the share of known images that look more familiar."""
-        nearer = np.searchsorted(self.reference, remoteness(self.distances(features)))
+        nearer = np.searchsorted(self.reference, self.remoteness(features))
         return (nearer / len(self.reference)).astype(np.float32)
 
     def left_out(self, groups: Groups) -> np.ndarray:
-        """Returns each image's distances without its group, whose rows have unit length."""
+        """Returns each image's remoteness without its group, whose rows have unit length."""
         p = self._metric.without(groups)
         squared = p.xx - 2 * p.xm + p.mm + p.is_own * (p.ss + 2 * p.sm - 2 * p.xs)
-        return self._allowing(squared, p.counts)
+        _, squared_lengths = p.from_the_new_centre()
+        return self._allowances(p.counts, squared_lengths).remoteness(squared)
 
-    def _allowing(self, squared: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        factors, offsets = self.allowances(counts)
-        return np.maximum(squared * factors - offsets, 0)
+    @cached_property
+    def allowances(self) -> Allowances:
+        metric = self._metric
+        exact = self._allowances(metric.counts, np.square(metric.means).sum(axis=1))
+        return Allowances(*(each.astype(np.float32) for each in exact))
 
-    def allowances(self, counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Returns a factor on each class's distance, and what is then taken off it.
-
-        The mean of n images is noisy, which adds 1/n of a usual distance to every image's. A
-        small class may also vary in directions that the scatter has not seen, which adds more.
-        """
-        shares = (1 / (self._metric.counts if counts is None else counts)).astype(np.float32)
+    def _allowances(self, counts: np.ndarray, squared_lengths: np.ndarray) -> Allowances:
+        """Takes the classes' sizes, and their means' squared distances from the centre."""
+        shares = (1 / counts).astype(np.float32)
+        ones = np.ones_like(shares)
         if self.divides:
-            return 1 / (1 + shares), np.zeros_like(shares)
-        most_are_unseen = 2 * self._directions_seen < len(self.statistics.scatter)
-        allowance = _LARGER_ALLOWANCE if most_are_unseen else 1.0
-        return np.ones_like(shares), allowance * shares * self._usual_distance
+            return Allowances(1 / (1 + shares), 0 * ones, weights=ones / shares.shape[-1])
+        weights = counts / counts.sum(axis=-1, keepdims=True)
+        # The mean of few images is noisy, which adds to every image's distance from it.
+        noise = shares * self._usual_distance
+        # One that lies unusually far out may owe that to a single odd image.
+        lengths = squared_lengths - noise
+        excess = np.maximum(lengths - (weights * lengths).sum(axis=-1, keepdims=True), 0)
+        return Allowances(ones, offsets=noise + shares * excess, weights=weights)
 
     @property
     def _freedom(self) -> float:
@@ -146,15 +159,11 @@ class Novelty:
         return float(np.trace(scatter) / max(len(scatter), self._freedom))
 
     @cached_property
-    def _directions_seen(self) -> float:
-        """The scatter's effective rank under the penalty."""
-        whitening, _ = self.whitened
-        return float(len(whitening) - self._penalty * np.square(whitening, dtype=np.float64).sum())
-
-    @property
     def _usual_distance(self) -> float:
         """That of a new image from its class's true mean, by the rows' mean leverage."""
-        return self._directions_seen / max(self._freedom - self._directions_seen, 1e-6)
+        whitening, _ = self.whitened
+        effective_rank = len(whitening) - self._penalty * np.square(whitening, dtype=float).sum()
+        return float(effective_rank / max(self._freedom - effective_rank, 1e-6))
 
     @cached_property
     def _metric(self) -> Whitening:

@@ -35,6 +35,13 @@ class Products(NamedTuple):
     is_own: np.ndarray  # (images, classes)
     counts: np.ndarray  # (images, classes), of the rows that are left
 
+    def from_the_new_centre(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns xm and mm, with each mean and the centre as they are without the group."""
+        share = 1 / self.xm.shape[1]  # of the own class's shift, by which the centre moves
+        moves = self.is_own - share
+        xm = self.xm - share * self.sm + moves * (self.xs - share * self.ss)
+        return xm, self.mm + 2 * moves * self.sm + moves**2 * self.ss
+
 
 @dataclass(frozen=True)
 class Whitening:

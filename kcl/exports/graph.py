@@ -30,10 +30,10 @@ def predicted(
 
 def _novelty_shares(novelty: Novelty, features: tf.Tensor) -> tf.Tensor:
     whitening, centres = novelty.whitened
-    factors, offsets = novelty.allowances()
+    factors, offsets, weights = novelty.allowances
     squared = squared_distances(unit_rows(features) @ whitening, centres)
     distances = tf.nn.relu(squared * factors - offsets)
     least = tf.reduce_min(distances, axis=1)
     if len(centres) > 1:
-        least /= tf.reduce_mean(distances, axis=1) + 1e-30
+        least /= tf.reduce_sum(distances * weights, axis=1) + 1e-30
     return tf.reduce_mean(tf.cast(least[:, None] > novelty.reference, tf.float32), axis=1)

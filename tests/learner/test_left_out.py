@@ -54,11 +54,13 @@ def test_the_formula_for_the_discriminant_equals_solving_without_the_rows():
 
 def test_the_formula_for_novelty_equals_never_learning_the_rows():
     whole = Novelty.none(3, 5).adding([(FEATURES, LABELS)])
-    distances = whole.left_out(groups_of(unit_length(FEATURES)))
-    for found, rows in zip(distances, GROUPS, strict=True):
-        [expected] = Novelty.none(3, 5).adding([without(rows)]).distances(FEATURES[rows[:1]])
-        np.testing.assert_allclose(found, expected, rtol=1e-3)
-        assert not np.allclose(found, whole.distances(FEATURES[rows[:1]]), rtol=1e-2)
+    found = whole.left_out(groups_of(unit_length(FEATURES)))
+    expected = [
+        Novelty.none(3, 5).adding([without(rows)]).remoteness(FEATURES[rows[:1]])[0]
+        for rows in GROUPS
+    ]
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
+    assert not np.allclose(found, whole.remoteness(FEATURES[GROUPS[:, 0]]), rtol=1e-2)
 
 
 def noise(copies=1, count=40):

@@ -122,11 +122,11 @@ class Fit(abc.ABC):
         """Yields the logits of the images that it can score as if they had not been learned."""
         return self.plain_logits(left_out.images, left_out.unseen)
 
-    def left_out_distances(self, left_out: LeftOut) -> Scored:
-        """Yields the distances to each class from which novelty follows, likewise."""
+    def left_out_remoteness(self, left_out: LeftOut) -> Scored:
+        """Yields the remoteness from which novelty follows, likewise."""
         assert self.novelty is not None
         for part in in_parts(left_out.unseen):
-            yield part, self.novelty.distances(left_out.images.features[part])
+            yield part, self.novelty.remoteness(left_out.images.features[part])
         for at, groups in left_out.groups(unit_length, "first view"):
             yield at, self.novelty.left_out(groups)
 

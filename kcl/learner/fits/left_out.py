@@ -16,7 +16,7 @@ _ROWS_AT_ONCE = 512
 _VALUES_AT_ONCE = 2**20
 _IN_A_BURST = 3.0  # times the reach of a near-copy: the frames just beyond it are as telling
 
-Scored = Iterator[tuple[np.ndarray, np.ndarray]]  # which images, and a column for each class
+Scored = Iterator[tuple[np.ndarray, np.ndarray]]  # which images, and what each of them gets
 Mapping = Callable[[np.ndarray], np.ndarray]  # from features to what a classifier sums
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kcl.classifiers.novelty import Novelty, remoteness
+from kcl.classifiers.novelty import Novelty
 from kcl.learner.catalogue.rows import Images
 from kcl.learner.fits.fit import Fit
 from kcl.learner.scoring.assessment import SAMPLE_SIZE, Assessment
@@ -83,8 +83,8 @@ def _calibration(fit: Fit, assessment: Assessment) -> Calibration:
 def _reference(fit: Fit, novelty: Novelty, assessment: Assessment) -> np.ndarray:
     """Returns quantiles of the known images' remoteness, in which every class counts alike."""
     values = np.full(len(assessment.verdicts.images), np.nan)
-    for at, distances in fit.left_out_distances(assessment.left_out):
-        values[at] = remoteness(distances)
+    for at, remoteness in fit.left_out_remoteness(assessment.left_out):
+        values[at] = remoteness
     values = values[: len(assessment.rows)]
     rows = fit.catalogue.rows[assessment.rows[~np.isnan(values)]]
     values = values[~np.isnan(values)]
