@@ -52,15 +52,21 @@ def test_the_formula_for_the_discriminant_equals_solving_without_the_rows():
         np.testing.assert_allclose(found, kernel @ FEATURES[rows[0]] + bias, atol=1e-5)
 
 
-def test_the_formula_for_novelty_equals_never_learning_the_rows():
-    whole = Novelty.none(3, 5).adding([(FEATURES, LABELS)])
-    found = whole.left_out(groups_of(unit_length(FEATURES)))
+def test_the_formula_for_novelty_equals_never_learning_the_rows(monkeypatch):
+    monkeypatch.setattr(Novelty, "_penalty", 0.7)  # both stay those of all rows
+    monkeypatch.setattr(Novelty, "_usual_distance", 0.017)
+    labels = LABELS.copy()
+    labels[[0, 3, 6, 9]] = 3  # a class of which the first group leaves a single row
+    whole = Novelty.none(4, 5).adding([(FEATURES, labels)])
+    groups = groups_of(unit_length(FEATURES))._replace(columns=labels[GROUPS[:, 0]])
     expected = [
-        Novelty.none(3, 5).adding([without(rows)]).remoteness(FEATURES[rows[:1]])[0]
+        Novelty.none(4, 5)
+        .adding([(np.delete(FEATURES, rows, axis=0), np.delete(labels, rows))])
+        .remoteness(FEATURES[rows[:1]])[0]
         for rows in GROUPS
     ]
-    np.testing.assert_allclose(found, expected, rtol=1e-3)
-    assert not np.allclose(found, whole.remoteness(FEATURES[GROUPS[:, 0]]), rtol=1e-2)
+    np.testing.assert_allclose(whole.left_out(groups), expected, rtol=1e-5)
+    assert not np.allclose(expected, whole.remoteness(FEATURES[GROUPS[:, 0]]), rtol=1e-2)
 
 
 def noise(copies=1, count=40):
