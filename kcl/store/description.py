@@ -8,6 +8,7 @@ from kcl.pipelines.images.image_format import ImageFormat
 from kcl.store import migrations
 
 FORMAT_VERSION = 4
+LAYER_SUMS = "layer_sums.npz"  # the one file that a version may lack
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Description:
             raise ValueError("its classes are missing, or one comes twice")
         if not all({"time", "action"} <= entry.keys() for entry in read.history):
             raise ValueError("its history is incomplete")
-        if read.format_version > 1 and len(read.digests) != read.pages + 2:
+        if read.format_version > 1 and len(read.digests.keys() - {LAYER_SUMS}) != read.pages + 2:
             raise ValueError("its digests are not those of its files")
         return read
 

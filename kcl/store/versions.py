@@ -3,7 +3,7 @@
     versions/000002/learner.json   classes, options, history, and the digests of its files
     versions/000002/state.npz      the method's arrays, the memory, the calibration
     files/DIGEST.keras             the network with its preprocessing
-    files/DIGEST.npz               a page of the catalogue
+    files/DIGEST.npz               a page of the catalogue, or the sums of the random layer
     unsaved.json                   the review page's changes, if there are any
 
 A version appears, and goes, by one rename. Versions share what lies in files/, and a file there
@@ -38,7 +38,7 @@ from kcl.store.atomic import (
     writing,
 )
 from kcl.store.checkpoints import DAMAGE, read_arrays
-from kcl.store.description import FORMAT_VERSION, Description
+from kcl.store.description import FORMAT_VERSION, LAYER_SUMS, Description
 
 BACKBONE = "backbone.keras"
 STATE = "state.npz"
@@ -167,7 +167,8 @@ class Version:
 
     def files(self) -> list[str]:
         pages = map(page_name, range(self.description.pages))
-        return [BACKBONE, STATE, *pages]
+        optional = self.description.digests.keys() & {LAYER_SUMS}
+        return [BACKBONE, STATE, *pages, *optional]
 
     def stored_files(self) -> dict[str, StoredFile]:
         """Lists the files, for a caller that has just written or checked them."""

@@ -5,9 +5,11 @@ import pytest
 from scipy.special import softmax
 
 import kcl
+from kcl.classifiers.discriminant import with_random_layer
 from kcl.classifiers.numpy_heads import stored_head
 from kcl.learner.fits import random_layer
 from kcl.learner.learner import snapshot_of
+from kcl.store.description import LAYER_SUMS
 from kcl.store.versions import Store
 from tests.learner.conftest import (
     assert_alike,
@@ -120,6 +122,36 @@ def test_the_random_layer_follows_the_rows_alone_and_goes_into_exports(tmp_path)
     )
     scores = softmax(logits * version.description.sharpness, axis=1).max(axis=1)
     assert scores == pytest.approx([each.score for each in learner.predict(images[:9])], abs=1e-4)
+
+
+@pytest.mark.usefixtures("soon_with_a_layer")
+def test_a_loaded_learner_passes_only_new_rows_through_the_random_layer(tmp_path, monkeypatch):
+    learner = taught(named(range(4), 40), random_layer=64)
+    learner.save(tmp_path / "model")
+    learner.learn(named([5], 5))
+    learner.save(tmp_path / "model")
+    Store(tmp_path / "model").roll_back()
+
+    passed = []
+
+    def counting(features, outputs):
+        passed.append(len(features))
+        return with_random_layer(features, outputs)
+
+    monkeypatch.setattr(random_layer, "with_random_layer", counting)
+    learner = kcl.Learner.load(tmp_path / "model")
+    learner.learn(named([4], 5))
+    assert sum(passed) == 5
+    assert_alike(learner, taught(named(range(4), 40), named([4], 5), random_layer=64))
+
+
+@pytest.mark.usefixtures("soon_with_a_layer")
+def test_the_stored_sums_of_the_layer_keep_nothing_of_a_forgotten_class(tmp_path):
+    learner = taught(named(range(4), 40), named([4], 5), random_layer=64)
+    learner.forget("four")
+    learner.save(tmp_path / "model")
+    stored = Store(tmp_path / "model").version().arrays(LAYER_SUMS)
+    assert stored["sums"].any(axis=1).tolist() == [True] * 4 + [False]
 
 
 def test_a_correction_searches_only_the_classes_that_it_touches():

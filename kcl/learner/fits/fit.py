@@ -24,7 +24,7 @@ from kcl.prediction.calibration import Calibration
 
 @dataclass
 class Memo:
-    """What is costly to derive from the rows, and mostly holds after a change. It is not stored."""
+    """What is costly to derive from the rows, and mostly holds after a change."""
 
     relatives: dict[int, Relatives] = field(default_factory=dict)  # of the calibration's sample
     layer: LayerSums | None = None
@@ -61,6 +61,10 @@ class Fit(abc.ABC):
 
     def _sizes(self) -> np.ndarray:
         return self.catalogue.learned_sizes()
+
+    def layer_sums(self) -> LayerSums | None:
+        """Returns the sums of its classifier's random layer, if that is in use."""
+        return None
 
     # Features
 

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from kcl.classifiers.classifier import Summed
-from kcl.classifiers.discriminant import Discriminant, with_random_layer
+from kcl.classifiers.discriminant import with_random_layer
 from kcl.classifiers.discriminant_head import DiscriminantHead
 from kcl.classifiers.novelty import Novelty
 from kcl.classifiers.ridge_readout import RidgeReadout
@@ -66,8 +66,8 @@ class FromRows(Fit):
             yield from by_folds(self.method, left_out)
 
     def _of_discriminant(self, head: DiscriminantHead, left_out: LeftOut) -> Scored:
-        if head.uses_layer and self.catalogue.has_all_features:
-            solved = self._with_layer(head)
+        if sums := self.layer_sums():
+            solved = sums.discriminant
             mapping = functools.partial(with_random_layer, outputs=head.layer_width)
             groups = left_out.groups(mapping, "layer", self.views)
         else:
@@ -75,13 +75,16 @@ class FromRows(Fit):
             groups = left_out.groups(unit_length, "linear", self.views)
         return ((at, solved.left_out(each)) for at, each in groups)
 
-    def _with_layer(self, head: DiscriminantHead) -> Discriminant:
+    def layer_sums(self) -> LayerSums | None:
+        head = self.classifier
+        if not (isinstance(head, DiscriminantHead) and head.layer_width):
+            return None
+        if not pays_off(self.catalogue):
+            return None
         sums = self.memo.layer
         if sums is None or sums.catalogue.pages != self.catalogue.pages:
-            sums = self.memo.layer = LayerSums.of(
-                self.catalogue, head.width, head.layer_width, sums
-            )
-        return sums.discriminant
+            self.memo.layer = LayerSums.of(self.catalogue, head.width, head.layer_width, sums)
+        return self.memo.layer
 
     def can_leave_out(self, rows: Rows) -> np.ndarray:
         return ~(rows.shaped_features & self.trains_features)
@@ -99,11 +102,10 @@ class FromRows(Fit):
         return sums.novelty
 
     def _solve(self) -> None:
-        head = self.classifier
-        if isinstance(head, DiscriminantHead) and head.layer_width and pays_off(self.catalogue):
-            head.take(self._with_layer(head))
+        if sums := self.layer_sums():
+            cast(DiscriminantHead, self.classifier).take(sums.discriminant)
         else:
-            head.refresh()
+            self.classifier.refresh()
 
     def require_exact(self, operation: str) -> None:
         pass

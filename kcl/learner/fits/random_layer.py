@@ -1,10 +1,10 @@
-"""The discriminant with its random layer, whose sums are made from the rows and never stored."""
+"""The discriminant with its random layer, whose sums follow the rows."""
 
 import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 
 from kcl.classifiers.discriminant import Discriminant, with_random_layer
 from kcl.classifiers.statistics import ClassSums
@@ -12,6 +12,7 @@ from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Change
 from kcl.learner.fits.left_out import in_parts
 from kcl.learner.fits.sums import all_views
+from kcl.methods.variables import Arrays
 
 _FEWEST_ROWS = 4096  # beyond one for each class; with fewer, the layer gains nothing
 _LARGEST_SHARE_TO_FOLLOW = 0.1
@@ -48,6 +49,21 @@ class LayerSums:
         sums = cls(catalogue, outputs, of_classes, moment)
         sums._add(catalogue, sign=1)
         return sums
+
+    @classmethod
+    def restored(cls, catalogue: Catalogue, width: int, arrays: Arrays) -> "LayerSums":
+        of_classes = ClassSums(arrays["counts"], arrays["sums"])
+        columns = of_classes.sums.shape[1]
+        moment = lapack.stpttr(columns, arrays["moment"], uplo="L")[0]
+        return cls(catalogue, columns - width, of_classes, moment)
+
+    def arrays(self) -> Arrays:
+        counts = self.of_classes.counts
+        return {
+            "counts": counts,
+            "sums": self.of_classes.sums * (counts > 0)[:, None],  # nothing of a forgotten class
+            "moment": lapack.strttp(self.moment, uplo="L")[0],
+        }
 
     def _add(self, rows: Catalogue, sign: int) -> None:
         for features, labels in all_views(rows.batches(rows.rows.learned)):

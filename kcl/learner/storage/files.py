@@ -17,6 +17,7 @@ from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.fits.fit import Fit
 from kcl.learner.fits.kinds import fit_of
 from kcl.learner.fits.model import Model
+from kcl.learner.fits.random_layer import LayerSums
 from kcl.learner.snapshot import Snapshot
 from kcl.learner.storage.pages import read_catalogue, stored_origins, write_page
 from kcl.methods.variables import Arrays
@@ -24,7 +25,7 @@ from kcl.options.registry import Entry
 from kcl.prediction.calibration import Calibration
 from kcl.store import migrations
 from kcl.store.atomic import Damaged, blaming
-from kcl.store.description import FORMAT_VERSION, Description
+from kcl.store.description import FORMAT_VERSION, LAYER_SUMS, Description
 from kcl.store.versions import BACKBONE, STATE, Version, page_name
 
 _STORED_BY_NAME = {f.name for f in fields(Snapshot)} & {f.name for f in fields(Description)}
@@ -74,7 +75,13 @@ def files_of(snapshot: Snapshot) -> dict[str, File]:
     }
     for number, page in enumerate(snapshot.catalogue.pages):
         files[page_name(number)] = File(page, functools.partial(write_page, page))
+    if sums := snapshot.fit.layer_sums():
+        files[LAYER_SUMS] = File(sums, functools.partial(_write_layer_sums, sums))
     return files
+
+
+def _write_layer_sums(sums: LayerSums, path: Path) -> None:
+    np.savez(path, allow_pickle=False, **sums.arrays())
 
 
 def _write_state(fit: Fit, path: Path) -> None:
@@ -111,6 +118,8 @@ def read_snapshot(version: Version, entry: Entry, custom_objects: CustomObjects 
             fit = _restored(model, catalogue, stored, arrays)
     except InputError as error:
         raise Damaged(f"{path} does not go with learner.json. {error}") from error
+    if LAYER_SUMS in version.files():
+        fit.memo.layer = LayerSums.restored(fit.catalogue, model.width, version.arrays(LAYER_SUMS))
     return Snapshot(fit=fit, loaded_events=len(stored.history), **_named_fields(stored))
 
 
