@@ -17,9 +17,13 @@ import kcl
 from benchmarks.photo_features import Photos, data_set, learner_of_features
 from kcl.learner.results import Report
 
-SEEDS = range(4)
 PER_CLASS = 100
 PRECISION = 0.95
+
+
+def seeds(photos: Photos) -> range:
+    """A class of one photo is as good as that photo, so few classes need many shuffles."""
+    return range(max(100 // len(set(photos.labels)), 4))
 
 
 def taught(photos: Photos, rows: np.ndarray, **options: str) -> tuple[kcl.Learner, Report]:
@@ -65,7 +69,7 @@ def regimes(name: str) -> None:
     print("Photos a class; ridge; accuracy; reported; reported truly; confident; right; unknown")
     for sizes in [(1,), (5,), (20,), (many,), (many, 3), (many, 1)]:
         runs = []
-        for seed in SEEDS:
+        for seed in seeds(photos):
             rows = photos.shuffled(seed)
             train = np.concatenate(
                 [each[: sizes[(c + seed) % len(sizes)]] for c, each in enumerate(rows)]
@@ -84,7 +88,7 @@ def hard_photos(folder: str) -> None:
         "Scenes a class, each thrice; accuracy; reported; reported truly; confident; right; unknown"
     )
     for scenes in (1, 2, 3, 30):
-        shuffles = map(photos.shuffled, SEEDS)
+        shuffles = map(photos.shuffled, seeds(photos))
         runs = [
             figures(photos, photos.with_copies(rows[:, :scenes].ravel()), rows[:, 30:].ravel())
             for rows in shuffles
@@ -110,12 +114,13 @@ def near_copies(photos: Photos) -> Iterator[tuple[str, object]]:
 
 def wrong_labels(photos: Photos) -> Iterator[tuple[str, object]]:
     found = []
-    for seed in SEEDS:
+    for seed in seeds(photos):
         rows = photos.shuffled(seed)
-        rest = np.delete(rows, seed, axis=0)
+        label = seed % len(rows)
+        rest = np.delete(rows, label, axis=0)
         planted = rest[0, :10] if seed % 2 else rest[:, :10].T.ravel()[:10]  # one class's, or all's
         images, labels = photos.data(np.arange(rows.size))
-        labels[planted] = seed
+        labels[planted] = label
         first = learner_of_features().learn((images, labels)).suspects[:15]
         found.append(len({f"image {row}" for row in planted} & {each.image for each in first}))
     yield "Of ten wrong labels in one class, among the first fifteen suspects", found
@@ -123,7 +128,7 @@ def wrong_labels(photos: Photos) -> Iterator[tuple[str, object]]:
 
 def strangers(photos: Photos) -> Iterator[tuple[str, object]]:
     caught = []
-    for seed in SEEDS:
+    for seed in seeds(photos):
         *known, lone, strange = np.roll(photos.shuffled(seed), seed, axis=0)
         learner, _ = taught(photos, np.ravel(known))
         before = learner.predict(photos.data(strange)[0])
