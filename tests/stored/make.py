@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import kcl
 from kcl.errors import Stopped
 from kcl.options.data import DataOptions
@@ -85,6 +87,8 @@ def main(folder):
     listed.write_text(json.dumps(expected, indent=1))
     if not (folder / "from_files").exists():
         make_learners_from_files(folder / "from_files")
+    if not (folder / "with_layer").exists():
+        make_learner_with_layer(folder / "with_layer")
     if not (folder / "options.json").exists():
         (folder / "options.json").write_text(json.dumps(option_names()) + "\n")
     if not (folder / "finished").exists():
@@ -117,6 +121,24 @@ def make_learners_from_files(folder):
             "novelty": [prediction.novelty for prediction in predictions],
         }
     (folder / "expected.json").write_text(json.dumps(expected, indent=1))
+
+
+def noisy_digits(count, seed):
+    images, labels = digits(range(3), 10)
+    random = np.random.default_rng(seed)
+    rows = random.integers(len(images), size=count)
+    noise = random.integers(64, size=(count, *images.shape[1:]), dtype=np.uint8)
+    return images[rows] ^ noise, np.asarray(labels)[rows]
+
+
+def make_learner_with_layer(folder):
+    """It has enough rows for the random layer. Its scores are those after one more update."""
+    learner = kcl.Learner.create("mlp", width=6, image_size=4, freeze_backbone=True, random_layer=8)
+    learner.learn(noisy_digits(4100, seed=0))
+    learner.save(folder / "learner")
+    learner.learn(noisy_digits(30, seed=1))
+    predictions = learner.predict(noisy_digits(4, seed=2)[0], top_k=3)
+    (folder / "expected.json").write_text(json.dumps([dict(each.top) for each in predictions]))
 
 
 def make_runs(folder):

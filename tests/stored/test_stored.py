@@ -11,16 +11,18 @@ from kcl.store import migrations
 from kcl.store.description import FORMAT_VERSION
 from kcl.train import main
 from tests.helpers import assert_same_arrays, case, digits, last_checkpoint, results_of, train
-from tests.stored.make import write_photos
+from tests.stored.make import noisy_digits, write_photos
 
 SETS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 LEARNERS = [path for folder in SETS for path in sorted(folder.glob("learners/*"))]
 FROM_FILES = [path for folder in SETS for path in sorted(folder.glob("from_files/*/"))]
+WITH_LAYER = [path for folder in SETS for path in folder.glob("with_layer")]
 
 
 def test_there_are_stored_sets():
     assert len(LEARNERS) >= 6
     assert len(FROM_FILES) >= 2
+    assert WITH_LAYER
 
 
 def stored_case(path):
@@ -55,6 +57,16 @@ def test_a_learner_taught_from_files_knows_them_and_keeps_its_correction(path, t
         assert dict(prediction.top) == pytest.approx(scores, abs=1e-3)
     assert learner.learn(digits([4], 3)).new_classes == ("4",)
     assert kcl.Learner.load(path, previous=True).image_counts == {"0": 7, "1": 9, "2": 8}
+
+
+@pytest.mark.parametrize("folder", WITH_LAYER, ids=lambda path: path.parent.name)
+def test_a_learner_goes_on_from_the_stored_sums_of_its_random_layer(folder):
+    learner = kcl.Learner.load(folder / "learner")
+    learner.learn(noisy_digits(30, seed=1))
+    predictions = learner.predict(noisy_digits(4, seed=2)[0], top_k=3)
+    expected = json.loads((folder / "expected.json").read_text())
+    for prediction, scores in zip(predictions, expected, strict=True):
+        assert dict(prediction.top) == pytest.approx(scores, abs=1e-3)
 
 
 @pytest.mark.parametrize("folder", SETS, ids=lambda path: path.name)
