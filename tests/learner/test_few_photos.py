@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy.special import softmax
 
 import kcl
 from kcl.classifiers.discriminant import with_random_layer
+from kcl.classifiers.novelty import Novelty
 from kcl.classifiers.numpy_heads import stored_head
 from kcl.learner.fits import random_layer
 from kcl.learner.learner import snapshot_of
@@ -51,6 +53,23 @@ def test_a_class_of_one_photo_hides_no_strangers_and_makes_no_suspects():
     learner.learn(named([3], 1))
     assert np.mean([each.unknown for each in learner.predict(strangers)]) > caught - 0.1
     assert "three" not in {each.predicted for each in learner.learn(named([0], 90)).suspects}
+
+
+def test_an_odd_lone_photo_gets_a_larger_allowance_than_an_ordinary_one():
+    labels = np.r_[np.arange(300) % 3, 3, 4]
+    features = 1 + np.eye(8)[labels] + np.random.default_rng(0).normal(0, 0.2, (302, 8))
+    features[-1, 7] += 4
+    *large, ordinary, odd = Novelty.none(5, 8).adding([(features, labels)]).allowances.offsets
+    assert odd > 3 * ordinary > 30 * max(large)
+
+
+def test_an_export_gives_the_same_novelty_beside_lone_photos(tmp_path):
+    learner = taught(named(range(3), 60), named(range(3, 6), 1))
+    learner.export(tmp_path / "out")
+    images = TEST[0][::5]
+    served = tf.saved_model.load(str(tmp_path / "out")).signatures["serving_default"](images=images)
+    expected = [each.novelty for each in learner.predict(images)]
+    assert served["novelty"].numpy() == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("few", [1, 3])
