@@ -3,17 +3,26 @@
 import functools
 import hashlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from kcl.classifiers.statistics import product, unit_length
 from kcl.classifiers.whitening import Groups, Whitening
 
-_LEAST_SHRINKAGE = 0.4  # of the scatter's mean eigenvalue
 _NOISE_IN_A_MEAN = 2.0
-# Of the random layer, whose inputs have unit variance.
-LAYER_THRESHOLD = 1.0
-LAYER_SCALE = 0.125
+LAYER_SCALE = 0.125  # of the random layer, whose inputs have unit variance
+
+
+class Shrinkage(NamedTuple):
+    """The penalty has two parts."""
+
+    of_a_row: float  # times one row's share of the scatter, so that it fades as rows come
+    least: float  # times the scatter's mean eigenvalue
+
+
+LINEAR = Shrinkage(of_a_row=1.0, least=0.4)
+WITH_LAYER = Shrinkage(of_a_row=0.25, least=0.01)  # what the layer adds lies in weak directions
 
 
 @functools.lru_cache(maxsize=2)
@@ -28,7 +37,6 @@ def with_random_layer(features: np.ndarray, outputs: int) -> np.ndarray:
     """Returns the unit-length features, and beside them the layer's outputs."""
     directions = unit_length(features)
     hidden = product(directions, random_signs(features.shape[-1], outputs))
-    hidden -= LAYER_THRESHOLD
     hidden *= LAYER_SCALE
     return np.concatenate([directions, np.maximum(hidden, 0, out=hidden)], axis=-1)
 
@@ -44,12 +52,14 @@ class Discriminant:
     scale: float  # which makes a logit's unit one standard deviation within a class
 
     @classmethod
-    def of(cls, counts: np.ndarray, means: np.ndarray, scatter: np.ndarray) -> "Discriminant":
+    def of(
+        cls, counts: np.ndarray, means: np.ndarray, scatter: np.ndarray, shrinkage: Shrinkage
+    ) -> "Discriminant":
         """Takes the classes that have images. It overwrites the scatter."""
         width = len(scatter)
         freedom = max(counts.sum() - len(counts), 1)
         total = float(np.trace(scatter))
-        penalty = total * (1 / freedom + _LEAST_SHRINKAGE / width)
+        penalty = total * (shrinkage.of_a_row / freedom + shrinkage.least / width)
         if total < 1e-9:  # single or identical images say nothing of a class's spread
             penalty = freedom / width
         return cls(Whitening.of(counts, means, scatter, penalty), float(np.sqrt(freedom)))

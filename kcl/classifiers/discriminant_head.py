@@ -5,7 +5,7 @@ from keras import ops
 
 from kcl.backend.graph import value_now
 from kcl.classifiers.classifier import NO_IMAGES
-from kcl.classifiers.discriminant import LAYER_SCALE, LAYER_THRESHOLD, Discriminant, random_signs
+from kcl.classifiers.discriminant import LAYER_SCALE, LINEAR, Discriminant, random_signs
 from kcl.classifiers.kept_statistics import KeptStatistics
 from kcl.classifiers.ridge_readout import Solved
 from kcl.nn.losses import Tensor
@@ -35,7 +35,7 @@ class DiscriminantHead(Solved):
 
     def linear(self) -> Discriminant:
         known = self.kept[0].read().present()
-        return Discriminant.of(known.counts, known.means, known.scatter)
+        return Discriminant.of(known.counts, known.means, known.scatter, LINEAR)
 
     def refresh(self) -> None:
         self.take(self.linear() if self.class_sizes().any() else None)
@@ -57,5 +57,5 @@ class DiscriminantHead(Solved):
         if not self.uses_layer:
             return logits
         signs = ops.convert_to_tensor(random_signs(self.width, self.layer_width))
-        hidden = ops.relu(einsum_dense("nd,dm->nm", directions, signs) - LAYER_THRESHOLD)
+        hidden = ops.relu(einsum_dense("nd,dm->nm", directions, signs))
         return logits + einsum_dense("nm,cm->nc", LAYER_SCALE * hidden, self.layer_kernel)

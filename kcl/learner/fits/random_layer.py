@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from kcl.classifiers.discriminant import Discriminant, with_random_layer
+from kcl.classifiers.discriminant import WITH_LAYER, Discriminant, with_random_layer
 from kcl.classifiers.statistics import ClassSums
 from kcl.learner.catalogue.catalogue import Catalogue
 from kcl.learner.catalogue.change import Change
@@ -81,4 +81,4 @@ class LayerSums:
         scatter = blas.ssyrk(-1.0, between.T, 1.0, self.moment, lower=True)
         # Rounding must not leave the scatter negative where all images are nearly alike.
         scatter[np.diag_indices_from(scatter)] += 1e-6 * np.trace(self.moment)
-        return Discriminant.of(counts, means, scatter)
+        return Discriminant.of(counts, means, scatter, WITH_LAYER)

@@ -12,7 +12,7 @@ from kcl.options.fields import option
 class DiscriminantOptions(ClosedFormOptions):
     classifier: str = classifier_option("discriminant")
     random_layer: int = option(
-        2048,
+        2560,
         "Outputs of the random layer that a learner adds once it has thousands of images.",
         at_least=0,
         at_most=20_000,
