@@ -14,7 +14,7 @@ from kcl.learner.fits.left_out import in_parts
 from kcl.learner.fits.sums import all_views
 from kcl.methods.variables import Arrays
 
-_FEWEST_ROWS = 4096  # beyond one for each class; with fewer, the layer gains nothing
+_FEWEST_ROWS = 4096  # beyond one for each class; the layer needs more rows than it has outputs
 _LARGEST_SHARE_TO_FOLLOW = 0.1
 _ROWS_AT_ONCE = 2048
 
