@@ -177,11 +177,12 @@ class Cases:
         show_runs("Split MNIST, ccl_fp_plus", runs, "accuracy")
 
     def cifar_step(self) -> None:
+        same_loss = "--supervised_similarity=cosine"
         for width, steps in ((20, 20), (64, 5)):
             own = f"--width={width}"
             pytorch = self._pytorch("cifar10", "--method=ccl_fp_plus", own, f"--steps={steps}")
             commands = {
-                "kcl": kcl_steps(2, steps, "--preset=splitcifar10_ccl", own),
+                "kcl": kcl_steps(2, steps, "--preset=splitcifar10_ccl", own, same_loss),
                 "PyTorch": pytorch,
                 "PyTorch, channels last": [*pytorch, "--channels_last"],
             }
