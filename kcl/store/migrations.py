@@ -49,7 +49,6 @@ OPTIONS_LACKING_IN_FORMAT: dict[int, dict[str, Any]] = {
         "mirror_images": False,
     },
     2: {"path_column": None, "label_column": None, "images_dir": None, "store_every_epoch": False},
-    3: {"base_coding_decay_every": None},
 }
 # The defaults that have changed since format 2, by method and option.
 _FORMER_DEFAULTS = {

@@ -113,18 +113,6 @@ def test_coding_vectors_and_side_heads_have_schedules_of_their_own(tiny, outside
     assert rates(muc.optimizer_groups["network"], False) == pytest.approx([0.1] * 4)
 
 
-@pytest.mark.parametrize(
-    ("own", "expected"),
-    [([], [1, 0.1, 0.01, 0.001]), (["--base_coding_decay_every=3"], [1, 1, 1, 0.1])],
-)
-def test_the_first_tasks_coding_vectors_may_have_their_own_schedule(tiny, tmp_path, own, expected):
-    flags = "--coding_decay_every=1", "--coding_learning_rate=1", "--base_coding_learning_rate=1"
-    method = build_run(tiny_flags(tiny, tmp_path, "napa_vq", *flags, *own)).method
-    group = method.optimizer_groups["coding_vectors"]
-    assert rates(group, first_task=True) == pytest.approx(expected)
-    assert rates(group, first_task=False) == pytest.approx([1, 0.1, 0.01, 0.001])
-
-
 def test_eeil_keeps_so_many_exemplars_and_balances_at_its_own_rate(second_task):
     run, stream = second_task("eeil", "--exemplars_per_class=3", "--balancing_rate_factor=0.5")
     assert np.bincount(run.memory.labels).tolist() == [3, 3]

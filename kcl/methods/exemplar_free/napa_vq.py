@@ -1,7 +1,7 @@
 """NAPA-VQ (Malepathirana et al., ICCV 2023). docs/methods/napa-vq.md has the formulas."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -82,9 +82,6 @@ class NapaVqOptions(RehearsalOptions):
     coding_decay_every: int = option(
         20, "Epochs after which that rate is multiplied by decay_factor.", at_least=1
     )
-    base_coding_decay_every: int | None = option(
-        None, "coding_decay_every, for the first task.", at_least=1
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -147,18 +144,14 @@ class CodingVectorGroup(Group):
 
     def __init__(self, method: "NapaVq") -> None:
         options = method.options
-
-        def sgd(first_task: bool) -> OptimizerConfig:
-            return OptimizerConfig(
-                "sgd",
-                learning_rate=options.for_task("coding_learning_rate", first_task),
-                decay_every=options.for_task("coding_decay_every", first_task),
-                decay_factor=options.decay_factor,
-            )
-
-        super().__init__(
-            [method.head.vectors], first=sgd(first_task=True), later=sgd(first_task=False)
+        later = OptimizerConfig(
+            "sgd",
+            learning_rate=options.coding_learning_rate,
+            decay_every=options.coding_decay_every,
+            decay_factor=options.decay_factor,
         )
+        first = replace(later, learning_rate=options.base_coding_learning_rate)
+        super().__init__([method.head.vectors], first=first, later=later)
         self._learned = method.learned
         self._old = method.old
         self._rotations = method.rotations
